@@ -1,0 +1,11 @@
+workspace(name = "rankfold")
+
+load("//tools/bazel:env.bzl", "pinned_environment")
+
+# Bazel would download rules_cc; the native rules are all that Rankfold needs.
+local_repository(
+    name = "rules_cc",
+    path = "tools/bazel/rules_cc",
+)
+
+pinned_environment(name = "env")

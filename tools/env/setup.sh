@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# Sourced by ./run: installs the pinned environment once and activates it.
+
+RANKFOLD_CACHE=${RANKFOLD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rankfold}
+MICROMAMBA_VERSION=2.9.0-0
+MICROMAMBA_URL=${MICROMAMBA_URL:-https://github.com/mamba-org/micromamba-releases/releases/download/$MICROMAMBA_VERSION/micromamba-linux-64}
+MICROMAMBA_SHA256=${MICROMAMBA_SHA256:-366cd9cd8be14df1ab8ed50352a82111082a36686b2d389fdb79a92c3fafb3e3}
+
+die() {
+  echo "run: $*" >&2
+  exit 1
+}
+
+# Prints the path of a conda client, downloading micromamba if there is none.
+find_installer() {
+  local name
+  for name in micromamba mamba conda; do
+    command -v "$name" && return
+  done
+  local binary=$RANKFOLD_CACHE/micromamba-$MICROMAMBA_VERSION/micromamba
+  if [[ ! -x $binary ]]; then
+    echo "Downloading micromamba $MICROMAMBA_VERSION" >&2
+    mkdir -p "${binary%/*}"
+    if command -v curl >/dev/null; then
+      curl -fsSL --retry 3 -o "$binary.part" "$MICROMAMBA_URL"
+    else
+      wget -q -O "$binary.part" "$MICROMAMBA_URL"
+    fi || die "cannot download $MICROMAMBA_URL; put micromamba, mamba or conda on PATH"
+    if [[ $(sha256sum <"$binary.part") != "$MICROMAMBA_SHA256 "* ]]; then
+      rm -f "$binary.part"
+      die "$MICROMAMBA_URL does not have the expected SHA-256; put micromamba, mamba or conda on PATH"
+    fi
+    chmod +x "$binary.part"
+    mv "$binary.part" "$binary"
+  fi
+  echo "$binary"
+}
+
+# The folder is named after the pins, so changing one makes a new environment.
+activate_environment() {
+  [[ $(uname -sm) == "Linux x86_64" ]] || die "Rankfold builds on Linux x86-64 only"
+  local packages prefix
+  mapfile -t packages < <(grep -v -e '^#' -e '^$' "${BASH_SOURCE[0]%/*}/packages.txt")
+  prefix=$RANKFOLD_CACHE/env-$(echo "${packages[*]}" | sha256sum | cut -c1-12)
+  mkdir -p "$RANKFOLD_CACHE"
+  (
+    flock 9
+    [[ -e $prefix/.complete ]] && exit
+    installer=$(find_installer) || exit
+    echo "Installing the build environment in $prefix (once; a 1 GB download)" >&2
+    rm -rf "$prefix"
+    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$RANKFOLD_CACHE/mamba} \
+      "$installer" create --yes --quiet --prefix "$prefix" \
+      --override-channels --channel conda-forge "${packages[@]}" >&2 ||
+      die "the environment could not be installed; see the messages above"
+    touch "$prefix/.complete"
+  ) 9>"$RANKFOLD_CACHE/install.lock" || exit
+
+  export RANKFOLD_CACHE
+  export CONDA_PREFIX=$prefix
+  export PATH=$prefix/bin:$PATH
+  export JAVA_HOME=$prefix/lib/jvm
+  export CC=$prefix/bin/x86_64-conda-linux-gnu-gcc
+  export CXX=$prefix/bin/x86_64-conda-linux-gnu-g++
+  export PYTHONNOUSERSITE=1
+  unset PYTHONPATH PYTHONHOME
+}
