@@ -1,0 +1,55 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+package(default_visibility = ["//visibility:public"])
+
+cc_library(
+    name = "base",
+    srcs = [
+        "files.cc",
+        "process.cc",
+        "sha256.cc",
+        "text.cc",
+    ],
+    hdrs = [
+        "files.h",
+        "hash.h",
+        "process.h",
+        "sha256.h",
+        "status.h",
+        "text.h",
+        "version.h",
+    ],
+    deps = [
+        "@env//:absl",
+        "@env//:crypto",
+        "@env//:utf8proc",
+    ],
+)
+
+cc_library(
+    name = "messages",
+    srcs = [
+        "errors.cc",
+        "json.cc",
+    ],
+    hdrs = [
+        "errors.h",
+        "job_states.h",
+        "json.h",
+    ],
+    deps = [
+        ":base",
+        "//proto:messages",
+        "@env//:json",
+    ],
+)
+
+cc_library(
+    name = "grpc_status",
+    srcs = ["grpc_status.cc"],
+    hdrs = ["grpc_status.h"],
+    deps = [
+        ":messages",
+        "@env//:grpc",
+    ],
+)

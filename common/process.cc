@@ -1,0 +1,124 @@
+#include "common/process.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <fstream>
+
+#include "absl/strings/str_cat.h"
+#include "common/files.h"
+
+namespace rankfold {
+namespace {
+
+std::vector<char*> Pointers(std::vector<std::string>& strings) {
+  std::vector<char*> pointers;
+  pointers.reserve(strings.size() + 1);
+  for (std::string& text : strings) pointers.push_back(text.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+void InheritEnvironment(std::vector<std::string>& environment) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const std::string_view name = text.substr(0, text.find('=') + 1);
+    if (std::ranges::none_of(environment, [&](const std::string& given) {
+          return given.starts_with(name);
+        })) {
+      environment.emplace_back(text);
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<ChildProcess> ChildProcess::Start(Options options) {
+  InheritEnvironment(options.environment);
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
+  if (!options.log.empty()) {
+    posix_spawn_file_actions_addopen(&files, 1, options.log.c_str(),
+                                     O_WRONLY | O_CREAT | O_APPEND, 0600);
+    posix_spawn_file_actions_adddup2(&files, 1, 2);
+  }
+  sigset_t unblocked;
+  sigemptyset(&unblocked);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigmask(&attributes, &unblocked);
+  posix_spawnattr_setflags(&attributes,
+                           POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
+
+  pid_t pid = 0;
+  const int error =
+      posix_spawn(&pid, options.arguments.front().c_str(), &files, &attributes,
+                  Pointers(options.arguments).data(),
+                  Pointers(options.environment).data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error == 0) return ChildProcess(pid);
+  errno = error;
+  return FileError("start", options.arguments.front());
+}
+
+ChildProcess::~ChildProcess() {
+  if (ending_) return;
+  kill(pid_, SIGKILL);
+  TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
+}
+
+std::optional<std::string> ChildProcess::Ending() {
+  if (ending_) return ending_;
+  int status = 0;
+  const pid_t ended = waitpid(pid_, &status, WNOHANG);
+  if (ended < 0) {
+    ending_ = "ended";
+  } else if (ended > 0 && WIFSIGNALED(status)) {
+    ending_ = absl::StrCat("ended on signal ", WTERMSIG(status), " (",
+                           strsignal(WTERMSIG(status)), ")");
+  } else if (ended > 0) {
+    ending_ = absl::StrCat("exited with status ", WEXITSTATUS(status));
+  }
+  return ending_;
+}
+
+void ChildProcess::Signal(int signal) {
+  if (!ending_) kill(pid_, signal);
+}
+
+absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name) {
+  std::error_code ignored;
+  const std::filesystem::path path =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() /
+      name;
+  if (access(path.c_str(), X_OK) == 0) return path;
+  return absl::InternalError(absl::StrCat(
+      FileError("run", path).message(),
+      "; keep rankfold, rankfold-server and rankfold-worker in one folder"));
+}
+
+int UsableCores() {
+  cpu_set_t set;
+  int64_t cores =
+      sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : 1;
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+  }
+  if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+}  // namespace rankfold

@@ -1,0 +1,55 @@
+#ifndef RANKFOLD_COMMON_PROCESS_H_
+#define RANKFOLD_COMMON_PROCESS_H_
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace rankfold {
+
+// A child process in its own process group, so that Ctrl-C reaches only its
+// parent. Destroying this kills and reaps it. Not thread-safe.
+class ChildProcess {
+ public:
+  struct Options {
+    // The program's path comes first. No shell is involved.
+    std::vector<std::string> arguments;
+    // NAME=value entries, which replace inherited ones.
+    std::vector<std::string> environment;
+    // If set, standard output and error go to this file.
+    std::filesystem::path log;
+  };
+
+  static absl::StatusOr<ChildProcess> Start(Options options);
+
+  ChildProcess(ChildProcess&& other) noexcept
+      : pid_(other.pid_), ending_(std::exchange(other.ending_, "moved")) {}
+  ~ChildProcess();
+
+  // How the process ended, or nothing while it runs. Never blocks.
+  std::optional<std::string> Ending();
+
+  void Signal(int signal);
+
+ private:
+  explicit ChildProcess(pid_t pid) : pid_(pid) {}
+
+  pid_t pid_;
+  std::optional<std::string> ending_;
+};
+
+// The executable `name` in the folder of the running program.
+absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name);
+
+// The cores that this process may use, within its affinity and cgroup quota.
+int UsableCores();
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_COMMON_PROCESS_H_

@@ -1,0 +1,16 @@
+#ifndef RANKFOLD_CORE_PLAN_MEMORY_ESTIMATE_H_
+#define RANKFOLD_CORE_PLAN_MEMORY_ESTIMATE_H_
+
+#include <cstdint>
+
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+// An estimate of a CPU worker's peak memory that errs on the high side. Needs
+// the plan's spec, data, layers and size.
+int64_t EstimateMemory(const v1::Plan& plan);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PLAN_MEMORY_ESTIMATE_H_

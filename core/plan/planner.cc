@@ -1,0 +1,143 @@
+#include "core/plan/planner.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "common/errors.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "core/plan/bert_layout.h"
+#include "core/plan/memory_estimate.h"
+#include "core/plan/model_size.h"
+#include "core/plan/presets.h"
+#include "core/plan/shapes.h"
+#include "core/plan/spec.h"
+
+namespace rankfold {
+namespace {
+
+int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+absl::Status PlanSteps(v1::Plan& plan) {
+  v1::JobSpec& spec = *plan.mutable_spec();
+  v1::TrainingSpec& training = *spec.mutable_training();
+  const int64_t per_epoch =
+      CeilDivide(plan.data().train_rows(), training.batch_size());
+  int64_t steps = training.has_epochs() ? training.epochs() * per_epoch
+                                        : training.max_steps();
+  if (training.has_max_steps()) steps = std::min(steps, training.max_steps());
+  if (steps > kMaxSteps) {
+    return FieldError("training.epochs",
+                      absl::StrCat("makes more than ", FormatCount(kMaxSteps),
+                                   " steps; lower it"));
+  }
+  plan.set_steps_per_epoch(per_epoch);
+  plan.set_total_steps(steps);
+  if (!training.has_eval_every_steps()) {
+    training.set_eval_every_steps(std::min(
+        kMaxSteps, per_epoch * CeilDivide(CeilDivide(steps, per_epoch), 10)));
+  }
+  if (!spec.optimizer().has_warmup_steps()) {
+    spec.mutable_optimizer()->set_warmup_steps(
+        std::min<int64_t>(100, steps / 10));
+  }
+  if (spec.method().has_comera() &&
+      !spec.method().comera().has_gate_learning_rate()) {
+    // Adam moves a gate by at most its rate in a step, and a gate has to
+    // travel from 1 to 0 in a part of the late stage.
+    spec.mutable_method()->mutable_comera()->set_gate_learning_rate(
+        std::clamp(20.0 / static_cast<double>(steps), 1e-3, 0.05));
+  }
+  return absl::OkStatus();
+}
+
+void PlanLayers(v1::Plan& plan) {
+  const v1::JobSpec& spec = plan.spec();
+  const v1::ComeraSpec& comera = spec.method().comera();
+  ShapeOptions options{
+      .order = comera.order(),
+      .paper_modes = FindPreset(spec.model().preset())->paper_modes};
+  for (const auto& [name, rows, columns, is_embedding] :
+       bert::Matrices(spec.model(), plan.data().vocabulary_size())) {
+    options.max_rank =
+        is_embedding ? comera.embedding_max_rank() : comera.max_rank();
+    if (!spec.method().has_comera()) {
+      *plan.add_layers() = PlanDense(name, rows, columns);
+    } else if (is_embedding) {
+      *plan.add_layers() = PlanTtm(name, rows, columns, options);
+    } else {
+      *plan.add_layers() = PlanTt(name, rows, columns, options);
+    }
+  }
+}
+
+void WarnOfUnreachableTarget(v1::Plan& plan) {
+  const v1::ComeraSpec& comera = plan.spec().method().comera();
+  LayerRanks least = InitialRanks(plan);
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (!least.contains(layer.name())) continue;
+    for (int& rank : least[layer.name()]) {
+      rank = std::min(rank, LeastRank(layer, comera.min_rank()));
+    }
+  }
+  const v1::ModelSize smallest = MeasureModel(plan, least);
+  const double least_ratio = static_cast<double>(smallest.core_parameters()) /
+                             static_cast<double>(plan.size().core_parameters());
+  if (comera.has_target_bytes() &&
+      comera.target_bytes() < smallest.model_bytes()) {
+    plan.add_warnings(absl::StrCat(
+        "method.comera.target_bytes cannot be met: at the lowest ranks the "
+        "model still has ",
+        smallest.model_bytes(), " bytes. Raise it, or choose a smaller model."));
+  } else if (comera.has_target_ratio() && comera.target_ratio() < least_ratio) {
+    plan.add_warnings(absl::StrFormat(
+        "method.comera.target_ratio cannot be met: the lowest ranks keep %.3g "
+        "of the core entries. Raise it, or lower min_rank.",
+        least_ratio));
+  }
+}
+
+void WarnOfData(v1::Plan& plan) {
+  const v1::DataSummary& data = plan.data();
+  if (data.skipped_rows() > 0) {
+    plan.add_warnings(absl::StrCat("Rows skipped for having no label or text: ",
+                                   FormatCount(data.skipped_rows()), "."));
+  }
+  if (10 * data.truncated_rows() > data.train_rows() + data.eval_rows()) {
+    plan.add_warnings(
+        absl::StrCat(FormatCount(data.truncated_rows()),
+                     " rows are cut short. Raise data.max_length to keep more."));
+  }
+  if (20 * data.unknown_tokens() > data.train_tokens() + data.eval_tokens()) {
+    plan.add_warnings(absl::StrCat(
+        FormatCount(data.unknown_tokens()),
+        " tokens are not in the vocabulary. Check data.tokenizer and "
+        "data.lowercase, or raise data.vocabulary_size."));
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
+                                  const v1::DataSummary& data) {
+  v1::Plan plan;
+  *plan.mutable_spec() = spec;
+  *plan.mutable_data() = data;
+  RETURN_IF_ERROR(PlanSteps(plan));
+  PlanLayers(plan);
+  *plan.mutable_size() = MeasureModel(plan, InitialRanks(plan));
+  if (spec.method().has_comera()) {
+    if (plan.size().core_parameters() == 0) {
+      return FieldError("method.comera.max_rank",
+                        "no layer is smaller as a tensor train at this rank; "
+                        "lower it, or use `method: dense`");
+    }
+    WarnOfUnreachableTarget(plan);
+  }
+  WarnOfData(plan);
+  plan.set_estimated_memory_bytes(EstimateMemory(plan));
+  return plan;
+}
+
+}  // namespace rankfold
