@@ -1,0 +1,13 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "data",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:users"],
+    deps = [
+        "//common:messages",
+        "@env//:simdjson",
+        "@env//:zlib",
+    ],
+)

@@ -1,0 +1,164 @@
+#include "core/data/line_reader.h"
+
+#include <utf8proc.h>
+#include <zlib.h>
+
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/files.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "simdjson.h"
+
+namespace rankfold {
+namespace {
+
+constexpr unsigned kReadBytes = 256 << 10;
+
+// Formats that people pass by mistake, by their first bytes.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6>
+    kOtherFormats = {{{"PK\x03\x04", "a ZIP archive or an Excel workbook"},
+                      {"PAR1\x15", "a Parquet file"},
+                      {"BZh91AY", "a bzip2 file"},
+                      {"\xFD\x37zXZ", "an xz file"},
+                      {"\x28\xB5\x2F\xFD", "a Zstandard file"},
+                      {"version https://git-lfs", "a Git LFS pointer"}}};
+
+}  // namespace
+
+absl::Status DataError(std::string_view name, std::string_view problem) {
+  return Error(absl::StatusCode::kInvalidArgument, "INVALID_DATA",
+               absl::StrCat(Printable(name, 200), ": ", problem));
+}
+
+LineReader::LineReader(std::string name, gzFile_s* file)
+    : name_(std::move(name)), file_(file, gzclose) {}
+
+absl::StatusOr<LineReader> LineReader::Open(const InputFile& file) {
+  // zlib passes a file through if it is not gzipped.
+  gzFile opened = gzopen(file.path.c_str(), "rbe");
+  if (opened == nullptr) return FileError("open", file.path);
+  return LineReader(file.name, opened);
+}
+
+std::string_view LineReader::line() const {
+  return std::string_view(text_).substr(begin_, end_ - begin_);
+}
+
+std::string_view LineReader::ending() const {
+  return std::string_view(text_).substr(end_, next_ - end_);
+}
+
+absl::Status LineReader::Fault(std::string_view problem, int64_t line) const {
+  return DataError(absl::StrCat(Printable(name_, 150), ", line ",
+                                line > 0 ? line : number_),
+                   problem);
+}
+
+absl::StatusOr<bool> LineReader::Next() {
+  ++number_;
+  size_t stop = text_.find(terminator_, next_);
+  while (stop == std::string::npos && !exhausted_ &&
+         text_.size() - next_ <= kMaxRowBytes) {
+    text_.erase(0, std::exchange(next_, 0));
+    RETURN_IF_ERROR(Fill());
+    stop = text_.find(terminator_);
+  }
+  begin_ = next_;
+  end_ = stop == std::string::npos ? text_.size() : stop;
+  next_ = stop == std::string::npos ? end_ : end_ + 1;
+  if (begin_ == next_) return false;
+  while (end_ > begin_ && text_[end_ - 1] == '\r') --end_;
+  // Joining files leaves byte-order marks in the middle.
+  if (line().starts_with("\xEF\xBB\xBF")) begin_ += 3;
+  RETURN_IF_ERROR(CheckLine());
+  return true;
+}
+
+absl::Status LineReader::CheckLine() const {
+  if (line().size() > kMaxRowBytes) {
+    return Fault("is longer than 4 MiB; put one row on each line");
+  }
+  if (!simdjson::validate_utf8(line()) ||
+      line().find('\0') != std::string_view::npos) {
+    return Fault(
+        "is not UTF-8 text; save the file as UTF-8 (for a Windows file: iconv "
+        "-f cp1252 -t utf-8)");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LineReader::Fill() {
+  const size_t kept = undecoded_.size();
+  undecoded_.resize(kept + kReadBytes);
+  const int count = gzread(file_.get(), undecoded_.data() + kept, kReadBytes);
+  int error = Z_OK;
+  gzerror(file_.get(), &error);
+  if (count < 0 || error != Z_OK) {
+    return DataError(name_,
+                     "the gzip data is damaged or cut short; copy the file "
+                     "again");
+  }
+  undecoded_.resize(kept + count);
+  exhausted_ = count == 0;
+  const bool first = encoding_ == Encoding::kUnknown;
+  if (first) RETURN_IF_ERROR(Recognise());
+  if (encoding_ == Encoding::kUtf8) {
+    text_ += undecoded_;
+    undecoded_.clear();
+  } else {
+    RETURN_IF_ERROR(DecodeUtf16());
+  }
+  // Old Mac files end their lines in CR alone.
+  if (first && text_.find('\r') != std::string::npos &&
+      text_.find('\n') == std::string::npos) {
+    terminator_ = '\r';
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LineReader::Recognise() {
+  for (const auto& [magic, format] : kOtherFormats) {
+    if (undecoded_.starts_with(magic)) {
+      return DataError(name_, absl::StrCat("is ", format,
+                                           "; give plain or gzipped text"));
+    }
+  }
+  encoding_ = undecoded_.starts_with("\xFF\xFE")   ? Encoding::kUtf16Little
+              : undecoded_.starts_with("\xFE\xFF") ? Encoding::kUtf16Big
+                                                   : Encoding::kUtf8;
+  return absl::OkStatus();
+}
+
+absl::Status LineReader::DecodeUtf16() {
+  const size_t high = encoding_ == Encoding::kUtf16Big ? 0 : 1;
+  const auto unit = [&](size_t at) -> int32_t {
+    return static_cast<uint8_t>(undecoded_[at + high]) << 8 |
+           static_cast<uint8_t>(undecoded_[at + 1 - high]);
+  };
+  size_t at = 0;
+  for (; at + 2 <= undecoded_.size(); at += 2) {
+    int32_t code = unit(at);
+    if (code >> 10 == 0xD800 >> 10) {
+      if (at + 4 > undecoded_.size()) break;
+      if (unit(at + 2) >> 10 == 0xDC00 >> 10) {
+        at += 2;
+        code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
+      }
+    }
+    // A lone surrogate becomes invalid UTF-8, which is reported with its line.
+    std::array<uint8_t, 4> bytes;
+    text_.append(bytes.begin(),
+                 bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+  }
+  undecoded_.erase(0, at);
+  if (exhausted_ && !undecoded_.empty()) {
+    return DataError(name_, "ends inside a character; copy the file again");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rankfold

@@ -1,0 +1,45 @@
+#ifndef RANKFOLD_CORE_DATA_VOCABULARY_H_
+#define RANKFOLD_CORE_DATA_VOCABULARY_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "core/data/line_reader.h"
+
+namespace rankfold {
+
+// WordPiece tokens, in the order of their ids.
+using Vocabulary = std::vector<std::string>;
+
+inline constexpr std::array<std::string_view, 5> kSpecialTokens = {
+    "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"};
+
+// Marks a piece that continues a word.
+inline constexpr std::string_view kContinuation = "##";
+
+// A longer word is unknown, whatever the vocabulary.
+inline constexpr int kMaxWordCharacters = 100;
+
+// Reads a `vocab.txt`, and checks that it has [UNK], [CLS] and [SEP].
+absl::StatusOr<Vocabulary> ReadVocabulary(const InputFile& file);
+
+// The content of a `vocab.txt`.
+std::string FormatVocabulary(const Vocabulary& vocabulary);
+
+// Whether it was made from text that kept its capitals.
+bool IsCased(const Vocabulary& vocabulary);
+
+using WordCounts = absl::flat_hash_map<std::string, int64_t>;
+
+// Starts from single characters and joins the commonest neighbours, until there
+// are `size` tokens or no pair occurs twice. The result is deterministic.
+Vocabulary BuildVocabulary(const WordCounts& words, int size);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_DATA_VOCABULARY_H_
