@@ -1,0 +1,58 @@
+#include "kernels/cpu/key_set.h"
+
+namespace rankfold::cpu {
+namespace {
+
+// Two tiles of scores for 128 keys take half of the first-level cache.
+constexpr int64_t kQueryTile = 24;
+
+}  // namespace
+
+void KeySet::Load(ConstMatrix keys, ConstMatrix values) {
+  keys_transposed_ = key_buffers_[0].TransposeOf(keys);
+  values_ = value_buffers_[0].CopyOf(values);
+}
+
+void KeySet::LoadForBackward(ConstMatrix keys, ConstMatrix values) {
+  Load(keys, values);
+  keys_ = key_buffers_[1].CopyOf(keys);
+  values_transposed_ = value_buffers_[1].TransposeOf(values);
+  key_gradient_ = key_buffers_[2].Zeros(keys.rows, keys.columns);
+  value_gradient_ = value_buffers_[2].Zeros(values.rows, values.columns);
+}
+
+void KeySet::Attend(const Queries& queries, Matrix context) {
+  ForEachTile({0, context.rows}, kQueryTile, [&](Range tile) {
+    const Matrix scores = scores_.Aligned(tile.size, values_.rows);
+    Multiply(RowsOf(queries.vectors, tile), keys_transposed_, scores);
+    Softmax(scores, scale_, queries.dropout.From(tile.begin),
+            queries.log_sums + tile.begin, MassOf(context, tile));
+    Multiply(scores, values_, RowsOf(context, tile).Columns(0, values_.columns));
+  });
+}
+
+void KeySet::AttendBackward(const Queries& queries,
+                            ConstMatrix context_gradient, Matrix context,
+                            Matrix query_gradient) {
+  ForEachTile({0, context_gradient.rows}, kQueryTile, [&](Range tile) {
+    const ConstMatrix vectors = RowsOf(queries.vectors, tile);
+    const ConstMatrix incoming =
+        RowsOf(context_gradient, tile).Columns(0, values_.columns);
+    const Matrix scores = scores_.Aligned(tile.size, values_.rows);
+    const Matrix gradient = score_gradient_.Aligned(tile.size, values_.rows);
+    Multiply(vectors, keys_transposed_, scores);
+    Multiply(incoming, values_transposed_, gradient);
+    SoftmaxBackward(scores, scale_, queries.dropout.From(tile.begin),
+                    queries.log_sums + tile.begin, MassOf(context, tile),
+                    MassOf(context_gradient, tile), gradient);
+    if (context.rows > 0) {
+      Multiply(scores, values_,
+               RowsOf(context, tile).Columns(0, values_.columns));
+    }
+    TransposedMultiplyAdd(scores, incoming, value_gradient_);
+    TransposedMultiplyAdd(gradient, vectors, key_gradient_);
+    Multiply(gradient, keys_, RowsOf(query_gradient, tile));
+  });
+}
+
+}  // namespace rankfold::cpu

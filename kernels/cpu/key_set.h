@@ -1,0 +1,70 @@
+#ifndef RANKFOLD_KERNELS_CPU_KEY_SET_H_
+#define RANKFOLD_KERNELS_CPU_KEY_SET_H_
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd/simd.h"
+
+namespace rankfold::cpu {
+
+// Which queries meet which keys.
+struct RowLayout {
+  std::span<const int64_t> offsets;
+  bool first_only;
+
+  int64_t rows() const { return std::ssize(offsets) - 1; }
+  Range KeysOf(int64_t row) const {
+    return {offsets[row], offsets[row + 1] - offsets[row]};
+  }
+  Range QueriesOf(int64_t row) const {
+    return first_only ? Range{row, 1} : KeysOf(row);
+  }
+  // Not counting padding.
+  int64_t queries() const { return first_only ? rows() : offsets.back(); }
+};
+
+struct Queries {
+  ConstMatrix vectors;
+  RowDropout dropout;
+  // One for each query. Attend writes them, and AttendBackward reads them.
+  float* log_sums;
+};
+
+// Attention to one set of keys and values, a tile of queries at a time.
+// If a context has one column more than the values, that column is the sum of
+// the query's weights, by which a caller can add the values' bias apart.
+// One for each thread.
+class KeySet {
+ public:
+  explicit KeySet(float scale) : scale_(scale) {}
+
+  void Load(ConstMatrix keys, ConstMatrix values);
+  void Attend(const Queries& queries, Matrix context);
+
+  void LoadForBackward(ConstMatrix keys, ConstMatrix values);
+  // Computes `context` again, unless it has no rows.
+  void AttendBackward(const Queries& queries, ConstMatrix context_gradient,
+                      Matrix context, Matrix query_gradient);
+  // Sums over the AttendBackward calls since LoadForBackward.
+  ConstMatrix key_gradient() const { return key_gradient_; }
+  ConstMatrix value_gradient() const { return value_gradient_; }
+
+ private:
+  template <typename T>
+  MatrixView<T> MassOf(MatrixView<T> context, Range tile) const {
+    if (context.columns <= values_.columns) return {};
+    return RowsOf(context, tile).Columns(values_.columns, 1);
+  }
+
+  float scale_;
+  Matrix keys_, keys_transposed_, key_gradient_;
+  Matrix values_, values_transposed_, value_gradient_;
+  Buffer key_buffers_[3], value_buffers_[3], scores_, score_gradient_;
+};
+
+}  // namespace rankfold::cpu
+
+#endif  // RANKFOLD_KERNELS_CPU_KEY_SET_H_

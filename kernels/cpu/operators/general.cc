@@ -1,0 +1,121 @@
+// Operators for blocks whose layers are not all low-rank.
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/operators/views.h"
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/residual_norm.h"
+
+namespace rankfold::cpu {
+namespace {
+
+using at::Tensor;
+
+class DropOperator {
+ public:
+  DropOperator(at::TensorList t, at::IntArrayRef integers,
+               at::ArrayRef<double> reals)
+      : x_(t.at(0)),
+        dropout_(DropoutOf(t.at(1), x_.size(0), reals.at(0), integers.at(0))) {}
+
+  Tensors Run() const { return {Dropped(x_)}; }
+  Tensors RunBackward(at::TensorList rest) const {
+    return {Dropped(rest.at(0))};
+  }
+
+  static constexpr size_t kInputs = 2;
+
+ private:
+  Tensor Dropped(const Tensor& tensor) const {
+    Tensor output = EmptyLike(x_);
+    const Matrix to = View(output);
+    const Matrix from = View(tensor, x_.size(0), to.columns);
+    InParallel(from.rows, kTokenTile, [&](int, Range tokens) {
+      DropoutSeeds seeds(dropout_);
+      Drop(RowsOf(from, tokens), seeds.For(tokens), RowsOf(to, tokens));
+    });
+    return output;
+  }
+
+  const Tensor& x_;
+  TokenDropout dropout_;
+};
+
+class DropAddNormOperator {
+ public:
+  DropAddNormOperator(at::TensorList t, at::IntArrayRef integers,
+                      at::ArrayRef<double> reals)
+      : y_(t.at(0)),
+        layer_{.input = View(y_),
+               .residual = View(t.at(1), y_.size(0), y_.size(1)),
+               .norm = NormOf(t.at(2), t.at(3), y_.size(1), reals.at(0)),
+               .dropout =
+                   DropoutOf(t.at(4), y_.size(0), reals.at(1), integers.at(0))} {}
+
+  Tensors Run() const {
+    const Tensor output = EmptyLike(y_);
+    Forward(layer_, View(output));
+    return {output};
+  }
+
+  Tensors RunBackward(at::TensorList rest) const {
+    const Tensor y = EmptyLike(y_);
+    const Tensor residual = EmptyLike(y_);
+    const Tensor norm = y_.new_empty({2, y_.size(1)});
+    Backward(layer_, View(rest.at(0), y_.size(0), y_.size(1)),
+             {.input = View(y), .residual = View(residual), .norm = View(norm)});
+    return {y, residual, norm[0], norm[1]};
+  }
+
+  static constexpr size_t kInputs = 5;
+
+ private:
+  const Tensor& y_;
+  ResidualNorm layer_;
+};
+
+class AttentionOperator {
+ public:
+  AttentionOperator(at::TensorList t, at::IntArrayRef integers,
+                    at::ArrayRef<double> reals)
+      : queries_(t.at(0)), keys_(t.at(1)) {
+    const int64_t tokens = keys_.size(0);
+    const int64_t width = keys_.size(1);
+    const RowLayout layout = LayoutOf(t.at(3), tokens, integers.at(1) != 0);
+    const int64_t queries = layout.first_only ? layout.rows() : tokens;
+    layer_ = {View(queries_, queries, width),
+              View(keys_),
+              View(t.at(2), tokens, width),
+              integers.at(0),
+              layout,
+              DropoutOf(t.at(4), queries, reals.at(0), integers.at(2))};
+  }
+
+  Tensors Run() {
+    const Tensor output = ZerosLike(queries_);
+    const Tensor log_sums = keys_.new_empty({layer_.heads, queries_.size(0)});
+    layer_.log_sums = View(log_sums);
+    Forward(layer_, View(output));
+    return {output, log_sums};
+  }
+
+  Tensors RunBackward(at::TensorList rest) {
+    Tensors out = {ZerosLike(queries_), ZerosLike(keys_), ZerosLike(keys_)};
+    layer_.log_sums = View(rest.at(0), layer_.heads, queries_.size(0));
+    Backward(layer_, View(rest.at(1), queries_.size(0), queries_.size(1)),
+             {View(out[0]), View(out[1]), View(out[2])});
+    return out;
+  }
+
+  static constexpr size_t kInputs = 5;
+
+ private:
+  const Tensor &queries_, &keys_;
+  Attention layer_{};
+};
+
+const auto kDrop = Register<DropOperator>("drop");
+const auto kDropAddNorm = Register<DropAddNormOperator>("drop_add_norm");
+const auto kAttention = Register<AttentionOperator>("attention");
+
+}  // namespace
+}  // namespace rankfold::cpu

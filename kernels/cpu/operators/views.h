@@ -1,0 +1,61 @@
+#ifndef RANKFOLD_KERNELS_CPU_OPERATORS_VIEWS_H_
+#define RANKFOLD_KERNELS_CPU_OPERATORS_VIEWS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <span>
+
+#include "kernels/cpu/key_set.h"
+#include "kernels/cpu/matrix.h"
+#include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/token_dropout.h"
+#include "kernels/operators.h"
+
+// Checked views of tensors. The passes trust their sizes, so these throw
+// c10::Error on anything that would take a pass out of bounds.
+
+namespace rankfold::cpu {
+
+// Contiguous FP32, with the first axis as rows. A vector is one row.
+Matrix View(const at::Tensor& tensor);
+Matrix View(const at::Tensor& tensor, int64_t rows, int64_t columns);
+
+// `count` values, each from 0 up to `limit`.
+std::span<const int64_t> Indices(const at::Tensor& tensor, int64_t count,
+                                 int64_t limit);
+
+NormWeights NormOf(const at::Tensor& weight, const at::Tensor& bias,
+                   int64_t width, double epsilon);
+TokenDropout DropoutOf(const at::Tensor& keys, int64_t tokens,
+                       double probability, int64_t site);
+RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only);
+
+inline at::Tensor EmptyLike(const at::Tensor& tensor) {
+  return tensor.new_empty(tensor.sizes());
+}
+inline at::Tensor ZerosLike(const at::Tensor& tensor) {
+  return tensor.new_zeros(tensor.sizes());
+}
+
+// Makes `forward` and `backward` the CPU kernels of an operator.
+struct Registration {
+  Registration(const char* name, Operator* forward, Operator* backward);
+};
+
+// For a class that is constructed from an operator's arguments. Its RunBackward
+// gets the tensors that follow the first kInputs.
+template <typename Layer>
+Registration Register(const char* name) {
+  return Registration(
+      name,
+      [](at::TensorList t, at::IntArrayRef i, at::ArrayRef<double> r) {
+        return Layer(t, i, r).Run();
+      },
+      [](at::TensorList t, at::IntArrayRef i, at::ArrayRef<double> r) {
+        return Layer(t, i, r).RunBackward(t.slice(Layer::kInputs));
+      });
+}
+
+}  // namespace rankfold::cpu
+
+#endif  // RANKFOLD_KERNELS_CPU_OPERATORS_VIEWS_H_

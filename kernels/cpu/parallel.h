@@ -1,0 +1,64 @@
+#ifndef RANKFOLD_KERNELS_CPU_PARALLEL_H_
+#define RANKFOLD_KERNELS_CPU_PARALLEL_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "kernels/cpu/matrix.h"
+
+namespace rankfold::cpu {
+
+// Tokens in a tile: a multiple of every micro-kernel's rows.
+inline constexpr int64_t kTokenTile = 48;
+
+struct Range {
+  int64_t begin;
+  int64_t size;
+
+  int64_t end() const { return begin + size; }
+};
+
+// The number of OpenMP threads, which LibTorch shares.
+int Threads();
+
+// Splits [0, size) evenly among the threads, giving each at least `grain`.
+// The split depends only on the thread count, so sums have a fixed order.
+// Denormal numbers count as 0 inside `work`, which must not throw.
+void InParallel(int64_t size, int64_t grain,
+                absl::FunctionRef<void(int part, Range)> work);
+
+template <typename Visit>
+void ForEachTile(Range range, int64_t tile, const Visit& visit) {
+  for (int64_t begin = range.begin; begin < range.end(); begin += tile) {
+    visit(Range{begin, std::min(tile, range.end() - begin)});
+  }
+}
+
+template <typename T>
+MatrixView<T> RowsOf(MatrixView<T> matrix, Range range) {
+  return matrix.Rows(range.begin, range.size);
+}
+
+// A matrix to which every part of an InParallel adds, each in its own copy.
+class PartialSums {
+ public:
+  PartialSums(int64_t rows, int64_t columns);
+
+  // Zeros. Each part calls this once, from its own thread.
+  Matrix Start(int part);
+
+  // Adds the parts in order. Call once, after the parallel work.
+  ConstMatrix Total();
+
+ private:
+  int64_t rows_;
+  int64_t columns_;
+  std::vector<Buffer> buffers_;
+  std::vector<Matrix> parts_;
+};
+
+}  // namespace rankfold::cpu
+
+#endif  // RANKFOLD_KERNELS_CPU_PARALLEL_H_

@@ -1,0 +1,35 @@
+#include "kernels/cpu/projection.h"
+
+#include "kernels/cpu/parallel.h"
+#include "kernels/cpu/simd/simd.h"
+
+namespace rankfold::cpu {
+
+void Project(ConstMatrix x, ConstMatrix a, Matrix thin) {
+  Buffer buffer;
+  const Matrix aligned = buffer.CopyOf(a);
+  InParallel(x.rows, kTokenTile, [&](int, Range tokens) {
+    ForEachTile(tokens, kTokenTile, [&](Range tile) {
+      Multiply(RowsOf(x, tile), aligned, RowsOf(thin, tile));
+    });
+  });
+}
+
+void ProjectBackward(ConstMatrix x, ConstMatrix a, ConstMatrix thin_gradient,
+                     Matrix x_gradient, Matrix a_gradient) {
+  Buffer buffer;
+  const Matrix transposed = buffer.TransposeOf(a);
+  // Summed transposed, so that the wide side fills the vectors.
+  PartialSums sums(a.columns, a.rows);
+  InParallel(x.rows, kTokenTile, [&](int part, Range tokens) {
+    const Matrix sum = sums.Start(part);
+    ForEachTile(tokens, kTokenTile, [&](Range tile) {
+      const ConstMatrix gradient = RowsOf(thin_gradient, tile);
+      MultiplyAdd(gradient, transposed, RowsOf(x_gradient, tile));
+      TransposedMultiplyAdd(gradient, RowsOf(x, tile), sum);
+    });
+  });
+  Transpose(sums.Total(), a_gradient);
+}
+
+}  // namespace rankfold::cpu

@@ -1,0 +1,187 @@
+// Joins the registered operators to autograd. Nothing here knows the device.
+
+#include <ATen/TensorOperators.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/cat.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <cmath>
+#include <string>
+
+#include "kernels/kernels.h"
+#include "kernels/operators.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+using torch::autograd::AutogradContext;
+
+struct Call {
+  std::string name;
+  std::vector<int64_t> integers;
+  std::vector<double> reals;
+  // Results after these are kept for the backward pass, and not returned.
+  int64_t outputs = 1;
+};
+
+Tensors Dispatch(const Call& call, at::TensorList tensors) {
+  return c10::Dispatcher::singleton()
+      .findSchemaOrThrow(("rankfold::" + call.name).c_str(), "")
+      .typed<Operator>()
+      .call(tensors, call.integers, call.reals);
+}
+
+class Differentiable : public torch::autograd::Function<Differentiable> {
+ public:
+  // NOLINTNEXTLINE(readability-identifier-naming): autograd's name.
+  static Tensors forward(AutogradContext* context, at::TensorList inputs,
+                         const Call* call) {
+    Tensors results = Dispatch(*call, inputs);
+    Tensors saved = inputs.vec();
+    saved.insert(saved.end(), results.begin() + call->outputs, results.end());
+    context->save_for_backward(saved);
+    context->saved_data["name"] = call->name + "_backward";
+    context->saved_data["integers"] = call->integers;
+    context->saved_data["reals"] = call->reals;
+    context->saved_data["inputs"] = static_cast<int64_t>(inputs.size());
+    results.resize(call->outputs);
+    return results;
+  }
+
+  // NOLINTNEXTLINE(readability-identifier-naming): autograd's name.
+  static Tensors backward(AutogradContext* context, const Tensors& incoming) {
+    Tensors tensors = context->get_saved_variables();
+    for (const Tensor& gradient : incoming) {
+      tensors.push_back(gradient.contiguous());
+    }
+    auto& data = context->saved_data;
+    Tensors gradients =
+        Dispatch({data["name"].toStringRef(), data["integers"].toIntVector(),
+                  data["reals"].toDoubleVector()},
+                 tensors);
+    // Integer inputs and `call` have no gradient.
+    gradients.resize(data["inputs"].toInt() + 1);
+    return gradients;
+  }
+};
+
+Tensors Run(const Call& call, Tensors inputs) {
+  for (Tensor& input : inputs) input = input.contiguous();
+  return Differentiable::apply(at::TensorList(inputs), &call);
+}
+
+// [b; bias] as (heads, rank + 1, head width).
+Tensor ByHead(const LowRank& layer, int64_t heads) {
+  return at::cat({layer.b, layer.bias.unsqueeze(0)})
+      .unflatten(1, {heads, layer.b.size(1) / heads})
+      .transpose(0, 1);
+}
+
+class Fused : public Kernels {
+ public:
+  Tensors MergeCores(std::span<const CoreRun> runs,
+                     const Tensor& gates) const override {
+    Call call{.name = "merge_cores", .outputs = std::ssize(runs)};
+    Tensors inputs = {gates};
+    for (const CoreRun& run : runs) {
+      call.integers.push_back(std::ssize(run.cores));
+      call.integers.insert(call.integers.end(), run.gate_rows.begin(),
+                           run.gate_rows.end());
+      inputs.insert(inputs.end(), run.cores.begin(), run.cores.end());
+    }
+    return Run(call, std::move(inputs));
+  }
+
+  Tensor TtmLookup(const Tensor& left, const Tensor& right, const Tensor& ids,
+                   int64_t rows) const override {
+    return Run({"ttm_lookup", {rows}}, {left, right, ids})[0];
+  }
+
+  Tensor EmbeddingNorm(const Tensor& words, const TableRows& positions,
+                       const TableRows& types, const Norm& norm,
+                       const Dropout& dropout) const override {
+    return Run(
+        {"embedding_norm", {dropout.site}, {norm.epsilon, dropout.probability}},
+        {words, positions.table, types.table, norm.weight, norm.bias,
+         positions.ids, types.ids, dropout.keys})[0];
+  }
+
+  Tensor Drop(const Tensor& x, const Dropout& dropout) const override {
+    if (dropout.probability == 0) return x;
+    return Run({"drop", {dropout.site}, {dropout.probability}},
+               {x, dropout.keys})[0];
+  }
+
+  Tensor DropAddNorm(const Tensor& y, const Tensor& residual, const Norm& norm,
+                     const Dropout& dropout) const override {
+    return Run(
+        {"drop_add_norm", {dropout.site}, {norm.epsilon, dropout.probability}},
+        {y, residual, norm.weight, norm.bias, dropout.keys})[0];
+  }
+
+  Tensor Attention(const Tensor& queries, const Tensor& keys,
+                   const Tensor& values, const AttentionLayout& layout,
+                   const Dropout& dropout) const override {
+    return Run({"attention",
+                {layout.heads, layout.first_only ? 1 : 0, dropout.site},
+                {dropout.probability}},
+               {queries, keys, values, layout.offsets, dropout.keys})[0];
+  }
+
+  // Queries, keys and values are never formed. Each head's two bilinear forms
+  // are folded into small matrices over the ranks. The key's bias is left out,
+  // because it cancels in the softmax.
+  Tensor AttentionSublayer(const Tensor& x, const AttentionFactors& factors,
+                           const Norm& norm, const AttentionLayout& layout,
+                           const Dropout& probability_dropout,
+                           const Dropout& dropout) const override {
+    const auto& [query, key, value, output] = factors;
+    const int64_t heads = layout.heads;
+    const int64_t width = key.b.size(1) / heads;
+    const Tensor scoring =
+        ByHead(query, heads).bmm(key.b.t().unflatten(0, {heads, width})) /
+        std::sqrt(width);
+    const Tensor mixing =
+        ByHead(value, heads).bmm(output.a.unflatten(0, {heads, width}));
+    return Run(
+        {"attention_sublayer",
+         {heads, layout.first_only ? 1 : 0, probability_dropout.site,
+          dropout.site},
+         {norm.epsilon, probability_dropout.probability, dropout.probability}},
+        {x, at::cat({query.a, key.a, value.a}, 1),
+         scoring.transpose(0, 1).flatten(1), mixing.flatten(0, 1), output.b,
+         output.bias, norm.weight, norm.bias, layout.offsets,
+         probability_dropout.keys, dropout.keys})[0];
+  }
+
+  Tensor FeedForwardSublayer(const Tensor& x, const LowRank& in,
+                             const LowRank& out, const Norm& norm,
+                             const Dropout& dropout) const override {
+    return Run({"feed_forward_sublayer",
+                {dropout.site},
+                {norm.epsilon, dropout.probability}},
+               {x, in.a, in.b, in.bias, out.a, out.b, out.bias, norm.weight,
+                norm.bias, dropout.keys})[0];
+  }
+
+  void AdamW(const AdamBuffers& buffers,
+             const AdamSettings& settings) const override {
+    Tensors tensors = {buffers.values, buffers.gradients, buffers.first_moments,
+                       buffers.second_moments, settings.controls};
+    if (settings.pull.defined()) tensors.push_back(settings.pull);
+    Dispatch({.name = "adamw_",
+              .reals = {settings.beta1, settings.beta2, settings.epsilon,
+                        settings.weight_decay}},
+             tensors);
+  }
+};
+
+}  // namespace
+
+const Kernels& FusedKernels() {
+  static const Fused kernels;
+  return kernels;
+}
+
+}  // namespace rankfold

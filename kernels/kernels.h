@@ -1,0 +1,146 @@
+#ifndef RANKFOLD_KERNELS_KERNELS_H_
+#define RANKFOLD_KERNELS_KERNELS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+// Activations are (tokens, width), with a batch's rows laid end to end.
+
+namespace rankfold {
+
+// The linear layer x * a * b + bias. The rank between a and b may be 0.
+struct LowRank {
+  at::Tensor a, b, bias;
+};
+
+struct Norm {
+  at::Tensor weight, bias;
+  double epsilon = 0;
+};
+
+// See dropout_rule.h.
+struct Dropout {
+  // An int64 seed for each token of the result.
+  at::Tensor keys;
+  double probability = 0;
+  // Tells apart the places that share `keys`.
+  int64_t site = 0;
+};
+
+// Neighbouring cores of a tensor train. A core's first and last axes are ranks.
+struct CoreRun {
+  std::vector<at::Tensor> cores;
+  // For each core, the row of the gate matrix that scales its last axis, or -1.
+  std::vector<int64_t> gate_rows;
+};
+
+// Adds table[ids] to each token.
+struct TableRows {
+  at::Tensor table, ids;
+};
+
+struct AttentionLayout {
+  // Row i has the tokens from offsets[i] up to offsets[i + 1]. Later tokens are
+  // padding, and attend to nothing.
+  at::Tensor offsets;
+  int64_t heads = 1;
+  // Whether only each row's first token asks, so that the result has one
+  // vector for each row.
+  bool first_only = false;
+};
+
+struct AttentionFactors {
+  LowRank query, key, value, output;
+};
+
+// Flat buffers of one length. The update zeroes `gradients`.
+struct AdamBuffers {
+  at::Tensor values, gradients, first_moments, second_moments;
+};
+
+// The gradient that Adam sees is
+//   gradient_scale * gradients + l2 * values + pull.
+// What changes from step to step is in tensors, so that a graph can replay it.
+struct AdamSettings {
+  // Four numbers: the learning rate, the step (from 1), gradient_scale and l2.
+  at::Tensor controls;
+  // Optional, and as long as the buffers.
+  at::Tensor pull;
+  double beta1, beta2, epsilon, weight_decay;
+};
+
+// The operations of a training step. All but AdamW are differentiable. None
+// reads a result back from the device. They throw c10::Error on bad shapes.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // Each run's product, as (first rank, all modes, last rank).
+  virtual std::vector<at::Tensor> MergeCores(std::span<const CoreRun> runs,
+                                             const at::Tensor& gates) const = 0;
+
+  // With `left` (m1, n1, r) and `right` (m2, r, n2), row `id` of the table is
+  // left[id / m2] * right[id % m2], flattened. Ids from `rows` up are refused.
+  virtual at::Tensor TtmLookup(const at::Tensor& left, const at::Tensor& right,
+                               const at::Tensor& ids, int64_t rows) const = 0;
+
+  // dropout(norm(words + positions + types))
+  virtual at::Tensor EmbeddingNorm(const at::Tensor& words,
+                                   const TableRows& positions,
+                                   const TableRows& types, const Norm& norm,
+                                   const Dropout& dropout) const = 0;
+
+  virtual at::Tensor Drop(const at::Tensor& x,
+                          const Dropout& dropout) const = 0;
+
+  // norm(residual + dropout(y))
+  virtual at::Tensor DropAddNorm(const at::Tensor& y,
+                                 const at::Tensor& residual, const Norm& norm,
+                                 const Dropout& dropout) const = 0;
+
+  // Multi-head attention within each row, with dropout on the probabilities.
+  // With `first_only`, `queries` has one vector for each row.
+  virtual at::Tensor Attention(const at::Tensor& queries,
+                               const at::Tensor& keys, const at::Tensor& values,
+                               const AttentionLayout& layout,
+                               const Dropout& dropout) const = 0;
+
+  // norm(x + dropout(output(attention(query(x), key(x), value(x)))))
+  virtual at::Tensor AttentionSublayer(const at::Tensor& x,
+                                       const AttentionFactors& factors,
+                                       const Norm& norm,
+                                       const AttentionLayout& layout,
+                                       const Dropout& probability_dropout,
+                                       const Dropout& dropout) const = 0;
+
+  // norm(x + dropout(out(gelu(in(x)))))
+  virtual at::Tensor FeedForwardSublayer(const at::Tensor& x, const LowRank& in,
+                                         const LowRank& out, const Norm& norm,
+                                         const Dropout& dropout) const = 0;
+
+  virtual void AdamW(const AdamBuffers& buffers,
+                     const AdamSettings& settings) const = 0;
+};
+
+// Plain ATen operations in any floating type. These define the answers.
+const Kernels& ReferenceKernels();
+
+// FP32 kernels that never store a wide activation. At a given thread count and
+// instruction set, their results repeat bit for bit.
+const Kernels& FusedKernels();
+
+inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
+  return layer.bias.addmm(x.mm(layer.a), layer.b);
+}
+
+// The index of each row's first token. An empty row gets some other token's.
+inline at::Tensor FirstTokens(const at::Tensor& offsets, int64_t tokens) {
+  return offsets.slice(0, 0, -1).clamp_max(tokens - 1);
+}
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_KERNELS_KERNELS_H_

@@ -1,0 +1,24 @@
+#ifndef RANKFOLD_KERNELS_OPERATORS_H_
+#define RANKFOLD_KERNELS_OPERATORS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <vector>
+
+namespace rankfold {
+
+using Tensors = std::vector<at::Tensor>;
+
+// The signature of every operator in the `rankfold` namespace, so that one
+// autograd function serves them all. Tensors are contiguous, and those that
+// have gradients come first.
+//
+// NAME returns its outputs, then whatever else its backward pass needs.
+// NAME_backward takes NAME's tensors, those extras and the outputs' gradients,
+// and returns the gradients of the leading tensors.
+using Operator = Tensors(at::TensorList tensors, at::IntArrayRef integers,
+                         at::ArrayRef<double> reals);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_KERNELS_OPERATORS_H_

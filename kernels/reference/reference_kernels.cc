@@ -1,0 +1,171 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/gelu.h>
+#include <ATen/ops/layer_norm.h>
+#include <ATen/ops/stack.h>
+
+#include <cmath>
+
+#include "kernels/dropout_rule.h"
+#include "kernels/kernels.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+constexpr int64_t kLow32 = 0xFFFFFFFF;
+
+Tensor MixTensor(Tensor x) {
+  // As signed factors, the constants cannot overflow 64 bits.
+  x = ((x ^ x.bitwise_right_shift(16)) * static_cast<int32_t>(kMixFirst)) &
+      kLow32;
+  x = ((x ^ x.bitwise_right_shift(15)) * static_cast<int32_t>(kMixSecond)) &
+      kLow32;
+  return x ^ x.bitwise_right_shift(16);
+}
+
+// `elements` numbers the entries of `x` within each token.
+Tensor DropElements(const Tensor& x, const Tensor& elements, int64_t head,
+                    const Dropout& dropout) {
+  if (dropout.probability == 0) return x;
+  const Tensor seeds =
+      MixTensor(dropout.keys ^ int64_t{StreamSalt(dropout.site, head)});
+  const Tensor bits = MixTensor(
+      (seeds.unsqueeze(1) + elements * int64_t{kElementStride}) & kLow32);
+  const Tensor kept =
+      bits.bitwise_right_shift(8) >= DropThreshold(dropout.probability);
+  return x * kept / (1 - dropout.probability);
+}
+
+Tensor Normalise(const Tensor& x, const Norm& norm) {
+  return at::layer_norm(x, {x.size(1)}, norm.weight, norm.bias, norm.epsilon);
+}
+
+class Reference : public Kernels {
+ public:
+  std::vector<Tensor> MergeCores(std::span<const CoreRun> runs,
+                                 const Tensor& gates) const override {
+    std::vector<Tensor> merged;
+    for (const CoreRun& run : runs) {
+      Tensor product;
+      for (size_t k = 0; k < run.cores.size(); ++k) {
+        Tensor core = run.cores[k].flatten(1, -2);
+        if (run.gate_rows[k] >= 0) {
+          core = core * gates[run.gate_rows[k]].narrow(0, 0, core.size(2));
+        }
+        product = k == 0 ? core
+                         : product.matmul(core.flatten(1))
+                               .reshape({product.size(0),
+                                         product.size(1) * core.size(1),
+                                         core.size(2)});
+      }
+      merged.push_back(product);
+    }
+    return merged;
+  }
+
+  Tensor TtmLookup(const Tensor& left, const Tensor& right, const Tensor& ids,
+                   int64_t rows) const override {
+    // index_select checks its indices on the device, with no read-back.
+    const Tensor checked = at::arange(rows, ids.options()).index_select(0, ids);
+    const int64_t radix = right.size(0);
+    return left.index_select(0, checked.div(radix, "floor"))
+        .bmm(right.index_select(0, checked.remainder(radix)))
+        .flatten(1);
+  }
+
+  Tensor EmbeddingNorm(const Tensor& words, const TableRows& positions,
+                       const TableRows& types, const Norm& norm,
+                       const Dropout& dropout) const override {
+    const Tensor sum = words + positions.table.index_select(0, positions.ids) +
+                       types.table.index_select(0, types.ids);
+    return Drop(Normalise(sum, norm), dropout);
+  }
+
+  Tensor Drop(const Tensor& x, const Dropout& dropout) const override {
+    return DropElements(x, at::arange(x.size(1), x.options().dtype(at::kLong)),
+                        0, dropout);
+  }
+
+  Tensor DropAddNorm(const Tensor& y, const Tensor& residual, const Norm& norm,
+                     const Dropout& dropout) const override {
+    return Normalise(residual + Drop(y, dropout), norm);
+  }
+
+  Tensor Attention(const Tensor& queries, const Tensor& keys,
+                   const Tensor& values, const AttentionLayout& layout,
+                   const Dropout& dropout) const override {
+    const Tensor starts = layout.offsets.slice(0, 0, -1).unsqueeze(1);
+    const Tensor ends = layout.offsets.slice(0, 1).unsqueeze(1);
+    const Tensor tokens = at::arange(keys.size(0), starts.options());
+    // Both are (rows, tokens), and then (queries, tokens).
+    Tensor visible = (tokens >= starts) & (tokens < ends);
+    Tensor places = (tokens - starts) * visible;
+    if (!layout.first_only) {
+      visible = (visible.unsqueeze(2) & visible.unsqueeze(1)).any(0);
+      places = places.sum(0);
+    }
+    const int64_t width = keys.size(1) / layout.heads;
+    std::vector<Tensor> heads;
+    for (int64_t head = 0; head < layout.heads; ++head) {
+      const auto part = [&](const Tensor& x) {
+        return x.narrow(1, head * width, width);
+      };
+      const Tensor scores = part(queries).mm(part(keys).t()) / std::sqrt(width);
+      const Tensor weights =
+          scores.masked_fill(~visible, -1e30).softmax(1) * visible;
+      heads.push_back(
+          DropElements(weights, places, head, dropout).mm(part(values)));
+    }
+    return at::stack(heads, 1).flatten(1);
+  }
+
+  Tensor AttentionSublayer(const Tensor& x, const AttentionFactors& factors,
+                           const Norm& norm, const AttentionLayout& layout,
+                           const Dropout& probability_dropout,
+                           const Dropout& dropout) const override {
+    const Tensor asking =
+        layout.first_only
+            ? x.index_select(0, FirstTokens(layout.offsets, x.size(0)))
+            : x;
+    const Tensor context =
+        Attention(Apply(factors.query, asking), Apply(factors.key, x),
+                  Apply(factors.value, x), layout, probability_dropout);
+    return DropAddNorm(Apply(factors.output, context), asking, norm, dropout);
+  }
+
+  Tensor FeedForwardSublayer(const Tensor& x, const LowRank& in,
+                             const LowRank& out, const Norm& norm,
+                             const Dropout& dropout) const override {
+    return DropAddNorm(Apply(out, at::gelu(Apply(in, x))), x, norm, dropout);
+  }
+
+  void AdamW(const AdamBuffers& buffers,
+             const AdamSettings& settings) const override {
+    const auto& [values, gradients, first, second] = buffers;
+    const Tensor rate = settings.controls[0];
+    const Tensor step = settings.controls[1];
+    Tensor gradient =
+        gradients * settings.controls[2] + values * settings.controls[3];
+    if (settings.pull.defined()) gradient += settings.pull;
+    first.lerp_(gradient, 1 - settings.beta1);
+    second.lerp_(gradient.square(), 1 - settings.beta2);
+    const auto unbiased = [&](const Tensor& moment, double beta) {
+      return moment / -(step * std::log(beta)).expm1();
+    };
+    values.mul_(1 - rate * settings.weight_decay);
+    values.sub_(rate * unbiased(first, settings.beta1) /
+                (unbiased(second, settings.beta2).sqrt() + settings.epsilon));
+    gradients.zero_();
+  }
+};
+
+}  // namespace
+
+const Kernels& ReferenceKernels() {
+  static const Reference kernels;
+  return kernels;
+}
+
+}  // namespace rankfold
