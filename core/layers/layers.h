@@ -1,0 +1,53 @@
+#ifndef RANKFOLD_CORE_LAYERS_LAYERS_H_
+#define RANKFOLD_CORE_LAYERS_LAYERS_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+#include <optional>
+
+#include "core/layers/parameters.h"
+#include "kernels/kernels.h"
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+class Linear {
+ public:
+  virtual ~Linear() = default;
+
+  virtual at::Tensor Apply(const at::Tensor& x) const = 0;
+
+  // The two merged factors, if the layer has them. Blocks use these to fuse.
+  virtual std::optional<LowRank> Factors() const { return std::nullopt; }
+};
+
+class Embedding {
+ public:
+  virtual ~Embedding() = default;
+
+  virtual at::Tensor Lookup(const at::Tensor& ids) const = 0;
+};
+
+// Makes a model's large layers, so that the model need not know the method.
+// The factory must outlive them.
+class LayerFactory {
+ public:
+  virtual ~LayerFactory() = default;
+
+  virtual std::unique_ptr<Linear> MakeLinear(const v1::LayerPlan& plan) = 0;
+  virtual std::unique_ptr<Embedding> MakeEmbedding(
+      const v1::LayerPlan& plan) = 0;
+};
+
+// The deviation of BERT's initial dense weights.
+inline constexpr double kDenseDeviation = 0.02;
+
+std::unique_ptr<Linear> MakeDenseLinear(const v1::LayerPlan& plan,
+                                        Parameters& parameters);
+std::unique_ptr<Embedding> MakeDenseEmbedding(const v1::LayerPlan& plan,
+                                              Parameters& parameters);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_LAYERS_LAYERS_H_

@@ -1,0 +1,36 @@
+#ifndef RANKFOLD_CORE_MODELS_MODEL_H_
+#define RANKFOLD_CORE_MODELS_MODEL_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <memory>
+
+#include "core/data/batches.h"
+#include "core/layers/layers.h"
+
+namespace rankfold {
+
+// A PackedBatch as int64 tensors.
+struct Batch {
+  static Batch From(const PackedBatch& packed);
+
+  at::Tensor ids, positions, types, keys, offsets, labels;
+};
+
+class Model {
+ public:
+  virtual ~Model() = default;
+
+  // (rows, labels). `training` turns dropout on.
+  virtual at::Tensor Logits(const Batch& batch, bool training) const = 0;
+};
+
+// Hugging Face's BertForSequenceClassification, over packed tokens.
+std::unique_ptr<Model> MakeBertClassifier(const v1::Plan& plan,
+                                          LayerFactory& factory,
+                                          Parameters& parameters,
+                                          const Kernels& kernels);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_MODELS_MODEL_H_

@@ -1,0 +1,131 @@
+#include "core/train/memory_meter.h"
+
+#include <c10/core/CPUAllocator.h>
+#include <malloc.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <fstream>
+#include <limits>
+#include <sstream>
+#include <string>
+#include <utility>
+
+namespace rankfold {
+namespace {
+
+std::atomic<int64_t> tensor_bytes = 0;
+std::atomic<int64_t> peak_tensor_bytes = 0;
+
+// Aligns by hand: memalign splits blocks so that a freed one no longer fits the
+// same request, and the heap then grows with every step.
+class CountingAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t size) override {
+    if (size == 0) return {nullptr, nullptr, Free, c10::kCPU};
+    char* block = static_cast<char*>(std::malloc(size + kAlignment));
+    TORCH_CHECK_WITH(OutOfMemoryError, block != nullptr, "cannot allocate ",
+                     size, " bytes");
+    char* data =
+        block + kAlignment - reinterpret_cast<uintptr_t>(block) % kAlignment;
+    const auto bytes = static_cast<int64_t>(size);
+    reinterpret_cast<Header*>(data)[-1] = {block, bytes};
+    const int64_t now = tensor_bytes += bytes;
+    int64_t peak = peak_tensor_bytes;
+    while (now > peak && !peak_tensor_bytes.compare_exchange_weak(peak, now)) {
+    }
+    return {data, data, Free, c10::kCPU};
+  }
+
+  c10::DeleterFnPtr raw_deleter() const override { return Free; }
+
+  void copy_data(void* to, const void* from, size_t count) const override {
+    default_copy_data(to, from, count);
+  }
+
+ private:
+  // Fits before the data, because malloc aligns to 16 bytes.
+  struct Header {
+    void* block;
+    int64_t size;
+  };
+  static constexpr size_t kAlignment = 64;
+
+  static void Free(void* data) {
+    if (data == nullptr) return;
+    const Header header = static_cast<Header*>(data)[-1];
+    tensor_bytes -= header.size;
+    std::free(header.block);
+  }
+};
+
+struct Resident {
+  int64_t now;
+  int64_t peak;
+};
+
+// Without mapped files, such as the libraries' code.
+std::optional<Resident> ReadResident() {
+  std::ifstream status("/proc/self/status");
+  int64_t anonymous = -1;
+  int64_t files = 0;
+  int64_t high_water = 0;
+  for (std::string line; std::getline(status, line);) {
+    std::string key;
+    int64_t kibibytes = 0;
+    std::istringstream(line) >> key >> kibibytes;
+    if (key == "RssAnon:") anonymous = kibibytes << 10;
+    if (key == "RssFile:" || key == "RssShmem:") files += kibibytes << 10;
+    if (key == "VmHWM:") high_water = kibibytes << 10;
+  }
+  if (anonymous < 0) return std::nullopt;
+  return Resident{anonymous, std::max(anonymous, high_water - files)};
+}
+
+}  // namespace
+
+void ConfigureProcessMemory() {
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  static auto* const allocator = new CountingAllocator();
+  c10::SetCPUAllocator(allocator, /*priority=*/1);
+}
+
+void ReturnFreeMemory() { malloc_trim(0); }
+
+MemoryMeter::MemoryMeter() {
+  if (const auto resident = ReadResident()) idle_ = resident->now;
+}
+
+v1::Memory MemoryMeter::Measure(const Parameters& parameters) {
+  int64_t weights = 0;
+  int64_t gradients = 0;
+  int64_t state = 0;
+  for (const ParameterGroup& group : parameters.groups()) {
+    weights += static_cast<int64_t>(group.values.nbytes());
+    gradients += static_cast<int64_t>(group.gradients.nbytes());
+    for (const at::Tensor& tensor : group.state) {
+      state += static_cast<int64_t>(tensor.nbytes());
+    }
+  }
+  // If the model has shrunk since the last call, the peak came before that.
+  const int64_t held = weights + gradients + state;
+  const int64_t held_at_peak = std::max(held, std::exchange(held_before_, held));
+  v1::Memory memory;
+  memory.set_weights_bytes(weights);
+  memory.set_gradients_bytes(gradients);
+  memory.set_optimizer_bytes(state);
+  memory.set_activations_bytes(std::max<int64_t>(
+      0, peak_tensor_bytes.exchange(tensor_bytes) - held_at_peak));
+  if (const auto peak = Peak()) memory.set_peak_bytes(*peak);
+  return memory;
+}
+
+std::optional<int64_t> MemoryMeter::Peak() {
+  const auto resident = ReadResident();
+  if (!resident || !idle_) return std::nullopt;
+  return peak_ = std::max(peak_, resident->peak - *idle_);
+}
+
+}  // namespace rankfold

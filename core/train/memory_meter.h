@@ -1,0 +1,40 @@
+#ifndef RANKFOLD_CORE_TRAIN_MEMORY_METER_H_
+#define RANKFOLD_CORE_TRAIN_MEMORY_METER_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "core/layers/parameters.h"
+#include "rankfold/v1/job.pb.h"
+
+namespace rankfold {
+
+// Counts LibTorch's CPU tensors, and stops malloc from returning memory after
+// every step, since the page faults would cost up to half of the step.
+// Call once, before any tensor exists.
+void ConfigureProcessMemory();
+
+// Gives the heap's free pages back, as after the model has shrunk.
+void ReturnFreeMemory();
+
+// Measures a job's memory in a process that runs only that job.
+class MemoryMeter {
+ public:
+  // Construct this before anything is allocated for the job.
+  MemoryMeter();
+
+  // Activations are the peak since the previous call.
+  v1::Memory Measure(const Parameters& parameters);
+
+  // Nothing if /proc cannot be read.
+  std::optional<int64_t> Peak();
+
+ private:
+  std::optional<int64_t> idle_;
+  int64_t peak_ = 0;
+  int64_t held_before_ = 0;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_TRAIN_MEMORY_METER_H_
