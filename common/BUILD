@@ -36,6 +36,7 @@ cc_library(
         "errors.h",
         "job_states.h",
         "json.h",
+        "spec_files.h",
     ],
     deps = [
         ":base",
@@ -45,9 +46,16 @@ cc_library(
 )
 
 cc_library(
-    name = "grpc_status",
-    srcs = ["grpc_status.cc"],
-    hdrs = ["grpc_status.h"],
+    name = "rpc",
+    srcs = [
+        "grpc_status.cc",
+        "transfer.cc",
+    ],
+    hdrs = [
+        "addresses.h",
+        "grpc_status.h",
+        "transfer.h",
+    ],
     deps = [
         ":messages",
         "@env//:grpc",

@@ -37,6 +37,8 @@ class ChildProcess {
 
   void Signal(int signal);
 
+  pid_t pid() const { return pid_; }
+
  private:
   explicit ChildProcess(pid_t pid) : pid_(pid) {}
 

@@ -7,6 +7,8 @@ _MODULES = {
         "absl_flat_hash_map",
         "absl_flat_hash_set",
         "absl_log",
+        "absl_log_globals",
+        "absl_log_initialize",
         "absl_check",
         "absl_random_random",
         "absl_statusor",

@@ -1,0 +1,41 @@
+#ifndef RANKFOLD_SERVER_API_WORKER_SERVICE_H_
+#define RANKFOLD_SERVER_API_WORKER_SERVICE_H_
+
+#include "rankfold/internal/worker_service.grpc.pb.h"
+#include "server/api/file_streams.h"
+#include "server/scheduler/scheduler.h"
+#include "server/store/file_store.h"
+
+namespace rankfold {
+
+// What workers call. The proto file documents each call.
+class WorkerService final : public internal::WorkerService::Service {
+ public:
+  // The references must outlive this.
+  WorkerService(const FileStore& files, Scheduler& scheduler)
+      : files_(files), scheduler_(scheduler) {}
+
+  using Context = grpc::ServerContext;
+  using Empty = google::protobuf::Empty;
+
+  grpc::Status Claim(Context* context, const Empty* request,
+                     internal::Assignment* response) override;
+  grpc::Status ReadInput(Context* context, const v1::GetFileRequest* request,
+                         DownloadStream* stream) override;
+  grpc::Status Report(Context* context, const internal::ReportRequest* request,
+                      Empty* response) override;
+  grpc::Status WriteOutput(Context* context, UploadStream* stream,
+                           v1::File* response) override;
+  grpc::Status Finish(Context* context, const internal::FinishRequest* request,
+                      Empty* response) override;
+
+ private:
+  absl::Status Succeed(const std::string& token, v1::Result result);
+
+  const FileStore& files_;
+  Scheduler& scheduler_;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_SERVER_API_WORKER_SERVICE_H_

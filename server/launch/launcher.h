@@ -1,0 +1,45 @@
+#ifndef RANKFOLD_SERVER_LAUNCH_LAUNCHER_H_
+#define RANKFOLD_SERVER_LAUNCH_LAUNCHER_H_
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace rankfold {
+
+// A started worker. Destroying this ends the worker and cleans up after it.
+class Worker {
+ public:
+  virtual ~Worker() = default;
+
+  // How it ended, such as "exited with status 1", or nothing while it runs.
+  virtual std::optional<std::string> Ending() = 0;
+
+  // Ends it soon. Does not wait.
+  virtual void Stop() = 0;
+
+  // For the server's log, such as "process 1234".
+  virtual std::string Name() const = 0;
+};
+
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  // Starts a worker that will dial the server and present `token`.
+  virtual absl::StatusOr<std::unique_ptr<Worker>> Launch(
+      const std::string& token) = 0;
+};
+
+// Runs `program` as a child process, which dies with the thread that called
+// Launch. Each worker gets a directory of its own under `scratch`.
+std::unique_ptr<Launcher> MakeLocalLauncher(std::filesystem::path program,
+                                            std::string server_address,
+                                            std::filesystem::path scratch);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_SERVER_LAUNCH_LAUNCHER_H_

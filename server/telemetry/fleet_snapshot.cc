@@ -1,0 +1,155 @@
+#include "server/telemetry/fleet_snapshot.h"
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+
+#include "common/job_states.h"
+#include "common/json.h"
+#include "common/version.h"
+#include "prometheus/gauge.h"
+#include "prometheus/registry.h"
+
+namespace rankfold {
+namespace {
+
+class Gauges {
+ public:
+  template <typename Number>
+  void Set(const std::string& name, const char* help, Number value,
+           prometheus::Labels labels = {}) {
+    if (!job_id_.empty()) labels["job_id"] = job_id_;
+    prometheus::BuildGauge()
+        .Name("rankfold_" + name)
+        .Help(help)
+        .Register(registry_)
+        .Add(labels)
+        .Set(static_cast<double>(value));
+  }
+
+  // Labels all later series.
+  void SetJob(const std::string& job_id) { job_id_ = job_id; }
+
+  auto Collect() const { return registry_.Collect(); }
+
+ private:
+  prometheus::Registry registry_;
+  std::string job_id_;
+};
+
+void AddSize(const v1::ModelSize& size, Gauges& out) {
+  out.Set("job_parameters", "Numbers in the model as it would be exported.",
+          size.parameters());
+  out.Set("job_dense_parameters", "Numbers in the model's dense twin.",
+          size.dense_parameters());
+  out.Set("job_model_bytes", "The size of model.safetensors.",
+          size.model_bytes());
+  out.Set("job_compression_factor", "Dense parameters over parameters.",
+          size.compression_ratio());
+  if (size.has_tensorised_compression_ratio()) {
+    out.Set("job_tensorised_compression_factor",
+            "The compression of the tensorised layers alone.",
+            size.tensorised_compression_ratio());
+  }
+}
+
+void AddMemory(const v1::Memory& memory, Gauges& out) {
+  for (const auto& [component, bytes] :
+       {std::pair("weights", memory.weights_bytes()),
+        std::pair("gradients", memory.gradients_bytes()),
+        std::pair("optimizer", memory.optimizer_bytes()),
+        std::pair("activations", memory.activations_bytes())}) {
+    out.Set("job_memory_bytes", "Tensor memory, by what it holds.", bytes,
+            {{"component", component}});
+  }
+  if (memory.has_peak_bytes()) {
+    out.Set("job_memory_peak_bytes", "The worker's measured peak memory.",
+            memory.peak_bytes());
+  }
+}
+
+void AddProgress(const v1::Progress& progress, Gauges& out) {
+  out.Set("job_steps", "Steps taken.", progress.step());
+  out.Set("job_loss", "The recent mean training loss.", progress.loss());
+  out.Set("job_learning_rate", "The latest learning rate.",
+          progress.learning_rate());
+  out.Set("job_step_seconds", "The recent mean time of a step.",
+          progress.step_seconds());
+  out.Set("job_rows_per_second", "Recent throughput in rows.",
+          progress.rows_per_second());
+  out.Set("job_tokens_per_second", "Recent throughput in tokens.",
+          progress.tokens_per_second());
+  out.Set("job_remaining_seconds", "The remaining steps at the recent pace.",
+          progress.remaining_seconds());
+  for (int phase = 1; progress.stage() != 0 && phase <= v1::Stage_MAX; ++phase) {
+    out.Set("job_phase", "1 for CoMERA's current stage, and 0 for the others.",
+            progress.stage() == phase,
+            {{"phase", ShortName(static_cast<v1::Stage>(phase))}});
+  }
+  AddSize(progress.size(), out);
+  AddMemory(progress.memory(), out);
+}
+
+void AddRanks(const v1::Ranks& ranks, Gauges& out) {
+  std::vector<int> all;
+  for (const auto& [name, layer] : ranks.layers()) {
+    all.insert(all.end(), layer.bonds().begin(), layer.bonds().end());
+  }
+  if (all.empty()) return;
+  out.Set("job_min_rank", "The least rank of any bond.", std::ranges::min(all));
+  out.Set("job_max_rank", "The greatest rank of any bond.",
+          std::ranges::max(all));
+  out.Set("job_mean_rank", "The mean rank of all bonds.",
+          std::reduce(all.begin(), all.end(), 0.0) /
+              static_cast<double>(all.size()));
+}
+
+void AddJob(const JobSnapshot& snapshot, Gauges& out) {
+  const v1::Job& job = snapshot.job;
+  out.SetJob(job.job_id());
+  out.Set("job_info", "Always 1. The labels describe the job.", 1,
+          {{"method", MethodName(job.plan().spec())},
+           {"state", ShortName(job.state())}});
+  out.Set("job_planned_steps", "Steps in the whole run.",
+          job.plan().total_steps());
+  out.Set("job_memory_estimate_bytes", "The plan's estimate of peak memory.",
+          job.plan().estimated_memory_bytes());
+  if (job.has_progress()) AddProgress(job.progress(), out);
+  if (snapshot.ranks) AddRanks(*snapshot.ranks, out);
+  if (!snapshot.evaluation) return;
+  out.Set("job_eval_loss", "The loss of the latest evaluation.",
+          snapshot.evaluation->loss());
+  if (snapshot.evaluation->has_accuracy()) {
+    out.Set("job_eval_accuracy_ratio", "The accuracy of the latest evaluation.",
+            snapshot.evaluation->accuracy());
+  }
+}
+
+}  // namespace
+
+std::vector<prometheus::MetricFamily> ToMetrics(const FleetSnapshot& snapshot) {
+  Gauges out;
+  out.Set("build_info", "Always 1. The label gives the version.", 1,
+          {{"version", std::string(kVersion)}});
+  for (const auto& [state, count] : snapshot.jobs_by_state) {
+    out.Set("jobs", "Stored jobs, by state.", count,
+            {{"state", ShortName(state)}});
+  }
+  out.Set("slots", "Jobs that can run at once.", snapshot.slots,
+          {{"device", "cpu"}});
+  out.Set("busy_slots", "Slots that have a job.", snapshot.busy_slots,
+          {{"device", "cpu"}});
+  if (snapshot.oldest_wait_start) {
+    out.Set("queue_oldest_timestamp_seconds",
+            "When the longest wait in the queue began.",
+            absl::ToUnixSeconds(*snapshot.oldest_wait_start));
+  }
+  if (snapshot.free_disk_bytes) {
+    out.Set("state_disk_free_bytes", "Free space for the state directory.",
+            *snapshot.free_disk_bytes);
+  }
+  for (const JobSnapshot& job : snapshot.jobs) AddJob(job, out);
+  return out.Collect();
+}
+
+}  // namespace rankfold

@@ -1,0 +1,38 @@
+#ifndef RANKFOLD_SERVER_TELEMETRY_FLEET_SNAPSHOT_H_
+#define RANKFOLD_SERVER_TELEMETRY_FLEET_SNAPSHOT_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "prometheus/metric_family.h"
+#include "rankfold/v1/job.pb.h"
+
+namespace rankfold {
+
+struct JobSnapshot {
+  v1::Job job;
+  std::optional<v1::Ranks> ranks;
+  std::optional<v1::Evaluation> evaluation;
+};
+
+// The state of a server at one scrape.
+struct FleetSnapshot {
+  std::map<v1::Job::State, int64_t> jobs_by_state;
+  int slots = 0;
+  int busy_slots = 0;
+  std::optional<absl::Time> oldest_wait_start;
+  std::optional<int64_t> free_disk_bytes;
+  // Those that run, or ended a moment ago.
+  std::vector<JobSnapshot> jobs;
+};
+
+// Series are built anew for each scrape, so none has to be removed. A figure
+// that has not been measured has no series.
+std::vector<prometheus::MetricFamily> ToMetrics(const FleetSnapshot& snapshot);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_SERVER_TELEMETRY_FLEET_SNAPSHOT_H_

@@ -1,0 +1,82 @@
+#include "server/telemetry/server_metrics.h"
+
+#include "absl/status/status.h"
+#include "absl/strings/ascii.h"
+#include "common/json.h"
+#include "rankfold/v1/training_service.pb.h"
+
+namespace rankfold {
+
+using Buckets = prometheus::Histogram::BucketBoundaries;
+
+ServerMetrics::ServerMetrics()
+    : finished_(prometheus::BuildCounter()
+                    .Name("rankfold_jobs_finished_total")
+                    .Help("Jobs that reached a final state.")
+                    .Register(registry_)),
+      restarts_(prometheus::BuildCounter()
+                    .Name("rankfold_worker_restarts_total")
+                    .Help("Workers that crashed in a job, or could not start.")
+                    .Register(registry_)),
+      rpcs_(prometheus::BuildCounter()
+                .Name("rankfold_rpcs_total")
+                .Help("Finished calls of TrainingService.")
+                .Register(registry_)),
+      rpc_durations_(prometheus::BuildHistogram()
+                         .Name("rankfold_rpc_duration_seconds")
+                         .Help("The time from a call's start to its status.")
+                         .Register(registry_)),
+      queue_wait_(prometheus::BuildHistogram()
+                      .Name("rankfold_queue_wait_seconds")
+                      .Help("The time that an attempt waited for a slot.")
+                      .Register(registry_)
+                      .Add({}, Buckets{1, 10, 60, 300, 1800, 7200, 43200})) {
+  // rate() misses the first increase of a series that did not start at 0.
+  const auto& methods = *v1::MethodSpec::descriptor();
+  for (int i = 0; i < methods.field_count(); ++i) {
+    for (const auto outcome : {v1::Job::STATE_SUCCEEDED, v1::Job::STATE_FAILED,
+                               v1::Job::STATE_CANCELLED}) {
+      Finished(std::string(methods.field(i)->name()), outcome);
+    }
+  }
+  Restarts(RestartReason::kCrash);
+  Restarts(RestartReason::kFailedStart);
+  const auto& service = *v1::GetJobRequest::descriptor()->file()->service(0);
+  for (int i = 0; i < service.method_count(); ++i) {
+    Rpcs(std::string(service.method(i)->name()), 0);
+  }
+}
+
+prometheus::Counter& ServerMetrics::Finished(const std::string& method,
+                                             v1::Job::State outcome) {
+  return finished_.Add({{"method", method}, {"outcome", ShortName(outcome)}});
+}
+
+prometheus::Counter& ServerMetrics::Restarts(RestartReason reason) {
+  return restarts_.Add(
+      {{"reason", reason == RestartReason::kCrash ? "crash" : "failed_start"}});
+}
+
+prometheus::Counter& ServerMetrics::Rpcs(const std::string& rpc, int code) {
+  const std::string name =
+      absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
+  return rpcs_.Add({{"rpc", rpc}, {"code", absl::AsciiStrToLower(name)}});
+}
+
+void ServerMetrics::CountFinished(const std::string& method,
+                                  v1::Job::State outcome) {
+  Finished(method, outcome).Increment();
+}
+
+void ServerMetrics::CountWorkerRestart(RestartReason reason) {
+  Restarts(reason).Increment();
+}
+
+void ServerMetrics::ObserveRpc(const std::string& rpc, int code,
+                               double seconds) {
+  Rpcs(rpc, code).Increment();
+  rpc_durations_.Add({{"rpc", rpc}}, Buckets{0.005, 0.025, 0.1, 0.5, 2, 10, 60})
+      .Observe(seconds);
+}
+
+}  // namespace rankfold

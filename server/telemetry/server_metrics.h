@@ -1,0 +1,49 @@
+#ifndef RANKFOLD_SERVER_TELEMETRY_SERVER_METRICS_H_
+#define RANKFOLD_SERVER_TELEMETRY_SERVER_METRICS_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "prometheus/counter.h"
+#include "prometheus/family.h"
+#include "prometheus/histogram.h"
+#include "prometheus/registry.h"
+#include "rankfold/v1/job.pb.h"
+
+namespace rankfold {
+
+enum class RestartReason : uint8_t { kCrash, kFailedStart };
+
+// Counters and histograms since the server started. Thread-safe. No label holds
+// a user's text.
+class ServerMetrics {
+ public:
+  ServerMetrics();
+
+  void CountFinished(const std::string& method, v1::Job::State outcome);
+  void CountWorkerRestart(RestartReason reason);
+  void ObserveQueueWait(double seconds) { queue_wait_.Observe(seconds); }
+  void ObserveRpc(const std::string& rpc, int code, double seconds);
+
+  const prometheus::Registry& registry() const { return registry_; }
+
+ private:
+  using Counters = prometheus::Family<prometheus::Counter>;
+
+  prometheus::Counter& Finished(const std::string& method,
+                                v1::Job::State outcome);
+  prometheus::Counter& Restarts(RestartReason reason);
+  prometheus::Counter& Rpcs(const std::string& rpc, int code);
+
+  prometheus::Registry registry_;
+  Counters& finished_;
+  Counters& restarts_;
+  Counters& rpcs_;
+  prometheus::Family<prometheus::Histogram>& rpc_durations_;
+  prometheus::Histogram& queue_wait_;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_SERVER_TELEMETRY_SERVER_METRICS_H_

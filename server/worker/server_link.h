@@ -1,0 +1,34 @@
+#ifndef RANKFOLD_SERVER_WORKER_SERVER_LINK_H_
+#define RANKFOLD_SERVER_WORKER_SERVER_LINK_H_
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "rankfold/internal/worker_service.grpc.pb.h"
+
+namespace rankfold {
+
+// A worker's calls to its server. Thread-safe.
+class ServerLink {
+ public:
+  ServerLink(const std::string& address, std::string token);
+
+  absl::StatusOr<internal::Assignment> Claim();
+  absl::Status ReadInput(const std::string& sha256,
+                         const std::filesystem::path& path);
+  absl::Status Report(const internal::ReportRequest& request);
+  absl::StatusOr<v1::File> WriteOutput(const std::filesystem::path& path);
+  absl::Status Finish(const absl::StatusOr<v1::Result>& outcome);
+
+ private:
+  std::unique_ptr<grpc::ClientContext> NewContext() const;
+
+  std::unique_ptr<internal::WorkerService::Stub> stub_;
+  std::string token_;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_SERVER_WORKER_SERVER_LINK_H_
