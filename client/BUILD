@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "client",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//client:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//common:rpc",
+        "//proto:training_service",
+        "@env//:simdjson",
+        "@env//:yaml",
+    ],
+)

@@ -1,0 +1,14 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+
+cc_binary(
+    name = "rankfold",
+    srcs = glob([
+        "*.cc",
+        "*.h",
+    ]),
+    visibility = ["//:__pkg__"],
+    deps = [
+        "//client",
+        "@env//:cli11",
+    ],
+)

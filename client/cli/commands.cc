@@ -1,0 +1,261 @@
+#include "client/cli/commands.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/format.h"
+#include "client/cli/interrupts.h"
+#include "client/cli/progress_view.h"
+#include "client/client.h"
+#include "client/model_directory.h"
+#include "client/spec_file.h"
+#include "common/addresses.h"
+#include "common/errors.h"
+#include "common/job_states.h"
+#include "common/json.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace rankfold {
+namespace {
+
+namespace fs = std::filesystem;
+using Outcome = absl::StatusOr<ExitCode>;
+
+ExitCode ExitCodeOf(const v1::Job& job) {
+  if (job.state() == v1::Job::STATE_CANCELLED) return kCancelled;
+  if (job.state() != v1::Job::STATE_SUCCEEDED) return kFailed;
+  return job.result().target_met() ? kDone : kTargetMissed;
+}
+
+ExitCode ExitCodeOf(const absl::Status& error) {
+  switch (error.code()) {
+    case absl::StatusCode::kUnavailable:
+      return kUnreachable;
+    case absl::StatusCode::kPermissionDenied:
+    case absl::StatusCode::kUnauthenticated:
+      return kNotPermitted;
+    case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kNotFound:
+    case absl::StatusCode::kAlreadyExists:
+    case absl::StatusCode::kFailedPrecondition:
+    case absl::StatusCode::kOutOfRange:
+      return kBadInput;
+    default:
+      return kFailed;
+  }
+}
+
+bool OnTerminal() {
+  const char* terminal = std::getenv("TERM");
+  return isatty(STDERR_FILENO) != 0 &&
+         (terminal == nullptr || std::string_view(terminal) != "dumb");
+}
+
+class Commands {
+ public:
+  explicit Commands(const Arguments& arguments) : arguments_(arguments) {}
+
+  Outcome Run() {
+    RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
+    ASSIGN_OR_RETURN(v1::Job job, Create(/*may_be_private=*/true));
+    ASSIGN_OR_RETURN(job, Follow(job));
+    const absl::Status saved = job.has_result()
+                                   ? DownloadModel(*client_, job, arguments_.out)
+                                   : absl::OkStatus();
+    if (!saved.ok()) {
+      const std::optional<fs::path> state = interrupts_.KeepPrivateState();
+      Say(absl::StrCat(
+          "The model is safe. To fetch it, ",
+          state ? absl::StrCat("start `rankfold-server --state-dir ",
+                               state->native(), "` and ")
+                : "",
+          "run `rankfold download ", job.job_id(), " --out DIR`."));
+      return saved;
+    }
+    Print(job, FormatJob(job));
+    if (job.has_result()) Say(absl::StrCat("Saved in ", arguments_.out));
+    return ExitCodeOf(job);
+  }
+
+  Outcome Submit() {
+    ASSIGN_OR_RETURN(const v1::Job job, Create(/*may_be_private=*/false));
+    return Print(job, job.job_id() + "\n");
+  }
+
+  Outcome Plan() {
+    ASSIGN_OR_RETURN(const Upload upload, UploadSpec(/*may_be_private=*/true));
+    ASSIGN_OR_RETURN(const v1::Plan plan,
+                     client_->Validate(upload.spec, upload.inputs));
+    return Print(plan, FormatPlan(plan));
+  }
+
+  Outcome Watch() {
+    ASSIGN_OR_RETURN(v1::Job job, Fetch());
+    if (arguments_.json) {
+      ASSIGN_OR_RETURN(job, client_->Watch(job.job_id(), arguments_.after,
+                                           [&](const v1::Event& event) {
+                                             Print(event, "");
+                                           }));
+    } else {
+      ASSIGN_OR_RETURN(job, Follow(job));
+      Print(job, FormatJob(job));
+    }
+    return ExitCodeOf(job);
+  }
+
+  Outcome Wait() {
+    ASSIGN_OR_RETURN(v1::Job job, Fetch());
+    if (!IsFinal(job.state())) {
+      ASSIGN_OR_RETURN(job,
+                       client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
+    }
+    Print(job, FormatJob(job));
+    return ExitCodeOf(job);
+  }
+
+  Outcome Get() {
+    ASSIGN_OR_RETURN(const v1::Job job, Fetch());
+    return Print(job, FormatJob(job));
+  }
+
+  Outcome List() {
+    RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+    ASSIGN_OR_RETURN(v1::ListJobsResponse list, client_->List(arguments_.limit));
+    const bool more = !list.next_page_token().empty();
+    Print(list, FormatJobList(list));
+    if (more) Say("There are older jobs; raise --limit to see them.");
+    return kDone;
+  }
+
+  Outcome Cancel() {
+    RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+    ASSIGN_OR_RETURN(v1::Job job, client_->Cancel(arguments_.job_id));
+    if (!IsFinal(job.state())) {
+      ASSIGN_OR_RETURN(job,
+                       client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
+    }
+    return Print(job, FormatJob(job));
+  }
+
+  Outcome Download() {
+    RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
+    ASSIGN_OR_RETURN(const v1::Job job, Fetch());
+    if (!IsFinal(job.state())) {
+      return Error(absl::StatusCode::kFailedPrecondition, "NO_RESULT",
+                   absl::StrCat("job ", job.job_id(), " is still ",
+                                ShortName(job.state()), "; run `rankfold wait ",
+                                job.job_id(), "` first"));
+    }
+    if (job.has_result()) {
+      RETURN_IF_ERROR(DownloadModel(*client_, job, arguments_.out));
+    }
+    Print(job, FormatJob(job));
+    Say(job.has_result() ? "Saved in " + arguments_.out
+                         : "There is no model to download.");
+    return job.has_result() ? kDone : ExitCodeOf(job);
+  }
+
+ private:
+  struct Upload {
+    v1::JobSpec spec;
+    Client::Inputs inputs;
+  };
+
+  absl::Status Connect(bool may_be_private) {
+    Client::Options options{arguments_.server,
+                            absl::Seconds(arguments_.retry_seconds)};
+    if (options.address.empty() && may_be_private) {
+      ASSIGN_OR_RETURN(options.address, interrupts_.StartPrivateServer());
+      // If it goes away, nothing will start it again.
+      options.patience = absl::Seconds(1);
+    } else if (IsAddress(options.address)) {
+      options.notify = [this](const std::string& line) { Say(line); };
+    } else {
+      return Error(absl::StatusCode::kInvalidArgument, "INVALID_SERVER",
+                   absl::StrCat(options.address.empty()
+                                    ? "this command needs a server"
+                                    : Quote(options.address) + " is no address",
+                                "; pass --server HOST:PORT, or set "
+                                "RANKFOLD_SERVER"));
+    }
+    client_ = std::make_unique<Client>(std::move(options));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<v1::Job> Fetch() {
+    RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+    return client_->Get(arguments_.job_id);
+  }
+
+  absl::StatusOr<Upload> UploadSpec(bool may_be_private) {
+    Upload upload;
+    ASSIGN_OR_RETURN(upload.spec, ReadSpec(arguments_.spec, arguments_.overrides));
+    RETURN_IF_ERROR(Connect(may_be_private));
+    // A spec that comes through a pipe has no folder of its own.
+    const bool piped = arguments_.spec.starts_with("/dev/fd/") ||
+                       arguments_.spec == "/dev/stdin";
+    ASSIGN_OR_RETURN(
+        upload.inputs,
+        client_->UploadInputs(
+            upload.spec, piped ? "" : fs::path(arguments_.spec).parent_path()));
+    return upload;
+  }
+
+  absl::StatusOr<v1::Job> Create(bool may_be_private) {
+    ASSIGN_OR_RETURN(const Upload upload, UploadSpec(may_be_private));
+    ASSIGN_OR_RETURN(v1::Job job, client_->Create(upload.spec, upload.inputs,
+                                                  arguments_.job_id));
+    std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
+    return job;
+  }
+
+  absl::StatusOr<v1::Job> Follow(const v1::Job& job) {
+    interrupts_.SetWatchedJob(job.job_id());
+    view_ = OnTerminal() ? MakeTerminalView(job.plan()) : MakePlainView();
+    auto ended = client_->Watch(job.job_id(), arguments_.after,
+                                [&](const v1::Event& e) { view_->Show(e); });
+    if (OnTerminal()) std::cerr << '\n';
+    view_ = MakePlainView();
+    return ended;
+  }
+
+  ExitCode Print(const google::protobuf::Message& message,
+                 const std::string& text) const {
+    std::cout << (arguments_.json ? ToJson(message) + "\n" : text) << std::flush;
+    return kDone;
+  }
+
+  void Say(const std::string& line) { view_->Say(line); }
+
+  const Arguments& arguments_;
+  // First, so that it blocks the signals before gRPC starts its threads.
+  Interrupts interrupts_;
+  std::unique_ptr<ProgressView> view_ = MakePlainView();
+  std::unique_ptr<Client> client_;
+};
+
+}  // namespace
+
+ExitCode RunCommand(const Arguments& arguments) {
+  const std::map<std::string, Outcome (Commands::*)()> by_name = {
+      {"run", &Commands::Run},       {"submit", &Commands::Submit},
+      {"plan", &Commands::Plan},     {"watch", &Commands::Watch},
+      {"wait", &Commands::Wait},     {"get", &Commands::Get},
+      {"list", &Commands::List},     {"cancel", &Commands::Cancel},
+      {"download", &Commands::Download}};
+  const Outcome outcome = (Commands(arguments).*by_name.at(arguments.command))();
+  if (outcome.ok()) return *outcome;
+  const google::rpc::Status error = ToProto(outcome.status());
+  std::cerr << "rankfold: " << error.message() << '\n';
+  if (arguments.json) std::cout << "{\"error\":" << ToJson(error) << "}\n";
+  return ExitCodeOf(outcome.status());
+}
+
+}  // namespace rankfold

@@ -1,0 +1,39 @@
+#ifndef RANKFOLD_CLIENT_CLI_COMMANDS_H_
+#define RANKFOLD_CLIENT_CLI_COMMANDS_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace rankfold {
+
+// Scripts rely on these.
+enum ExitCode : uint8_t {
+  kDone = 0,
+  kFailed = 1,
+  kBadInput = 2,
+  kCancelled = 3,
+  kTargetMissed = 4,
+  kUnreachable = 75,
+  kNotPermitted = 77,
+};
+
+struct Arguments {
+  std::string command;
+  std::string server;
+  double retry_seconds = 20;
+  bool json = false;
+  std::string spec;
+  std::vector<std::string> overrides;
+  std::string job_id;
+  std::string out;
+  int64_t after = 0;
+  int limit = 50;
+};
+
+// Results go to standard output, and progress and errors to standard error.
+ExitCode RunCommand(const Arguments& arguments);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CLIENT_CLI_COMMANDS_H_

@@ -1,0 +1,180 @@
+#include "client/cli/format.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/time.h"
+#include "common/job_states.h"
+#include "common/json.h"
+#include "common/text.h"
+
+namespace rankfold {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+std::string Align(const Table& table) {
+  std::vector<size_t> widths;
+  for (const auto& row : table) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) {
+      widths[i] = std::max(widths[i], row[i].size());
+    }
+  }
+  std::string out;
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppendFormat(&out, "%-*s", widths[i] + 2, row[i]);
+    }
+    absl::StripTrailingAsciiWhitespace(&out);
+    out += '\n';
+  }
+  return out;
+}
+
+template <typename Names>
+std::string Quoted(const Names& names) {
+  return QuoteList({names.begin(), names.end()});
+}
+
+// Both ModelSize and Result have these fields.
+template <typename Sizes>
+std::string DescribeSize(const Sizes& size) {
+  std::string out = absl::StrCat(FormatCount(size.parameters()), " parameters, ",
+                                 FormatBytes(size.model_bytes()));
+  if (size.parameters() != size.dense_parameters()) {
+    absl::StrAppendFormat(&out, ", %.1fx smaller", size.compression_ratio());
+  }
+  if (size.has_tensorised_compression_ratio()) {
+    absl::StrAppendFormat(&out, " (tensorised layers %.1fx)",
+                          size.tensorised_compression_ratio());
+  }
+  return out;
+}
+
+void AddResult(const v1::Result& result, Table& table) {
+  table.push_back({"Evaluation", FormatEvaluation(result.eval())});
+  table.push_back({"Model", DescribeSize(result)});
+  std::string time = absl::StrCat(FormatCount(result.steps()), " steps in ",
+                                  FormatSeconds(result.train_seconds()));
+  if (result.has_step_seconds()) {
+    absl::StrAppendFormat(&time, ", %.1f ms a step", 1e3 * result.step_seconds());
+  }
+  table.push_back({"Training", time});
+  if (result.has_peak_memory_bytes()) {
+    table.push_back({"Peak memory", FormatBytes(result.peak_memory_bytes())});
+  }
+}
+
+}  // namespace
+
+std::string FormatSize(const v1::ModelSize& size) { return DescribeSize(size); }
+
+std::string FormatEvaluation(const v1::Evaluation& evaluation) {
+  return absl::StrCat(
+      evaluation.has_accuracy()
+          ? absl::StrFormat("accuracy %.2f%%, ", 100 * evaluation.accuracy())
+          : "",
+      absl::StrFormat("loss %.4f on ", evaluation.loss()),
+      FormatCount(evaluation.rows()), " rows");
+}
+
+std::string ShortLayerName(const std::string& name) {
+  return absl::StrReplaceAll(Printable(name, 100), {{"bert.encoder.layer.", ""},
+                                                    {"bert.embeddings.", ""},
+                                                    {"bert.", ""},
+                                                    {".self", ""},
+                                                    {".dense", ""}});
+}
+
+std::string FormatData(const v1::Plan& plan) {
+  const v1::DataSpec& spec = plan.spec().data();
+  const v1::DataSummary& data = plan.data();
+  std::string out = Align(
+      {{"Rows", absl::StrCat(FormatCount(data.train_rows()), " to train on, ",
+                             FormatCount(data.eval_rows()),
+                             spec.eval().empty() ? " held out" : " to evaluate")},
+       {"Text", absl::StrCat(Quoted(spec.text_columns()), " (",
+                             FormatCount(data.train_tokens()),
+                             " tokens to train on; a vocabulary of ",
+                             FormatCount(data.vocabulary_size()),
+                             spec.tokenizer().empty() ? " built from them)" : ")")},
+       {"Label",
+        absl::StrCat(Quote(spec.label_column()), ": ", Quoted(data.labels()))}});
+  for (const std::string& warning : plan.warnings()) {
+    absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
+  }
+  return out;
+}
+
+std::string FormatPlan(const v1::Plan& plan) {
+  Table layers = {{"LAYER", "MATRIX", "FORMAT", "MODES", "RANKS", "ENTRIES"}};
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    layers.push_back({ShortLayerName(layer.name()),
+                      absl::StrCat(layer.rows(), " x ", layer.columns()),
+                      ShortName(layer.format()),
+                      layer.row_modes().empty()
+                          ? ""
+                          : absl::StrCat(absl::StrJoin(layer.row_modes(), ","),
+                                         " x ",
+                                         absl::StrJoin(layer.column_modes(), ",")),
+                      absl::StrJoin(layer.ranks(), ","),
+                      FormatCount(layer.parameters()),
+                      Printable(layer.note(), 200)});
+  }
+  const v1::JobSpec& spec = plan.spec();
+  return absl::StrCat(
+      FormatData(plan), "\n", Align(layers), "\n",
+      Align({{"Method", MethodName(spec)},
+             {"At the start", FormatSize(plan.size())},
+             {"Training",
+              absl::StrCat(FormatCount(plan.total_steps()), " steps of ",
+                           spec.training().batch_size(), " rows; threads: ",
+                           spec.resources().threads())},
+             {"Peak memory",
+              "about " + FormatBytes(plan.estimated_memory_bytes())}}));
+}
+
+std::string FormatJob(const v1::Job& job) {
+  Table table = {{"Job", Printable(job.job_id(), 100)},
+                 {"State", absl::StrCat(ShortName(job.state()),
+                                        job.state_reason().empty() ? "" : ": ",
+                                        Printable(job.state_reason(), 2000))}};
+  if (job.has_result()) {
+    AddResult(job.result(), table);
+  } else if (job.has_progress()) {
+    const v1::Progress& progress = job.progress();
+    table.push_back(
+        {"Progress", absl::StrFormat("step %d of %d, loss %.4f", progress.step(),
+                                     progress.total_steps(), progress.loss())});
+    table.push_back({"Model", FormatSize(progress.size())});
+  }
+  return Align(table);
+}
+
+std::string FormatJobList(const v1::ListJobsResponse& list) {
+  Table table = {
+      {"JOB", "STATE", "METHOD", "STEP", "SMALLER", "ACCURACY", "CREATED"}};
+  for (const v1::Job& job : list.jobs()) {
+    const v1::ModelSize& size =
+        job.has_progress() ? job.progress().size() : job.plan().size();
+    const v1::Evaluation& eval = job.result().eval();
+    table.push_back(
+        {Printable(job.job_id(), 100), ShortName(job.state()),
+         MethodName(job.plan().spec()),
+         absl::StrCat(job.progress().step(), "/", job.plan().total_steps()),
+         absl::StrFormat("%.1fx", size.compression_ratio()),
+         eval.has_accuracy() ? absl::StrFormat("%.2f%%", 100 * eval.accuracy())
+                             : "-",
+         absl::FormatTime("%Y-%m-%d %H:%M:%S",
+                          absl::FromUnixSeconds(job.create_time().seconds()),
+                          absl::LocalTimeZone())});
+  }
+  return Align(table);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,29 @@
+#ifndef RANKFOLD_CLIENT_CLI_FORMAT_H_
+#define RANKFOLD_CLIENT_CLI_FORMAT_H_
+
+#include <string>
+
+#include "rankfold/v1/training_service.pb.h"
+
+// Text for people. Programs should use --json.
+
+namespace rankfold {
+
+// Each is one line, with no ending.
+std::string FormatSize(const v1::ModelSize& size);
+std::string FormatEvaluation(const v1::Evaluation& evaluation);
+
+// Each is whole lines.
+std::string FormatPlan(const v1::Plan& plan);
+std::string FormatJob(const v1::Job& job);
+std::string FormatJobList(const v1::ListJobsResponse& list);
+
+// What was found in the data, which columns are used, and any warnings.
+std::string FormatData(const v1::Plan& plan);
+
+// "bert.encoder.layer.0.attention.self.query" becomes "0.attention.query".
+std::string ShortLayerName(const std::string& name);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CLIENT_CLI_FORMAT_H_

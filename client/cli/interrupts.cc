@@ -1,0 +1,81 @@
+#include "client/cli/interrupts.h"
+
+#include <pthread.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+
+#include "client/cli/commands.h"
+#include "common/status.h"
+
+namespace rankfold {
+namespace {
+
+// The destructor's way of waking the thread.
+constexpr int kWake = SIGUSR2;
+
+sigset_t Signals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, kWake);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    // A blocked signal arrives even if it is ignored, as nohup ignores SIGHUP.
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    if (action.sa_handler != SIG_IGN) sigaddset(&signals, signal);
+  }
+  return signals;
+}
+
+}  // namespace
+
+Interrupts::Interrupts() {
+  const sigset_t signals = Signals();
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  thread_ = std::thread(&Interrupts::Await, this);
+}
+
+Interrupts::~Interrupts() {
+  pthread_kill(thread_.native_handle(), kWake);
+  thread_.join();
+}
+
+void Interrupts::Await() {
+  const sigset_t signals = Signals();
+  int signal = 0;
+  sigwait(&signals, &signal);
+  if (signal == kWake) return;
+  const absl::MutexLock lock(mutex_);
+  if (server_ != nullptr) {
+    server_.reset();
+    std::cerr << "\nCancelled.\n";
+    std::_Exit(kCancelled);
+  }
+  if (!job_id_.empty()) {
+    std::cerr << "\nThe job goes on. Use `rankfold watch " << job_id_
+              << "` or `rankfold cancel " << job_id_ << "`.\n";
+  }
+  std::_Exit(128 + signal);
+}
+
+absl::StatusOr<std::string> Interrupts::StartPrivateServer() {
+  // Otherwise a closed pipe would end the job and leave its files behind.
+  std::signal(SIGPIPE, SIG_IGN);
+  const absl::MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(server_, PrivateServer::Start());
+  return server_->address();
+}
+
+std::optional<std::filesystem::path> Interrupts::KeepPrivateState() {
+  const absl::MutexLock lock(mutex_);
+  if (server_ == nullptr) return std::nullopt;
+  return server_->KeepState();
+}
+
+void Interrupts::SetWatchedJob(const std::string& job_id) {
+  const absl::MutexLock lock(mutex_);
+  job_id_ = job_id;
+}
+
+}  // namespace rankfold

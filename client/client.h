@@ -1,0 +1,77 @@
+#ifndef RANKFOLD_CLIENT_CLIENT_H_
+#define RANKFOLD_CLIENT_CLIENT_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "rankfold/v1/training_service.grpc.pb.h"
+
+namespace rankfold {
+
+// Calls a TrainingService, and retries while it is unreachable. Every call is
+// safe to repeat. Not thread-safe.
+class Client {
+ public:
+  struct Options {
+    std::string address;
+    // How long one outage may last before a call returns Unavailable.
+    absl::Duration patience = absl::Seconds(20);
+    // Gets a sentence about each upload and outage.
+    std::function<void(const std::string&)> notify = [](const std::string&) {};
+  };
+
+  using Inputs = google::protobuf::Map<std::string, std::string>;
+
+  explicit Client(Options options);
+
+  // Uploads those of a spec's files that the server lacks. Relative names start
+  // at `directory`.
+  absl::StatusOr<Inputs> UploadInputs(const v1::JobSpec& spec,
+                                      const std::filesystem::path& directory);
+
+  absl::StatusOr<v1::Plan> Validate(const v1::JobSpec& spec,
+                                    const Inputs& inputs);
+  // An empty `job_id` gets a random one.
+  absl::StatusOr<v1::Job> Create(const v1::JobSpec& spec, const Inputs& inputs,
+                                 const std::string& job_id);
+  absl::StatusOr<v1::Job> Get(const std::string& job_id);
+  absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
+
+  // The newest `count` jobs, from as many pages as that takes.
+  absl::StatusOr<v1::ListJobsResponse> List(int count);
+
+  // Passes on each later event once, across reconnections, and returns the job
+  // in its final state.
+  absl::StatusOr<v1::Job> Watch(const std::string& job_id, int64_t after,
+                                absl::FunctionRef<void(const v1::Event&)> visit);
+
+  // Checks the file's hash.
+  absl::Status Download(const std::string& job_id, const std::string& name,
+                        const std::filesystem::path& path);
+
+ private:
+  absl::Status Upload(const std::string& name, const std::filesystem::path& path,
+                      const std::string& sha256);
+  absl::Status Retry(absl::FunctionRef<absl::Status(grpc::ClientContext&)> call);
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(
+      grpc::Status (v1::TrainingService::Stub::*rpc)(grpc::ClientContext*,
+                                                     const Request&, Response*),
+      const Request& request);
+
+  Options options_;
+  std::unique_ptr<v1::TrainingService::Stub> stub_;
+  // When the current outage began.
+  absl::Time outage_ = absl::InfiniteFuture();
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CLIENT_CLIENT_H_

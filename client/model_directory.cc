@@ -1,0 +1,119 @@
+#include "client/model_directory.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/files.h"
+#include "common/spec_files.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace rankfold {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Present while one model's files are being swapped for another's.
+constexpr char kSwapMarker[] = ".rankfold-incomplete";
+constexpr char kStagingPrefix[] = ".rankfold-download-";
+
+absl::Status BadDirectory(std::string_view problem) {
+  return Error(absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
+               absl::StrCat(problem, "; choose another --out"));
+}
+
+bool HoldsModel(const fs::path& directory) {
+  std::error_code ignored;
+  const auto result = ReadFile(directory / kResultFile, 16 << 20);
+  return fs::exists(directory / kSwapMarker, ignored) ||
+         (result.ok() && absl::StrContains(*result, "\"dense_parameters\""));
+}
+
+absl::Status CheckNames(const fs::path& directory,
+                        const std::vector<std::string>& names) {
+  if (HoldsModel(directory)) return absl::OkStatus();
+  for (const std::string& name : names) {
+    if (std::error_code ignored; fs::exists(directory / name, ignored)) {
+      return BadDirectory(
+          absl::StrCat(Printable((directory / name).native(), 300),
+                       " is not part of a Rankfold model, and would be replaced"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void RemoveAbandonedDownloads(const fs::path& directory) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(directory, ignored)) {
+    if (entry.path().filename().native().starts_with(kStagingPrefix)) {
+      fs::remove_all(entry.path(), ignored);
+    }
+  }
+}
+
+// `names` ends with result.json, which goes first and comes last.
+absl::Status Swap(const fs::path& staging, const fs::path& directory,
+                  const std::vector<std::string>& names) {
+  RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, ""));
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    if (unlink((directory / *name).c_str()) != 0 && errno != ENOENT) {
+      return FileError("replace", directory / *name);
+    }
+  }
+  RETURN_IF_ERROR(SyncDirectory(directory));
+  for (const std::string& name : names) {
+    RETURN_IF_ERROR(Rename(staging / name, directory / name));
+  }
+  unlink((directory / kSwapMarker).c_str());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckModelDirectory(const fs::path& directory) {
+  if (directory.empty()) return BadDirectory("the directory's name is empty");
+  std::error_code ignored;
+  fs::path existing = fs::absolute(directory, ignored);
+  while (!fs::exists(existing, ignored) && existing.has_relative_path()) {
+    existing = existing.parent_path();
+  }
+  const auto probe = ScratchDirectory::Create(existing, ".rankfold-probe-");
+  if (!probe.ok()) return BadDirectory(probe.status().message());
+  return CheckNames(directory, {"config.json", "model.safetensors", kResultFile,
+                                "tokenizer_config.json", "vocab.txt"});
+}
+
+absl::Status DownloadModel(Client& client, const v1::Job& job,
+                           const fs::path& directory) {
+  std::vector<std::string> names;
+  for (const auto& [name, file] : job.result().files()) {
+    if (name.empty() || name.starts_with('.') || absl::StrContains(name, '/')) {
+      return absl::DataLossError(
+          absl::StrCat("the server names an unsafe file, ", Quote(name)));
+    }
+    names.push_back(name);
+  }
+  names.emplace_back(kResultFile);
+  RETURN_IF_ERROR(CreateDirectories(directory));
+  ASSIGN_OR_RETURN(const Descriptor lock,
+                   Descriptor::Open(directory, O_RDONLY | O_DIRECTORY));
+  // Two downloads take turns. Some network file systems cannot lock.
+  if (flock(lock.number(), LOCK_EX) == 0) RemoveAbandonedDownloads(directory);
+  RETURN_IF_ERROR(CheckNames(directory, names));
+  ASSIGN_OR_RETURN(const ScratchDirectory staging,
+                   ScratchDirectory::Create(directory, kStagingPrefix));
+  for (const std::string& name : names) {
+    RETURN_IF_ERROR(client.Download(job.job_id(), name, staging.path() / name));
+  }
+  return Swap(staging.path(), directory, names);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,278 @@
+#include "client/spec_file.h"
+
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "common/errors.h"
+#include "common/files.h"
+#include "common/json.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "simdjson.h"
+#include "yaml-cpp/yaml.h"
+
+namespace rankfold {
+namespace {
+
+using google::protobuf::Message;
+using Field = google::protobuf::FieldDescriptor;
+
+constexpr size_t kMaxSpecFileBytes = 64 << 10;
+
+absl::Status BadSpec(std::string_view message) {
+  return Error(absl::StatusCode::kInvalidArgument, "INVALID_SPEC", message);
+}
+
+// Accepts 2e6 too.
+bool ParseWhole(const std::string& text, int64_t& value) {
+  if (absl::SimpleAtoi(text, &value)) return true;
+  double real = 0;
+  if (!absl::SimpleAtod(text, &real) || !(std::abs(real) < 1e15) ||
+      real != std::floor(real)) {
+    return false;
+  }
+  value = static_cast<int64_t>(real);
+  return true;
+}
+
+// The Set functions return what is wrong with `text`, or "".
+std::string SetEnum(Message& message, const Field* field,
+                    const std::string& text) {
+  std::vector<std::string> names;
+  for (int i = 1; i < field->enum_type()->value_count(); ++i) {
+    const auto* value = field->enum_type()->value(i);
+    names.push_back(ShortName(*value));
+    if (absl::EqualsIgnoreCase(text, names.back()) || text == value->name()) {
+      message.GetReflection()->SetEnum(&message, field, value);
+      return "";
+    }
+  }
+  return absl::StrCat(Quote(text), " is unknown; ", Suggest(text, names));
+}
+
+std::string SetScalar(Message& message, const Field* field,
+                      const std::string& text) {
+  const auto& reflection = *message.GetReflection();
+  int64_t whole = 0;
+  double real = 0;
+  bool truth = false;
+  switch (field->cpp_type()) {
+    case Field::CPPTYPE_ENUM:
+      return SetEnum(message, field, text);
+    case Field::CPPTYPE_STRING:
+      if (!simdjson::validate_utf8(text)) return "is not UTF-8; save it as that";
+      if (field->is_repeated()) {
+        reflection.AddString(&message, field, text);
+      } else {
+        reflection.SetString(&message, field, text);
+      }
+      return "";
+    case Field::CPPTYPE_BOOL:
+      if (!absl::SimpleAtob(text, &truth)) {
+        return absl::StrCat("is ", Quote(text), "; write true or false");
+      }
+      reflection.SetBool(&message, field, truth);
+      return "";
+    case Field::CPPTYPE_DOUBLE:
+      if (!absl::SimpleAtod(text, &real) || !std::isfinite(real)) {
+        return absl::StrCat("is ", Quote(text), "; write a number, like 0.5");
+      }
+      reflection.SetDouble(&message, field, real);
+      return "";
+    default:
+      break;
+  }
+  if (!ParseWhole(text, whole)) {
+    return absl::StrCat("is ", Quote(text), "; write a whole number, in digits");
+  }
+  if (field->cpp_type() == Field::CPPTYPE_INT64) {
+    reflection.SetInt64(&message, field, whole);
+  } else if (std::in_range<int32_t>(whole)) {
+    reflection.SetInt32(&message, field, static_cast<int32_t>(whole));
+  } else {
+    return absl::StrCat(Quote(text), " is far too large; lower it");
+  }
+  return "";
+}
+
+// Fills a message from YAML by reflection, so a new spec field needs no code.
+class SpecReader {
+ public:
+  void ReadDocument(const YAML::Node& root, const std::string& file,
+                    v1::JobSpec& spec) {
+    file_ = file;
+    ReadMessage(root, "", spec);
+    file_.clear();
+  }
+
+  void Override(const std::string& setting, v1::JobSpec& spec) {
+    const size_t equals = setting.find('=');
+    if (equals == std::string::npos) {
+      Complain({}, setting, "has no value; write KEY=VALUE");
+      return;
+    }
+    const std::string text = setting.substr(equals + 1);
+    Message* message = &spec;
+    const Field* field = nullptr;
+    std::string path;
+    const std::string_view keys = std::string_view(setting).substr(0, equals);
+    for (const std::string_view key : absl::StrSplit(keys, '.')) {
+      if (field != nullptr && field->message_type() == nullptr) {
+        Complain({}, path, "has no keys inside it; set it directly");
+        return;
+      }
+      if (field != nullptr) {
+        message = message->GetReflection()->MutableMessage(message, field);
+      }
+      path = Join(path, key);
+      field = FindField({}, path, key, *message);
+      if (field == nullptr) return;
+    }
+    message->GetReflection()->ClearField(message, field);
+    // A path may hold characters that mean something in YAML.
+    const bool verbatim = field->cpp_type() == Field::CPPTYPE_STRING &&
+                          !field->is_repeated() && !text.empty();
+    try {
+      ReadField(verbatim ? YAML::Node(text) : YAML::Load(text), path, *message,
+                field);
+    } catch (const YAML::Exception& error) {
+      Complain({}, path, absl::StrCat("is not valid YAML: ", error.msg));
+    }
+  }
+
+  absl::Status status() const { return errors_.ToStatus(); }
+
+ private:
+  static std::string Join(const std::string& path, std::string_view key) {
+    return absl::StrCat(path, path.empty() ? "" : ".", key);
+  }
+
+  void Complain(const YAML::Node& node, const std::string& path,
+                std::string_view problem) {
+    errors_.Add(file_.empty()
+                    ? absl::StrCat("--set ", path)
+                    : absl::StrCat(file_, ", line ", node.Mark().line + 1,
+                                   path.empty() ? "" : ", ", path),
+                problem);
+  }
+
+  const Field* FindField(const YAML::Node& node, const std::string& path,
+                         std::string_view key, const Message& message) {
+    const auto& type = *message.GetDescriptor();
+    std::vector<std::string> names;
+    for (int i = 0; i < type.field_count(); ++i) {
+      const Field* field = type.field(i);
+      if (key == field->name() || key == field->json_name()) return field;
+      names.emplace_back(field->name());
+    }
+    Complain(node, path, absl::StrCat("is unknown; ", Suggest(key, names)));
+    return nullptr;
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): only as deep as JobSpec.
+  void ReadMessage(const YAML::Node& node, const std::string& path,
+                   Message& message) {
+    const auto& reflection = *message.GetReflection();
+    // `method: dense` is short for `method: {dense: {}}`.
+    if (node.IsScalar() && message.GetDescriptor() == v1::MethodSpec::descriptor()) {
+      const std::string name = absl::AsciiStrToLower(node.Scalar());
+      if (const Field* field = FindField(node, Join(path, name), name, message)) {
+        reflection.MutableMessage(&message, field);
+      }
+      return;
+    }
+    if (!node.IsMap()) {
+      Complain(node, path,
+               absl::StrCat("needs keys and values, such as `",
+                            message.GetDescriptor()->field_count() == 0
+                                ? ""
+                                : message.GetDescriptor()->field(0)->name(),
+                            ": ...`"));
+      return;
+    }
+    std::set<const Field*> seen;
+    for (const auto& entry : node) {
+      const std::string& key = entry.first.Scalar();
+      const std::string inner = Join(path, key);
+      const Field* field = FindField(entry.first, inner, key, message);
+      if (field == nullptr) continue;
+      const auto* choice = field->real_containing_oneof();
+      if (!seen.insert(field).second) {
+        Complain(entry.first, inner, "is given twice; keep one");
+      } else if (choice != nullptr && reflection.HasOneof(message, choice)) {
+        Complain(entry.first, inner,
+                 absl::StrCat(
+                     "cannot go with ",
+                     reflection.GetOneofFieldDescriptor(message, choice)->name(),
+                     "; keep one"));
+      } else {
+        ReadField(entry.second, inner, message, field);
+      }
+    }
+  }
+
+  // NOLINTNEXTLINE(misc-no-recursion): only as deep as JobSpec.
+  void ReadField(const YAML::Node& node, const std::string& path,
+                 Message& message, const Field* field) {
+    if (field->message_type() != nullptr) {
+      Message& inner = *message.GetReflection()->MutableMessage(&message, field);
+      if (!node.IsNull()) ReadMessage(node, path, inner);
+    } else if (node.IsSequence() && field->is_repeated()) {
+      for (const YAML::Node& item : node) ReadScalar(item, path, message, field);
+    } else if (!node.IsNull()) {
+      ReadScalar(node, path, message, field);
+    }
+  }
+
+  void ReadScalar(const YAML::Node& node, const std::string& path,
+                  Message& message, const Field* field) {
+    const std::string problem = node.IsScalar()
+                                    ? SetScalar(message, field, node.Scalar())
+                                    : "takes a single value; give just one";
+    if (!problem.empty()) Complain(node, path, problem);
+  }
+
+  // Empty while overrides are read.
+  std::string file_;
+  FieldErrors errors_;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::JobSpec> ReadSpec(const std::filesystem::path& path,
+                                     const std::vector<std::string>& overrides) {
+  const absl::StatusOr<std::string> text = ReadFile(path, kMaxSpecFileBytes);
+  if (!text.ok()) {
+    return BadSpec(absl::StrCat(text.status().message(),
+                                "; give a job spec in YAML or JSON"));
+  }
+  const std::string name = Printable(path.filename().native(), 40);
+  std::vector<YAML::Node> documents;
+  try {
+    documents = YAML::LoadAll(*text);
+  } catch (const YAML::Exception& error) {
+    return BadSpec(absl::StrCat(name, ", line ", error.mark.line + 1,
+                                ": is not valid YAML or JSON (",
+                                Printable(error.msg, 200),
+                                "); check the indentation and brackets"));
+  }
+  std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
+  if (documents.size() > 1) {
+    return BadSpec(absl::StrCat(name, ", line ", documents[1].Mark().line + 1,
+                                ": starts a second spec; keep one in a file"));
+  }
+  v1::JobSpec spec;
+  SpecReader reader;
+  if (!documents.empty()) reader.ReadDocument(documents[0], name, spec);
+  for (const std::string& setting : overrides) reader.Override(setting, spec);
+  RETURN_IF_ERROR(reader.status());
+  return spec;
+}
+
+}  // namespace rankfold
