@@ -5,6 +5,7 @@
 #include "common/grpc_status.h"
 #include "common/sha256.h"
 #include "common/status.h"
+#include "grpcpp/impl/proto_utils.h"
 
 namespace rankfold {
 

@@ -5,6 +5,7 @@
 #include "common/files.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "grpcpp/impl/proto_utils.h"
 
 namespace rankfold {
 
