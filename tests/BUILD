@@ -1,0 +1,67 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
+
+package(default_testonly = True)
+
+# The tests themselves are off every hot path, and compile much sooner so.
+QUICK = ["-O0"]
+
+cc_library(
+    name = "support",
+    hdrs = glob(["support/*.h"]),
+    deps = [
+        "//core/plan",
+        "@env//:gtest",
+    ],
+)
+
+# Linking LibTorch is slow, so there are only two test programs.
+cc_test(
+    name = "service_test",
+    srcs = [
+        "client/spec_file_test.cc",
+        "core/corpus_test.cc",
+        "core/plan_test.cc",
+        "core/readers_test.cc",
+        "server/store_test.cc",
+    ],
+    copts = QUICK,
+    deps = [
+        ":support",
+        "//client",
+        "//core/data",
+        "//server/store",
+    ],
+)
+
+cc_test(
+    name = "training_test",
+    srcs = [
+        "core/comera_test.cc",
+        "core/learner_test.cc",
+        "core/tensor_trains_test.cc",
+        "kernels/fused_kernels_test.cc",
+    ],
+    copts = QUICK,
+    deps = [
+        ":support",
+        "//core/train",
+        "//kernels:cpu_passes",
+    ],
+)
+
+cc_binary(
+    name = "encode",
+    srcs = ["probes/encode.cc"],
+    copts = QUICK,
+    deps = ["//core/data"],
+)
+
+cc_binary(
+    name = "logits",
+    srcs = ["probes/logits.cc"],
+    copts = QUICK,
+    deps = [
+        ":support",
+        "//core/train",
+    ],
+)

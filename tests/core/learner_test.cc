@@ -1,0 +1,168 @@
+#include "core/train/learner.h"
+
+#include <ATen/record_function.h>
+
+#include "core/train/pace.h"
+#include "tests/support/small_job.h"
+#include "tests/support/tensors.h"
+
+namespace rankfold {
+namespace {
+
+// Fused blocks, ranks above a head's width, dense and TT layers mixed, and dense.
+constexpr std::array kMethods = {
+    "method { comera { max_rank: 6 target_ratio: 1 } }",
+    "method { comera { max_rank: 14 target_ratio: 1 order: 1 } }",
+    "method { comera { max_rank: 20 target_ratio: 1 order: 1 } }",
+    "method { dense {} }"};
+
+constexpr char kShortRun[] = " training { batch_size: 8 max_steps: 12 }";
+
+Tensor Weights(const Learner& learner) {
+  std::vector<Tensor> all;
+  for (const auto& group : learner.parameters().groups()) {
+    all.push_back(group.values);
+  }
+  return at::cat(all);
+}
+
+TEST(LearnerTest, FusedAndReferenceKernelsTrainAlike) {
+  const Corpus corpus = SmallCorpus(50, 5);
+  for (const char* method : kMethods) {
+    const v1::Plan plan = SmallPlan(absl::StrCat(method, kShortRun));
+    Learner fused(plan, FusedKernels());
+    Learner reference(plan, ReferenceKernels());
+    EXPECT_TRUE(Close(at::tensor(TrainSmall(plan, corpus, fused).losses),
+                      at::tensor(TrainSmall(plan, corpus, reference).losses), 1e-4))
+        << method;
+  }
+}
+
+TEST(LearnerTest, ASeedDecidesTheWeightsBitForBit) {
+  const Corpus corpus = SmallCorpus(50, 5);
+  const auto train = [&](int seed) {
+    v1::Plan plan =
+        SmallPlan(absl::StrCat("method { comera { max_rank: 6 } }", kShortRun));
+    plan.mutable_spec()->mutable_training()->set_seed(seed);
+    Learner learner(plan, FusedKernels());
+    TrainSmall(plan, corpus, learner);
+    return Weights(learner);
+  };
+  EXPECT_TRUE(train(7).equal(train(7)));
+  EXPECT_FALSE(train(7).equal(train(8)));
+}
+
+TEST(LearnerTest, PaddingAndRowOrderChangeNothingEvenWithDropout) {
+  const Corpus corpus = SmallCorpus(6, 0);
+  std::vector<Example> reversed(corpus.train.rbegin(), corpus.train.rend());
+  for (const char* method : kMethods) {
+    const v1::Plan plan = SmallPlan(absl::StrCat(method, kShortRun), 0.3);
+    Learner plain(plan, FusedKernels());
+    Learner padded(plan, FusedKernels());
+    for (int step = 0; step < 3; ++step) {
+      PackedBatch other = Pack(corpus, reversed, 1, step);
+      other.PadTo(9, 128);
+      EXPECT_TRUE(Close(padded.Step(Batch::From(other)),
+                        plain.Step(Batch::From(Pack(corpus, corpus.train, 1, step))),
+                        1e-5))
+          << method;
+    }
+  }
+}
+
+TEST(LearnerTest, TheRateRisesThenFalls) {
+  const v1::Plan plan = SmallPlan(
+      "method { dense {} } optimizer { learning_rate: 0.008 warmup_steps: 2 } "
+      "training { max_steps: 6 }");
+  const Corpus corpus = SmallCorpus(4, 0);
+  Learner learner(plan, FusedKernels());
+  for (const double rate : {0.004, 0.008, 0.008, 0.006, 0.004, 0.002}) {
+    const Tensor before = Weights(learner);
+    learner.Step(Batch::From(Pack(corpus, corpus.train, 1, 0)));
+    EXPECT_NEAR(learner.optimizer().learning_rate().item<double>(), rate, 1e-9);
+    // Adam moves a weight with a steady gradient by its rate.
+    EXPECT_NEAR((Weights(learner) - before).abs().max().item<double>(), rate,
+                0.05 * rate);
+  }
+}
+
+TEST(LearnerTest, ClippingScalesTheGradientToItsLimit) {
+  const Corpus corpus = SmallCorpus(4, 0);
+  const v1::Plan plan = SmallPlan(
+      "method { dense {} } optimizer { max_gradient_norm: 0.001 beta1: 0 }");
+  Learner learner(plan, FusedKernels());
+  learner.Step(Batch::From(Pack(corpus, corpus.train, 1, 0)));
+  double squares = 0;
+  for (const ParameterGroup& group : learner.parameters().groups()) {
+    squares += group.state[0].square().sum().item<double>();
+  }
+  EXPECT_NEAR(std::sqrt(squares), 0.001, 1e-7);
+}
+
+// Every operator that runs, with the shapes and numbers that it is given.
+std::vector<std::string> Trace(absl::FunctionRef<void()> work) {
+  static std::vector<std::string> lines;
+  const auto handle = at::addThreadLocalCallback(
+      at::RecordFunctionCallback([](const at::RecordFunction& call)
+                                     -> std::unique_ptr<at::ObserverContext> {
+        std::string& line = lines.emplace_back(call.name());
+        for (const c10::IValue& input : call.inputs()) {
+          if (input.isScalar()) line += c10::str(" ", input);
+          if (input.isTensor() && input.toTensor().defined()) {
+            line += c10::str(" ", input.toTensor().sizes());
+          }
+        }
+        return nullptr;
+      }).needsInputs(true));
+  work();
+  at::removeCallback(handle);
+  return std::exchange(lines, {});
+}
+
+TEST(LearnerTest, AStepReadsNothingBackAndIsTheSameInEveryStage) {
+  const v1::Plan plan = SmallPlan(
+      "method { comera { max_rank: 6 gate_learning_rate: 0 } } "
+      "training { max_steps: 200 }");
+  const Corpus corpus = SmallCorpus(12, 0);
+  Learner learner(plan, FusedKernels());
+  const auto trace = [&](int step, size_t rows) {
+    PackedBatch packed = Pack(corpus, std::span(corpus.train).last(rows), 1, step);
+    packed.PadTo(8, 160);
+    const Batch batch = Batch::From(packed);
+    learner.method().BetweenSteps(step, [](const v1::Event&) {});
+    return Trace([&] { learner.Step(batch); });
+  };
+  const std::vector<std::string> early = trace(0, 8);
+  const std::vector<std::string> late = trace(100, 5);
+  ASSERT_EQ(learner.method().stage(), v1::STAGE_LATE);
+  EXPECT_EQ(early, late);
+  const auto runs = [](const char* name) {
+    return testing::Contains(testing::StartsWith(name));
+  };
+  EXPECT_THAT(early, runs("rankfold::attention_sublayer_backward"));
+  EXPECT_THAT(early, testing::Not(runs("aten::_local_scalar_dense")));
+  EXPECT_THAT(early, testing::Not(runs("aten::nonzero")));
+  // The trace does show a read-back.
+  EXPECT_THAT(Trace([&] { learner.optimizer().learning_rate().item<double>(); }),
+              runs("aten::_local_scalar_dense"));
+}
+
+TEST(PaceTest, ReportsTheWindowAndTheMedianAfterWarmUp) {
+  Pace pace;
+  pace.Record(9, 1.0, 10, 100);
+  pace.Record(7, 0.5, 6, 60);
+  EXPECT_EQ(pace.MedianStepSeconds(), std::nullopt);
+  auto progress = FromText<v1::Progress>("step: 2 total_steps: 5");
+  pace.Report(progress);
+  EXPECT_EQ(progress.loss(), 0.75);
+  EXPECT_EQ(progress.rows_per_second(), 1);
+  EXPECT_EQ(progress.tokens_per_second(), 10);
+  EXPECT_EQ(progress.remaining_seconds(), 24);
+  for (const double seconds : {3, 1, 50}) pace.Record(seconds, 0, 1, 1);
+  EXPECT_EQ(pace.MedianStepSeconds(), 3);
+  for (int step = 0; step < 100'000; ++step) pace.Record(step, 0, 1, 1);
+  EXPECT_NEAR(pace.MedianStepSeconds().value_or(0), 50'000, 100);
+}
+
+}  // namespace
+}  // namespace rankfold

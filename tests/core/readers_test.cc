@@ -1,0 +1,129 @@
+#include <zlib.h>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/status.h"
+#include "core/data/labelled_rows.h"
+#include "tests/support/checks.h"
+
+namespace rankfold {
+namespace {
+
+using Rows = std::vector<std::string>;
+using testing::ElementsAre;
+
+// Each row as "text|text=label", then the number skipped if there are any.
+absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
+                          std::string_view spec = "") {
+  const Folder folder;
+  const InputFile file{name, folder.Write("file", content)};
+  ASSIGN_OR_RETURN(const v1::DataSpec data,
+                   DetectColumns(FromText<v1::DataSpec>(spec), file));
+  Rows rows;
+  ASSIGN_OR_RETURN(const int64_t skipped,
+                   ForEachLabelledRow(data, file, [&](const LabelledRow& row) {
+                     rows.push_back(absl::StrJoin(row.texts, "|") + "=" + row.label);
+                     return absl::OkStatus();
+                   }));
+  if (skipped > 0) rows.push_back(absl::StrCat(skipped, " skipped"));
+  return rows;
+}
+
+std::string Gzip(const std::string& text) {
+  const Folder folder;
+  gzFile file = gzopen((folder.path() / "z").c_str(), "wb");
+  gzwrite(file, text.data(), text.size());
+  gzclose(file);
+  return Must(ReadFile(folder.path() / "z", 1 << 24));
+}
+
+std::string Utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit & 0xFF);
+    bytes += static_cast<char>(big_endian ? unit & 0xFF : unit >> 8);
+  }
+  return bytes;
+}
+
+TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
+  const std::string tsv = "text\tlabel\ncafé, 😀\t1\nplain\t0\n";
+  constexpr std::u16string_view kWide = u"\uFEFFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0";
+  for (const std::string& content : Rows{
+           tsv, Gzip(tsv), Utf16(kWide, false), Utf16(kWide, true),
+           "\xEF\xBB\xBFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0",
+           "text\tlabel\rcafé, 😀\t1\rplain\t0\r",
+           "\n Text \tLABEL\t\n\ncafé, 😀 \t 1\t\n\t\t\nplain\t0.0\n\n",
+           "\"text\"\t\"label\"\n\"café, 😀\"\t1\n\"plain\"\t0\n",
+           "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
+           ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
+           "text;label\ncafé, 😀;1\nplain;0\n",
+           "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n",
+           "{\"text\": \"caf\\u00e9, \\ud83d\\ude00\", \"label\": 1, \"x\": []}\n"
+           "\n{\"label\": 0.0, \"text\": \"plain\"}"}) {
+    EXPECT_THAT(Must(Read("data", content)), ElementsAre("café, 😀=1", "plain=0"))
+        << content;
+  }
+}
+
+TEST(ReadersTest, QuotesAreLiteralInTsvAndSyntaxInCsv) {
+  EXPECT_THAT(Must(Read("a.tsv", "text\tlabel\n\"open\ta\nshut\"\tb\n")),
+              ElementsAre("\"open=a", "shut\"=b"));
+  EXPECT_THAT(
+      Must(Read("a.csv", "text,label\r\n\"say \"\"hi\"\"\r\n\r\nnow\",a\r\n5\" nail,b")),
+      ElementsAre("say \"hi\"\r\n\r\nnow=a", "5\" nail=b"));
+}
+
+TEST(ReadersTest, FindsPairsAndSkipsUnlabelledRows) {
+  EXPECT_THAT(Must(Read("a.tsv",
+                        "index\tsentence1\tsentence2\tlabel1\tgold_label\n"
+                        "0\tp\th\tx\tneutral\n1\tp\th\tx\t-\n2\tp\th\tx\t\n"
+                        "3\t\t\tx\tneutral\n")),
+              ElementsAre("p|h=neutral", "3 skipped"));
+  EXPECT_THAT(Must(Read("a.jsonl", "{\"text\": \"a\", \"label\": null}\n"
+                                   "{\"text\": \"b\", \"label\": true}")),
+              ElementsAre("b=true", "1 skipped"));
+}
+
+TEST(ReadersTest, ReadsAFileWithNoHeader) {
+  EXPECT_THAT(Must(Read("cola.tsv", "gj\t1\t\t\"Yes\nks\t0\t*\tNo\n",
+                        "column_names: ['source', 'label', 'mark', 'sentence']")),
+              ElementsAre("\"Yes=1", "No=0"));
+}
+
+TEST(ReadersTest, RowsSurviveBufferBoundaries) {
+  std::u16string text = u"\uFEFFtext,label\r\n";
+  for (int row = 0; row < 60'000; ++row) text += u"😀😀😀x,1\r\n";
+  const Rows rows = Must(Read("a.csv", Gzip(Utf16(text, false))));
+  EXPECT_EQ(rows, Rows(60'000, "😀😀😀x=1"));
+}
+
+TEST(ReadersTest, FaultsNameTheFileAndLine) {
+  const std::string gzip = Gzip("text,label\na,1\nb,2\n");
+  for (const auto& [content, message] : std::vector<std::pair<std::string, const char*>>{
+           {"", "f: is empty"},
+           {"text\tlabel\na\t1\nshort\n", "f, line 3: has 1 fields, not 2"},
+           {"text,label\na, b,1\n", "f, line 2: has 3 fields"},
+           {"text,label\na,1\n\"open,1\nb,2\n", "f, line 3: a quote is not closed"},
+           {"text,label\n\"a\"b,1\n", "f, line 2: text follows a closing quote"},
+           {"text,label\ncaf\xE9,1\n", "f, line 2: is not UTF-8"},
+           {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
+           {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},
+           {"PK\x03\x04rest", "f: is a ZIP archive"},
+           {"text,text,label\na,b,1\n", "f: has two columns named \"text\""},
+           {"a,b,label\n1,2,3\n", "data.text_columns: cannot be detected"},
+           {"good film,1\n", "data.label_column: cannot be detected"},
+           {"[{\"text\": \"a\"}]", "f, line 1: is not JSON Lines"},
+           {"{\"text\":\"a\",\"label\":1}\n{\"text\":", "f, line 2: is not a JSON"},
+           {"{\"text\":\"a\",\"label\":1}\n{\"text\":\"b\"}", "f, line 2: has no key"},
+           {"{\"text\":\"a\",\"label\":[1]}", "f, line 1: \"label\" holds an array"}}) {
+    EXPECT_THAT(Read("f", content), FailsWith(message));
+  }
+  EXPECT_THAT(Read("f", "text,label\na,1\n", "text_columns: 'txt'"),
+              FailsWith("f has no column \"txt\"; did you mean \"text\"?"));
+  EXPECT_THAT(Read("f", "text,label\na,1\n", "text_columns: 'label'"),
+              FailsWith("includes the label column"));
+}
+
+}  // namespace
+}  // namespace rankfold

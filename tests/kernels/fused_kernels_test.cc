@@ -1,0 +1,330 @@
+// Every fused kernel against its FP64 reference, in values and gradients, on
+// every instruction set that this machine has.
+
+#include <ATen/Parallel.h>
+#include <ATen/ops/full.h>
+
+#include <cmath>
+#include <functional>
+#include <limits>
+
+#include "absl/strings/str_cat.h"
+#include "hwy/highway.h"
+#include "hwy/targets.h"
+#include "kernels/kernels.h"
+#include "tests/support/tensors.h"
+
+namespace rankfold {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+using Function = std::function<Tensor(const Kernels&, const Tensors&)>;
+
+// FP32 rounds by 6e-8, and these sums have up to 1e5 terms of mixed sign. The
+// floor serves gradients that cancel to 0, such as the key bias's.
+constexpr double kTolerance = 5e-5;
+constexpr double kFloor = 2e-5;
+
+class FusedKernelsTest
+    : public testing::TestWithParam<std::tuple<int64_t, int>> {
+ protected:
+  void SetUp() override {
+    hwy::SetSupportedTargetsForTest(std::get<0>(GetParam()));
+    at::set_num_threads(std::get<1>(GetParam()));
+  }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  // The output, then each input's gradient.
+  static Tensors Differentiate(const Function& function, const Kernels& kernels,
+                               Tensors inputs, at::ScalarType type) {
+    for (Tensor& input : inputs) {
+      input = input.to(type).clone().set_requires_grad(true);
+    }
+    const Tensor output = function(kernels, inputs);
+    output.backward(Random().Normal(output.sizes()).to(type));
+    Tensors results = {output.detach()};
+    for (const Tensor& input : inputs) {
+      results.push_back(input.grad().defined() ? input.grad()
+                                               : input.new_zeros(input.sizes()));
+    }
+    return results;
+  }
+
+  static void ExpectMatch(const Tensors& inputs, const Function& function) {
+    const Tensors expected =
+        Differentiate(function, ReferenceKernels(), inputs, at::kDouble);
+    const Tensors actual =
+        Differentiate(function, FusedKernels(), inputs, at::kFloat);
+    const Tensors again =
+        Differentiate(function, FusedKernels(), inputs, at::kFloat);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      SCOPED_TRACE(i == 0 ? "the output" : absl::StrCat("gradient ", i - 1));
+      EXPECT_TRUE(Close(actual[i], expected[i], kTolerance, kFloor));
+      EXPECT_TRUE(actual[i].equal(again[i]));
+    }
+  }
+
+  void AddLowRank(Tensors& inputs, int64_t in, int64_t rank, int64_t out) {
+    inputs.push_back(random_.Normal({in, rank}, 1 / std::sqrt(in)));
+    inputs.push_back(random_.Normal({rank, out}, 1 / std::sqrt(rank + 1)));
+    inputs.push_back(random_.Normal({out}, 0.5));
+  }
+  void AddNorm(Tensors& inputs, int64_t width) {
+    inputs.push_back(1 + random_.Normal({width}, 0.2));
+    inputs.push_back(random_.Normal({width}));
+  }
+  Dropout MakeDropout(int64_t tokens, double probability, int64_t site) {
+    return {random_.Below(int64_t{1} << 32, tokens), probability, site};
+  }
+
+  static LowRank LayerAt(const Tensors& t, size_t at) {
+    return {t[at], t[at + 1], t[at + 2]};
+  }
+  static Norm NormAtEnd(const Tensors& t) {
+    return {t[t.size() - 2], t.back(), 1e-12};
+  }
+
+  Random random_;
+};
+
+TEST_P(FusedKernelsTest, FeedForwardSublayer) {
+  struct Case {
+    int64_t tokens, width, hidden, in_rank, out_rank;
+    double dropout;
+  };
+  for (const Case& c : std::vector<Case>{{1, 5, 3, 1, 1, 0},
+                                         {7, 17, 65, 3, 9, 0.3},
+                                         {49, 33, 130, 30, 17, 0.1},
+                                         {150, 64, 128, 16, 32, 0},
+                                         {803, 19, 70, 24, 1, 0.1},
+                                         {13, 81, 7, 70, 49, 0.5},
+                                         {9, 12, 20, 0, 4, 0.1},
+                                         {9, 12, 20, 4, 0, 0.1}}) {
+    SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, rank ", c.in_rank));
+    Tensors inputs = {random_.Normal({c.tokens, c.width})};
+    AddLowRank(inputs, c.width, c.in_rank, c.hidden);
+    AddLowRank(inputs, c.hidden, c.out_rank, c.width);
+    AddNorm(inputs, c.width);
+    const Dropout dropout = MakeDropout(c.tokens, c.dropout, 3);
+    ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+      return kernels.FeedForwardSublayer(t[0], LayerAt(t, 1), LayerAt(t, 4),
+                                         NormAtEnd(t), dropout);
+    });
+  }
+}
+
+struct AttentionCase {
+  std::vector<int64_t> offsets;
+  int64_t tokens, heads, head_width;
+  std::array<int64_t, 4> ranks;
+  double dropout;
+};
+
+// With empty rows, padding tokens, and rows that several threads share.
+std::vector<AttentionCase> AttentionCases() {
+  return {{{0, 1}, 1, 1, 5, {1, 1, 1, 1}, 0},
+          {{0, 5, 6, 23}, 23, 3, 7, {2, 5, 3, 9}, 0.3},
+          {{0, 131}, 131, 2, 16, {30, 17, 16, 8}, 0.1},
+          {{0, 0, 60, 60, 63, 130, 130}, 137, 4, 5, {9, 1, 33, 4}, 0.2},
+          {{0, 2, 4, 7, 9, 20, 22, 31, 40, 41, 50, 66, 70, 71},
+           71, 5, 3, {8, 16, 24, 32}, 0},
+          {{0, 4, 9}, 9, 2, 4, {0, 0, 3, 2}, 0.1},
+          {{0, 4, 9}, 9, 2, 4, {3, 2, 0, 0}, 0.1}};
+}
+
+TEST_P(FusedKernelsTest, AttentionSublayer) {
+  for (const AttentionCase& c : AttentionCases()) {
+    for (const bool first_only : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, first only ", first_only));
+      const int64_t width = c.heads * c.head_width;
+      Tensors inputs = {random_.Normal({c.tokens, width})};
+      for (const int64_t rank : c.ranks) AddLowRank(inputs, width, rank, width);
+      AddNorm(inputs, width);
+      const int64_t queries = first_only ? std::ssize(c.offsets) - 1 : c.tokens;
+      const Dropout on_weights = MakeDropout(queries, c.dropout, 1);
+      const Dropout on_output = MakeDropout(queries, c.dropout / 2, 2);
+      ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.AttentionSublayer(
+            t[0], {LayerAt(t, 1), LayerAt(t, 4), LayerAt(t, 7), LayerAt(t, 10)},
+            NormAtEnd(t), {Longs(c.offsets), c.heads, first_only}, on_weights,
+            on_output);
+      });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, Attention) {
+  for (const AttentionCase& c : AttentionCases()) {
+    for (const bool first_only : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, first only ", first_only));
+      const int64_t width = c.heads * c.head_width;
+      const int64_t queries = first_only ? std::ssize(c.offsets) - 1 : c.tokens;
+      const Dropout dropout = MakeDropout(queries, c.dropout, 5);
+      ExpectMatch({random_.Normal({queries, width}, 3),
+                   random_.Normal({c.tokens, width}),
+                   random_.Normal({c.tokens, width})},
+                  [&](const Kernels& kernels, const Tensors& t) {
+                    return kernels.Attention(
+                        t[0], t[1], t[2], {Longs(c.offsets), c.heads, first_only},
+                        dropout);
+                  });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, DropoutAndNorms) {
+  for (const auto& [tokens, width] :
+       {std::pair(1, 3), {5, 16}, {50, 37}, {200, 130}}) {
+    SCOPED_TRACE(absl::StrCat(tokens, " x ", width));
+    const Dropout dropout = MakeDropout(tokens, tokens == 5 ? 0 : 0.25, 9);
+    const Tensor x = random_.Normal({tokens, width});
+    ExpectMatch({x}, [&](const Kernels& kernels, const Tensors& t) {
+      return kernels.Drop(t[0], dropout);
+    });
+
+    Tensors inputs = {x, 10 + random_.Normal({tokens, width})};
+    AddNorm(inputs, width);
+    ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+      return kernels.DropAddNorm(t[0], t[1], NormAtEnd(t), dropout);
+    });
+
+    inputs = {x, random_.Normal({11, width}), random_.Normal({2, width})};
+    AddNorm(inputs, width);
+    const Tensor positions = random_.Below(11, tokens);
+    const Tensor types = random_.Below(2, tokens);
+    ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+      return kernels.EmbeddingNorm(t[0], {t[1], positions}, {t[2], types},
+                                   NormAtEnd(t), dropout);
+    });
+  }
+}
+
+TEST_P(FusedKernelsTest, TtmLookup) {
+  for (const auto& [left_modes, rank, right_modes] :
+       {std::tuple(1, 1, 1), {3, 1, 5}, {16, 24, 16}, {7, 33, 50}}) {
+    for (const Tensor& ids :
+         {random_.Below(130, 300), Longs({0, 129}), Longs({4, 4, 4, 4})}) {
+      ExpectMatch({random_.Normal({12, left_modes, rank}),
+                   random_.Normal({11, rank, right_modes})},
+                  [&](const Kernels& kernels, const Tensors& t) {
+                    return kernels.TtmLookup(t[0], t[1], ids, 130);
+                  });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, MergeCores) {
+  const Tensors inputs = {
+      random_.Normal({5, 20}),       random_.Normal({1, 3, 5}),
+      random_.Normal({5, 7, 20}),    random_.Normal({20, 1, 1}),
+      random_.Normal({1, 2, 17}),    random_.Normal({17, 2, 3, 9}),
+      random_.Normal({9, 5, 2, 1}),  random_.Normal({4, 6, 1}),
+      random_.Normal({1, 4, 0}),     random_.Normal({0, 3, 0})};
+  ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+    const std::vector<CoreRun> runs = {{{t[1], t[2], t[3], t[4]}, {0, 1, 2, 3}},
+                                       {{t[5], t[6]}, {4, -1}},
+                                       {{t[7]}, {-1}},
+                                       {{t[8], t[9]}, {-1, -1}}};
+    Tensors products = kernels.MergeCores(runs, t[0]);
+    EXPECT_EQ(products[3].sizes(), at::IntArrayRef({1, 12, 0}));
+    for (Tensor& product : products) product = product.flatten();
+    return at::cat(products);
+  });
+}
+
+TEST_P(FusedKernelsTest, AdamW) {
+  for (const int64_t size : {1, 37, 30001}) {
+    const Tensor start = random_.Normal({size});
+    const auto buffers_of = [&](at::ScalarType type) {
+      const Tensor values = start.to(type).clone();
+      return AdamBuffers{values, values * 0, values * 0, values * 0};
+    };
+    const AdamBuffers actual = buffers_of(at::kFloat);
+    const AdamBuffers expected = buffers_of(at::kDouble);
+    for (const float step : {1.0F, 2.0F, 3.0F, 4.0F}) {
+      actual.gradients.copy_(random_.Normal({size}));
+      expected.gradients.copy_(actual.gradients);
+      AdamSettings settings{at::tensor({0.1F / step, step, 0.7F, 0.01F}),
+                            step > 2 ? random_.Normal({size}) : Tensor(),
+                            0.9,
+                            0.999,
+                            1e-3,
+                            0.1};
+      FusedKernels().AdamW(actual, settings);
+      settings.controls = settings.controls.to(at::kDouble);
+      ReferenceKernels().AdamW(expected, settings);
+      EXPECT_TRUE(Close(actual.values, expected.values, 1e-5));
+      EXPECT_TRUE(Close(actual.first_moments, expected.first_moments, 1e-5));
+      EXPECT_TRUE(Close(actual.second_moments, expected.second_moments, 1e-5));
+      EXPECT_FALSE(actual.gradients.any().item<bool>());
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, NanReachesTheOutput) {
+  Tensors t = {random_.Normal({3, 20})};
+  for (int i = 0; i < 4; ++i) AddLowRank(t, 20, 4, 20);
+  AddNorm(t, 20);
+  // These pass through the GELU and through the softmax only.
+  t[2][1][17] = std::numeric_limits<float>::quiet_NaN();
+  const Dropout none = MakeDropout(3, 0, 0);
+  EXPECT_TRUE(FusedKernels()
+                  .FeedForwardSublayer(t[0], LayerAt(t, 1), LayerAt(t, 4),
+                                       NormAtEnd(t), none)
+                  .isnan()
+                  .all()
+                  .item<bool>());
+  EXPECT_TRUE(FusedKernels()
+                  .AttentionSublayer(t[0],
+                                     {LayerAt(t, 1), LayerAt(t, 4),
+                                      LayerAt(t, 7), LayerAt(t, 10)},
+                                     NormAtEnd(t), {Longs({0, 3}), 2}, none, none)
+                  .isnan()
+                  .all()
+                  .item<bool>());
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    EachTarget, FusedKernelsTest,
+    testing::Combine(testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
+                     testing::Values(1, 3)),
+    [](const auto& parameter) {
+      return absl::StrCat(hwy::TargetName(std::get<0>(parameter.param)), "_",
+                          std::get<1>(parameter.param), "threads");
+    });
+
+TEST(DropoutTest, KeepsTheStatedShareAndDiffersBySiteAndToken) {
+  const Tensor ones = at::full({400, 500}, 1.0F);
+  // Neighbouring keys are the hardest case for a hash.
+  const Tensor keys = at::full({400}, 1, at::kLong).cumsum(0);
+  const Tensor first = FusedKernels().Drop(ones, {keys, 0.25, 0});
+  const Tensor second = FusedKernels().Drop(ones, {keys, 0.25, 1});
+  const auto mean = [](const Tensor& x) { return x.mean().item<double>(); };
+  // Each mean has a standard error of 0.002 or less.
+  EXPECT_NEAR(mean((first == 0).to(at::kFloat)), 0.25, 0.005);
+  EXPECT_NEAR(mean(first), 1, 0.01);
+  EXPECT_NEAR(mean(first * second), 1, 0.01);
+  EXPECT_NEAR(mean(first * first.roll(1, 0)), 1, 0.01);
+  EXPECT_NEAR(mean(first * first.roll(1, 1)), 1, 0.01);
+}
+
+TEST(OperatorChecksTest, RefuseWhatWouldGoOutOfBounds) {
+  Random random;
+  const Tensor left = random.Normal({4, 2, 3});
+  const Tensor right = random.Normal({4, 3, 2});
+  for (const Kernels* kernels : {&FusedKernels(), &ReferenceKernels()}) {
+    // Rows 13 to 15 are padding.
+    EXPECT_THROW(kernels->TtmLookup(left, right, Longs({13}), 13), c10::Error);
+    EXPECT_THROW(kernels->TtmLookup(left, right, Longs({-1}), 13), c10::Error);
+  }
+  const Tensor x = random.Normal({4, 6});
+  const Dropout dropout{Longs({1, 2, 3, 4}), 0.1};
+  for (const Tensor& offsets : {Longs({0, 5}), Longs({0, 3, 2}), Longs({1, 4})}) {
+    EXPECT_THROW(FusedKernels().Attention(x, x, x, {offsets, 2}, dropout),
+                 c10::Error);
+  }
+  EXPECT_THROW(FusedKernels().Drop(x, {Longs({1}), 0.1}), c10::Error);
+}
+
+}  // namespace
+}  // namespace rankfold

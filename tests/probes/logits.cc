@@ -1,0 +1,27 @@
+// logits DIR SPEC: trains a small model, exports it to DIR, and prints a batch
+// with the logits that the trained model gives it.
+
+#include <iostream>
+
+#include "core/io/export.h"
+#include "nlohmann/json.hpp"
+#include "tests/support/small_job.h"
+
+// NOLINTNEXTLINE(bugprone-exception-escape): the test then fails.
+int main(int argc, char** argv) {
+  using namespace rankfold;  // NOLINT(google-build-using-namespace)
+  if (argc != 3) return 2;
+  const v1::Plan plan = SmallPlan(argv[2]);
+  const Corpus corpus = SmallCorpus(200, 16);
+  Learner learner(plan, FusedKernels());
+  TrainSmall(plan, corpus, learner);
+  CHECK_OK(ExportModel(plan, learner.method().Ranks(), learner.method().Export(),
+                       Vocabulary(kSmallVocabulary, "token"), argv[1]));
+  const PackedBatch batch = Pack(corpus, corpus.eval, 0, 0);
+  const at::Tensor logits = learner.Predict(Batch::From(batch));
+  const float* first = logits.const_data_ptr<float>();
+  std::cout << nlohmann::json{{"ids", batch.ids},
+                              {"types", batch.types},
+                              {"offsets", batch.offsets},
+                              {"logits", std::vector(first, first + logits.numel())}};
+}

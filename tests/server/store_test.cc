@@ -1,0 +1,84 @@
+#include "common/sha256.h"
+#include "server/store/state_directory.h"
+#include "tests/support/checks.h"
+
+namespace rankfold {
+namespace {
+
+JobRecord Record(const std::string& id, v1::Job::State state) {
+  JobRecord record;
+  record.mutable_job()->set_job_id(id);
+  record.mutable_job()->set_state(state);
+  return record;
+}
+
+TEST(StoreTest, JobsAndLogsSurviveReopening) {
+  const Folder folder;
+  const std::string id = "x'); DROP TABLE jobs; --";
+  {
+    const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+    CHECK_OK(state.jobs->Save(Record("first", v1::Job::STATE_PENDING), {{}}));
+    CHECK_OK(state.jobs->Save(Record(id, v1::Job::STATE_RUNNING), {{}, {}}));
+    EXPECT_FALSE(Must(state.jobs->ReadLog(id, 2, {})).ended);
+    CHECK_OK(state.jobs->Save(Record(id, v1::Job::STATE_FAILED), {{}}));
+  }
+  const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+  const JobStore::LogPart part = Must(state.jobs->ReadLog(id, 1, {}));
+  ASSERT_EQ(part.events.size(), 2U);
+  EXPECT_EQ(part.events[1].sequence(), 3);
+  EXPECT_FALSE(part.ended);
+  EXPECT_TRUE(Must(state.jobs->ReadLog(id, 3, {})).ended);
+  EXPECT_EQ(Must(state.jobs->Unfinished()).at(0).job().job_id(), "first");
+  EXPECT_EQ(Must(state.jobs->Count(v1::Job::STATE_FAILED)), 1);
+  EXPECT_THAT(state.jobs->Find("other"), FailsWith("no job \"other\""));
+}
+
+TEST(StoreTest, AStateAndItsEventsAreStoredTogetherOrNotAtAll) {
+  const Folder folder;
+  const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+  CHECK_OK(state.jobs->Save(Record("a", v1::Job::STATE_RUNNING), {{}}));
+  CHECK_OK(Must(Database::Open(folder.path() / "rankfold.db"))
+               .Execute("CREATE TRIGGER broken BEFORE INSERT ON events "
+                        "WHEN new.sequence = 3 "
+                        "BEGIN SELECT RAISE(ABORT, 'no room'); END"));
+  EXPECT_THAT(state.jobs->Save(Record("a", v1::Job::STATE_SUCCEEDED), {{}, {}}),
+              FailsWith("no room"));
+  EXPECT_EQ(Must(state.jobs->Find("a")).job().state(), v1::Job::STATE_RUNNING);
+  EXPECT_EQ(Must(state.jobs->LastSequence("a")), 1);
+}
+
+TEST(StoreTest, RefusesADirectoryThatIsNotItsOwn) {
+  const Folder foreign;
+  foreign.Write("notes.txt", "mine");
+  EXPECT_THAT(StateDirectory::Open(foreign.path()), FailsWith("holds other files"));
+
+  const Folder newer;
+  const auto database = newer.path() / "rankfold.db";
+  CHECK_OK(Must(Database::Open(database)).Execute("PRAGMA user_version = 2"));
+  const std::string before = Must(Sha256OfFile(database));
+  EXPECT_THAT(StateDirectory::Open(newer.path()), FailsWith("has format 2"));
+  EXPECT_EQ(Must(Sha256OfFile(database)), before);
+
+  const Folder damaged;
+  damaged.Write("rankfold.db", std::string(4096, 'x'));
+  EXPECT_TRUE(absl::IsDataLoss(StateDirectory::Open(damaged.path()).status()));
+}
+
+TEST(StoreTest, FilesAreNamedByContentAndAFailedUploadLeavesNothing) {
+  const Folder folder;
+  const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+  EXPECT_THAT(state.files.Add([](FileStore::Append append) {
+    CHECK_OK(append("ab"));
+    return absl::StatusOr<std::string>(Sha256Of("abc"));
+  }), FailsWith("announced SHA-256"));
+  EXPECT_TRUE(std::filesystem::is_empty(folder.path() / "files"));
+  EXPECT_TRUE(std::filesystem::is_empty(state.scratch));
+
+  const v1::File file = Must(state.files.AddBytes("abc"));
+  EXPECT_THAT(file.sha256(), testing::StartsWith("ba7816bf8f01cfea"));
+  EXPECT_EQ(Must(state.files.Find(file.sha256())).size_bytes(), 3);
+  EXPECT_THAT(state.files.Find("../rankfold.db"), FailsWith("is not a SHA-256"));
+}
+
+}  // namespace
+}  // namespace rankfold

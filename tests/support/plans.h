@@ -1,0 +1,29 @@
+#ifndef RANKFOLD_TESTS_SUPPORT_PLANS_H_
+#define RANKFOLD_TESTS_SUPPORT_PLANS_H_
+
+#include <string_view>
+
+#include "core/plan/planner.h"
+#include "core/plan/spec.h"
+#include "tests/support/checks.h"
+
+namespace rankfold {
+
+// The plan of a spec in text format, for 1,000 rows with three labels.
+inline absl::StatusOr<v1::Plan> PlanOf(std::string_view spec_text,
+                                       int vocabulary_size = 30522) {
+  auto spec = FromText<v1::JobSpec>(spec_text);
+  spec.set_task(v1::TASK_TEXT_CLASSIFICATION);
+  spec.mutable_data()->set_train("train.tsv");
+  const absl::StatusOr<v1::JobSpec> resolved = ResolveSpec(spec, 2);
+  if (!resolved.ok()) return resolved.status();
+  auto data = FromText<v1::DataSummary>(
+      R"(train_rows: 1000 eval_rows: 100 labels: ["a", "b", "c"]
+         train_tokens: 20000 batch_tokens: 1500)");
+  data.set_vocabulary_size(vocabulary_size);
+  return MakePlan(*resolved, data);
+}
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_TESTS_SUPPORT_PLANS_H_
