@@ -1,0 +1,1 @@
+"""Times a training step of encoder-6 in Rankfold and in PyTorch."""

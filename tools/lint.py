@@ -1,0 +1,109 @@
+"""Runs every linter on all code. With --fix, reformats first."""
+
+import hashlib
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+
+def files(*patterns: str) -> list[str]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "--", *patterns]
+    listed = subprocess.check_output(command, text=True).splitlines()
+    return [name for name in listed if Path(name).exists()]
+
+
+def passes(*command: str) -> bool:
+    print(f"lint: {' '.join(command[:2])}", flush=True)
+    return subprocess.call(command) == 0
+
+
+def compiler_flags() -> list[str]:
+    """Makes clang-tidy see the headers that the environment's GCC sees."""
+    probe = [os.environ["CXX"], "-xc++", "-E", "-v", os.devnull]
+    output = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
+    search = output.split("<...> search starts here:")[1].split("End of search list")[0]
+    # GCC's own intrinsics are for GCC alone.
+    folders = [path for path in search.split() if not Path(path, "xmmintrin.h").exists()]
+    return [
+        "-std=c++20",
+        "-Wall",
+        "-Wextra",
+        "-Wno-unused-parameter",
+        "-Wno-missing-field-initializers",
+        "-fopenmp",
+        "-nostdlibinc",
+        "-DHWY_COMPILE_ONLY_STATIC",
+        "-I.",
+        "-isystembazel-bin/proto",
+        f"-isystem{sys.prefix}/include",
+        *(f"-isystem{path}" for path in folders if "c++" in path),
+        *(f"-idirafter{path}" for path in folders if "c++" not in path),
+    ]
+
+
+def with_includes(source: str) -> list[str]:
+    """A source and every file of the project that it includes."""
+    found = [source]
+    for name in found:
+        for included in LOCAL_INCLUDE.findall(Path(name).read_text()):
+            if included not in found and Path(included).exists():
+                found.append(included)
+    return found
+
+
+def clang_tidy() -> bool:
+    """Skips a source that has passed with the same content, headers and settings."""
+    print("lint: clang-tidy", flush=True)
+    flags = compiler_flags()
+    settings = [".clang-tidy", *files("*.proto")]
+    cache = Path(os.environ["RANKFOLD_CACHE"], "clang-tidy")
+    cache.mkdir(exist_ok=True)
+
+    def check(source: str) -> bool:
+        inputs = [Path(name).read_bytes() for name in settings + with_includes(source)]
+        stamp = cache / hashlib.sha256(repr((source, flags, inputs)).encode()).hexdigest()
+        if stamp.exists():
+            return True
+        command = ["clang-tidy", "--quiet", source, "--", *flags]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode == 0:
+            stamp.touch()
+        else:
+            print(done.stdout or done.stderr, end="", flush=True)
+        return done.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        results = list(pool.map(check, files("*.cc")))
+    return all(results)
+
+
+def main(fix: bool) -> int:
+    cpp = files("*.cc", "*.h", "*.proto")
+    bazel = files("*BUILD", "*WORKSPACE", "*.bzl")
+    if fix:
+        passes("clang-format", "-i", *cpp)
+        passes("buildifier", "-lint=fix", *bazel)
+        passes("ruff", "check", "--fix", "--quiet")
+        passes("ruff", "format")
+    results = [
+        passes("clang-format", "--dry-run", "--Werror", *cpp),
+        passes("buildifier", "-mode=check", "-lint=warn", *bazel),
+        passes("ruff", "check"),
+        passes("ruff", "format", "--check"),
+        passes("mypy", "--no-error-summary", *files("*.py", ":!tests")),
+        passes("shellcheck", "--external-sources", "run", ".ci/run", *files("*.sh")),
+        clang_tidy(),
+    ]
+    print("lint: passed" if all(results) else "lint: FAILED")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] not in ([], ["--fix"]):
+        sys.exit("Usage: ./run lint [--fix]")
+    sys.exit(main(fix=len(sys.argv) > 1))
