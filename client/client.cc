@@ -43,8 +43,9 @@ absl::StatusOr<std::string> HashInput(const fs::path& path) {
         "there is no file ", shown, "; paths are relative to the spec"));
   }
   if (error) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "cannot read ", shown, " (", error.message(), "); name a regular file"));
+    return absl::InvalidArgumentError(absl::StrCat("cannot read ", shown, " (",
+                                                   error.message(),
+                                                   "); name a regular file"));
   }
   if (std::cmp_greater(size, kMaxInputBytes)) {
     return absl::OutOfRangeError(absl::StrCat(shown, " is larger than ",
@@ -194,8 +195,8 @@ absl::StatusOr<v1::Job> Client::Watch(
   return Get(job_id);
 }
 
-absl::Status Client::Download(const std::string& job_id, const std::string& name,
-                              const fs::path& path) {
+absl::Status Client::Download(const std::string& job_id,
+                              const std::string& name, const fs::path& path) {
   v1::DownloadArtifactRequest request;
   request.set_job_id(job_id);
   request.set_name(name);

@@ -48,17 +48,20 @@ class Client {
 
   // Passes on each later event once, across reconnections, and returns the job
   // in its final state.
-  absl::StatusOr<v1::Job> Watch(const std::string& job_id, int64_t after,
-                                absl::FunctionRef<void(const v1::Event&)> visit);
+  absl::StatusOr<v1::Job> Watch(
+      const std::string& job_id, int64_t after,
+      absl::FunctionRef<void(const v1::Event&)> visit);
 
   // Checks the file's hash.
   absl::Status Download(const std::string& job_id, const std::string& name,
                         const std::filesystem::path& path);
 
  private:
-  absl::Status Upload(const std::string& name, const std::filesystem::path& path,
+  absl::Status Upload(const std::string& name,
+                      const std::filesystem::path& path,
                       const std::string& sha256);
-  absl::Status Retry(absl::FunctionRef<absl::Status(grpc::ClientContext&)> call);
+  absl::Status Retry(
+      absl::FunctionRef<absl::Status(grpc::ClientContext&)> call);
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Call(

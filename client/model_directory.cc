@@ -42,9 +42,9 @@ absl::Status CheckNames(const fs::path& directory,
   if (HoldsModel(directory)) return absl::OkStatus();
   for (const std::string& name : names) {
     if (std::error_code ignored; fs::exists(directory / name, ignored)) {
-      return BadDirectory(
-          absl::StrCat(Printable((directory / name).native(), 300),
-                       " is not part of a Rankfold model, and would be replaced"));
+      return BadDirectory(absl::StrCat(
+          Printable((directory / name).native(), 300),
+          " is not part of a Rankfold model, and would be replaced"));
     }
   }
   return absl::OkStatus();

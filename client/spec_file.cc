@@ -66,7 +66,8 @@ std::string SetScalar(Message& message, const Field* field,
     case Field::CPPTYPE_ENUM:
       return SetEnum(message, field, text);
     case Field::CPPTYPE_STRING:
-      if (!simdjson::validate_utf8(text)) return "is not UTF-8; save it as that";
+      if (!simdjson::validate_utf8(text))
+        return "is not UTF-8; save it as that";
       if (field->is_repeated()) {
         reflection.AddString(&message, field, text);
       } else {
@@ -89,7 +90,8 @@ std::string SetScalar(Message& message, const Field* field,
       break;
   }
   if (!ParseWhole(text, whole)) {
-    return absl::StrCat("is ", Quote(text), "; write a whole number, in digits");
+    return absl::StrCat("is ", Quote(text),
+                        "; write a whole number, in digits");
   }
   if (field->cpp_type() == Field::CPPTYPE_INT64) {
     reflection.SetInt64(&message, field, whole);
@@ -180,9 +182,11 @@ class SpecReader {
                    Message& message) {
     const auto& reflection = *message.GetReflection();
     // `method: dense` is short for `method: {dense: {}}`.
-    if (node.IsScalar() && message.GetDescriptor() == v1::MethodSpec::descriptor()) {
+    if (node.IsScalar() &&
+        message.GetDescriptor() == v1::MethodSpec::descriptor()) {
       const std::string name = absl::AsciiStrToLower(node.Scalar());
-      if (const Field* field = FindField(node, Join(path, name), name, message)) {
+      if (const Field* field =
+              FindField(node, Join(path, name), name, message)) {
         reflection.MutableMessage(&message, field);
       }
       return;
@@ -206,11 +210,12 @@ class SpecReader {
       if (!seen.insert(field).second) {
         Complain(entry.first, inner, "is given twice; keep one");
       } else if (choice != nullptr && reflection.HasOneof(message, choice)) {
-        Complain(entry.first, inner,
-                 absl::StrCat(
-                     "cannot go with ",
-                     reflection.GetOneofFieldDescriptor(message, choice)->name(),
-                     "; keep one"));
+        Complain(
+            entry.first, inner,
+            absl::StrCat(
+                "cannot go with ",
+                reflection.GetOneofFieldDescriptor(message, choice)->name(),
+                "; keep one"));
       } else {
         ReadField(entry.second, inner, message, field);
       }
@@ -221,10 +226,12 @@ class SpecReader {
   void ReadField(const YAML::Node& node, const std::string& path,
                  Message& message, const Field* field) {
     if (field->message_type() != nullptr) {
-      Message& inner = *message.GetReflection()->MutableMessage(&message, field);
+      Message& inner =
+          *message.GetReflection()->MutableMessage(&message, field);
       if (!node.IsNull()) ReadMessage(node, path, inner);
     } else if (node.IsSequence() && field->is_repeated()) {
-      for (const YAML::Node& item : node) ReadScalar(item, path, message, field);
+      for (const YAML::Node& item : node)
+        ReadScalar(item, path, message, field);
     } else if (!node.IsNull()) {
       ReadScalar(node, path, message, field);
     }
@@ -245,8 +252,9 @@ class SpecReader {
 
 }  // namespace
 
-absl::StatusOr<v1::JobSpec> ReadSpec(const std::filesystem::path& path,
-                                     const std::vector<std::string>& overrides) {
+absl::StatusOr<v1::JobSpec> ReadSpec(
+    const std::filesystem::path& path,
+    const std::vector<std::string>& overrides) {
   const absl::StatusOr<std::string> text = ReadFile(path, kMaxSpecFileBytes);
   if (!text.ok()) {
     return BadSpec(absl::StrCat(text.status().message(),
@@ -257,12 +265,12 @@ absl::StatusOr<v1::JobSpec> ReadSpec(const std::filesystem::path& path,
   try {
     documents = YAML::LoadAll(*text);
   } catch (const YAML::Exception& error) {
-    return BadSpec(absl::StrCat(name, ", line ", error.mark.line + 1,
-                                ": is not valid YAML or JSON (",
-                                Printable(error.msg, 200),
-                                "); check the indentation and brackets"));
+    return BadSpec(absl::StrCat(
+        name, ", line ", error.mark.line + 1, ": is not valid YAML or JSON (",
+        Printable(error.msg, 200), "); check the indentation and brackets"));
   }
-  std::erase_if(documents, [](const YAML::Node& node) { return node.IsNull(); });
+  std::erase_if(documents,
+                [](const YAML::Node& node) { return node.IsNull(); });
   if (documents.size() > 1) {
     return BadSpec(absl::StrCat(name, ", line ", documents[1].Mark().line + 1,
                                 ": starts a second spec; keep one in a file"));

@@ -81,8 +81,8 @@ absl::Status FromProto(const google::rpc::Status& proto) {
 void FieldErrors::Add(std::string_view field, std::string_view problem) {
   ++count_;
   const std::string description = Printable(problem, kMessageBytes - 200);
-  if (count_ > 1 && request_.ByteSizeLong() + description.size() >
-                        kMessageBytes - 100) {
+  if (count_ > 1 &&
+      request_.ByteSizeLong() + description.size() > kMessageBytes - 100) {
     return;
   }
   auto* violation = request_.add_field_violations();

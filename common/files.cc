@@ -19,7 +19,8 @@ namespace fs = std::filesystem;
 absl::Status FileError(std::string_view action, const fs::path& path) {
   const int error = errno;
   return absl::ErrnoToStatus(
-      error, absl::StrCat("cannot ", action, " ", Printable(path.native(), 300)));
+      error,
+      absl::StrCat("cannot ", action, " ", Printable(path.native(), 300)));
 }
 
 absl::StatusOr<Descriptor> Descriptor::Open(const fs::path& path, int flags) {

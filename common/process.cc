@@ -60,10 +60,9 @@ absl::StatusOr<ChildProcess> ChildProcess::Start(Options options) {
                            POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETPGROUP);
 
   pid_t pid = 0;
-  const int error =
-      posix_spawn(&pid, options.arguments.front().c_str(), &files, &attributes,
-                  Pointers(options.arguments).data(),
-                  Pointers(options.environment).data());
+  const int error = posix_spawn(&pid, options.arguments.front().c_str(), &files,
+                                &attributes, Pointers(options.arguments).data(),
+                                Pointers(options.environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error == 0) return ChildProcess(pid);

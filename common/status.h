@@ -6,12 +6,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
-#define RETURN_IF_ERROR(expression)                                 \
-  do {                                                              \
-    if (absl::Status status_or_error = (expression);                \
-        !status_or_error.ok()) {                                    \
-      return status_or_error;                                       \
-    }                                                               \
+#define RETURN_IF_ERROR(expression)                                           \
+  do {                                                                        \
+    if (absl::Status status_or_error = (expression); !status_or_error.ok()) { \
+      return status_or_error;                                                 \
+    }                                                                         \
   } while (false)
 
 #define RANKFOLD_JOIN_EXPANDED(a, b) a##b
@@ -24,7 +23,8 @@
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)
 
-#define ASSIGN_OR_RETURN(target, expression) \
-  RANKFOLD_ASSIGN_OR_RETURN(RANKFOLD_JOIN(result_, __LINE__), target, expression)
+#define ASSIGN_OR_RETURN(target, expression)                          \
+  RANKFOLD_ASSIGN_OR_RETURN(RANKFOLD_JOIN(result_, __LINE__), target, \
+                            expression)
 
 #endif  // RANKFOLD_COMMON_STATUS_H_

@@ -35,9 +35,9 @@ std::string Printable(std::string_view text, size_t limit) {
   while (!text.empty()) {
     if (out.size() >= limit) return out + "...";
     int32_t code = 0;
-    auto length = utf8proc_iterate(
-        reinterpret_cast<const uint8_t*>(text.data()),
-        static_cast<utf8proc_ssize_t>(text.size()), &code);
+    auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
+                         static_cast<utf8proc_ssize_t>(text.size()), &code);
     if (length < 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC) {
       absl::StrAppendFormat(&out, "\\x%02x", static_cast<uint8_t>(text[0]));
       length = 1;
@@ -72,8 +72,8 @@ std::string Suggest(std::string_view word,
   const std::string* nearest = nullptr;
   size_t best = std::max<size_t>(2, lower.size() / 3) + 1;
   for (const std::string& choice : choices) {
-    const size_t distance = EditDistance(
-        lower, absl::AsciiStrToLower(choice.substr(0, kCompared)));
+    const size_t distance =
+        EditDistance(lower, absl::AsciiStrToLower(choice.substr(0, kCompared)));
     if (distance < best) {
       best = distance;
       nearest = &choice;

@@ -18,7 +18,8 @@ absl::Status SendChunks(const std::filesystem::path& path,
                         const std::string& sha256,
                         grpc::ClientWriter<v1::UploadFileRequest>& stream);
 
-// Writes and syncs `path`. Returns DataLoss if the hash is not the announced one.
+// Writes and syncs `path`. Returns DataLoss if the hash is not the announced
+// one.
 absl::StatusOr<v1::File> ReceiveChunks(
     grpc::ClientReader<v1::DownloadArtifactResponse>& stream,
     const std::filesystem::path& path);

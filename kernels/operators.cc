@@ -3,7 +3,8 @@
 #include <string>
 
 TORCH_LIBRARY(rankfold, library) {
-  const std::string rest = " tensors, int[] integers, float[] reals) -> Tensor[]";
+  const std::string rest =
+      " tensors, int[] integers, float[] reals) -> Tensor[]";
   for (const std::string name :
        {"merge_cores", "ttm_lookup", "embedding_norm", "drop", "drop_add_norm",
         "attention", "attention_sublayer", "feed_forward_sublayer"}) {

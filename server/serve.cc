@@ -79,7 +79,8 @@ absl::Status Serve(const ServerOptions& options,
                    StateDirectory::Open(options.state_directory));
   const std::string worker_address =
       state.handle.SocketAddress("scratch/workers.sock");
-  const auto launcher = MakeLocalLauncher(program, worker_address, state.scratch);
+  const auto launcher =
+      MakeLocalLauncher(program, worker_address, state.scratch);
 
   ServerMetrics metrics;
   Listener api;

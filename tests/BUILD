@@ -3,7 +3,7 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 package(default_testonly = True)
 
 # The tests themselves are off every hot path, and compile much sooner so.
-QUICK = ["-O0"]
+QUICK = ["-Og"]
 
 cc_library(
     name = "support",

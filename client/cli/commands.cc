@@ -66,9 +66,9 @@ class Commands {
     RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
     ASSIGN_OR_RETURN(v1::Job job, Create(/*may_be_private=*/true));
     ASSIGN_OR_RETURN(job, Follow(job));
-    const absl::Status saved = job.has_result()
-                                   ? DownloadModel(*client_, job, arguments_.out)
-                                   : absl::OkStatus();
+    const absl::Status saved =
+        job.has_result() ? DownloadModel(*client_, job, arguments_.out)
+                         : absl::OkStatus();
     if (!saved.ok()) {
       const std::optional<fs::path> state = interrupts_.KeepPrivateState();
       Say(absl::StrCat(
@@ -113,8 +113,8 @@ class Commands {
   Outcome Wait() {
     ASSIGN_OR_RETURN(v1::Job job, Fetch());
     if (!IsFinal(job.state())) {
-      ASSIGN_OR_RETURN(job,
-                       client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
+      ASSIGN_OR_RETURN(
+          job, client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
     }
     Print(job, FormatJob(job));
     return ExitCodeOf(job);
@@ -127,7 +127,8 @@ class Commands {
 
   Outcome List() {
     RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
-    ASSIGN_OR_RETURN(v1::ListJobsResponse list, client_->List(arguments_.limit));
+    ASSIGN_OR_RETURN(v1::ListJobsResponse list,
+                     client_->List(arguments_.limit));
     const bool more = !list.next_page_token().empty();
     Print(list, FormatJobList(list));
     if (more) Say("There are older jobs; raise --limit to see them.");
@@ -138,8 +139,8 @@ class Commands {
     RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
     ASSIGN_OR_RETURN(v1::Job job, client_->Cancel(arguments_.job_id));
     if (!IsFinal(job.state())) {
-      ASSIGN_OR_RETURN(job,
-                       client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
+      ASSIGN_OR_RETURN(
+          job, client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
     }
     return Print(job, FormatJob(job));
   }
@@ -196,7 +197,8 @@ class Commands {
 
   absl::StatusOr<Upload> UploadSpec(bool may_be_private) {
     Upload upload;
-    ASSIGN_OR_RETURN(upload.spec, ReadSpec(arguments_.spec, arguments_.overrides));
+    ASSIGN_OR_RETURN(upload.spec,
+                     ReadSpec(arguments_.spec, arguments_.overrides));
     RETURN_IF_ERROR(Connect(may_be_private));
     // A spec that comes through a pipe has no folder of its own.
     const bool piped = arguments_.spec.starts_with("/dev/fd/") ||
@@ -228,7 +230,8 @@ class Commands {
 
   ExitCode Print(const google::protobuf::Message& message,
                  const std::string& text) const {
-    std::cout << (arguments_.json ? ToJson(message) + "\n" : text) << std::flush;
+    std::cout << (arguments_.json ? ToJson(message) + "\n" : text)
+              << std::flush;
     return kDone;
   }
 
@@ -245,12 +248,13 @@ class Commands {
 
 ExitCode RunCommand(const Arguments& arguments) {
   const std::map<std::string, Outcome (Commands::*)()> by_name = {
-      {"run", &Commands::Run},       {"submit", &Commands::Submit},
-      {"plan", &Commands::Plan},     {"watch", &Commands::Watch},
-      {"wait", &Commands::Wait},     {"get", &Commands::Get},
-      {"list", &Commands::List},     {"cancel", &Commands::Cancel},
+      {"run", &Commands::Run},          {"submit", &Commands::Submit},
+      {"plan", &Commands::Plan},        {"watch", &Commands::Watch},
+      {"wait", &Commands::Wait},        {"get", &Commands::Get},
+      {"list", &Commands::List},        {"cancel", &Commands::Cancel},
       {"download", &Commands::Download}};
-  const Outcome outcome = (Commands(arguments).*by_name.at(arguments.command))();
+  const Outcome outcome =
+      (Commands(arguments).*by_name.at(arguments.command))();
   if (outcome.ok()) return *outcome;
   const google::rpc::Status error = ToProto(outcome.status());
   std::cerr << "rankfold: " << error.message() << '\n';

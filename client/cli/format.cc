@@ -44,8 +44,9 @@ std::string Quoted(const Names& names) {
 // Both ModelSize and Result have these fields.
 template <typename Sizes>
 std::string DescribeSize(const Sizes& size) {
-  std::string out = absl::StrCat(FormatCount(size.parameters()), " parameters, ",
-                                 FormatBytes(size.model_bytes()));
+  std::string out =
+      absl::StrCat(FormatCount(size.parameters()), " parameters, ",
+                   FormatBytes(size.model_bytes()));
   if (size.parameters() != size.dense_parameters()) {
     absl::StrAppendFormat(&out, ", %.1fx smaller", size.compression_ratio());
   }
@@ -62,7 +63,8 @@ void AddResult(const v1::Result& result, Table& table) {
   std::string time = absl::StrCat(FormatCount(result.steps()), " steps in ",
                                   FormatSeconds(result.train_seconds()));
   if (result.has_step_seconds()) {
-    absl::StrAppendFormat(&time, ", %.1f ms a step", 1e3 * result.step_seconds());
+    absl::StrAppendFormat(&time, ", %.1f ms a step",
+                          1e3 * result.step_seconds());
   }
   table.push_back({"Training", time});
   if (result.has_peak_memory_bytes()) {
@@ -95,16 +97,18 @@ std::string FormatData(const v1::Plan& plan) {
   const v1::DataSpec& spec = plan.spec().data();
   const v1::DataSummary& data = plan.data();
   std::string out = Align(
-      {{"Rows", absl::StrCat(FormatCount(data.train_rows()), " to train on, ",
-                             FormatCount(data.eval_rows()),
-                             spec.eval().empty() ? " held out" : " to evaluate")},
-       {"Text", absl::StrCat(Quoted(spec.text_columns()), " (",
-                             FormatCount(data.train_tokens()),
-                             " tokens to train on; a vocabulary of ",
-                             FormatCount(data.vocabulary_size()),
-                             spec.tokenizer().empty() ? " built from them)" : ")")},
-       {"Label",
-        absl::StrCat(Quote(spec.label_column()), ": ", Quoted(data.labels()))}});
+      {{"Rows",
+        absl::StrCat(FormatCount(data.train_rows()), " to train on, ",
+                     FormatCount(data.eval_rows()),
+                     spec.eval().empty() ? " held out" : " to evaluate")},
+       {"Text",
+        absl::StrCat(Quoted(spec.text_columns()), " (",
+                     FormatCount(data.train_tokens()),
+                     " tokens to train on; a vocabulary of ",
+                     FormatCount(data.vocabulary_size()),
+                     spec.tokenizer().empty() ? " built from them)" : ")")},
+       {"Label", absl::StrCat(Quote(spec.label_column()), ": ",
+                              Quoted(data.labels()))}});
   for (const std::string& warning : plan.warnings()) {
     absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
   }
@@ -114,17 +118,16 @@ std::string FormatData(const v1::Plan& plan) {
 std::string FormatPlan(const v1::Plan& plan) {
   Table layers = {{"LAYER", "MATRIX", "FORMAT", "MODES", "RANKS", "ENTRIES"}};
   for (const v1::LayerPlan& layer : plan.layers()) {
-    layers.push_back({ShortLayerName(layer.name()),
-                      absl::StrCat(layer.rows(), " x ", layer.columns()),
-                      ShortName(layer.format()),
-                      layer.row_modes().empty()
-                          ? ""
-                          : absl::StrCat(absl::StrJoin(layer.row_modes(), ","),
-                                         " x ",
-                                         absl::StrJoin(layer.column_modes(), ",")),
-                      absl::StrJoin(layer.ranks(), ","),
-                      FormatCount(layer.parameters()),
-                      Printable(layer.note(), 200)});
+    layers.push_back(
+        {ShortLayerName(layer.name()),
+         absl::StrCat(layer.rows(), " x ", layer.columns()),
+         ShortName(layer.format()),
+         layer.row_modes().empty()
+             ? ""
+             : absl::StrCat(absl::StrJoin(layer.row_modes(), ","), " x ",
+                            absl::StrJoin(layer.column_modes(), ",")),
+         absl::StrJoin(layer.ranks(), ","), FormatCount(layer.parameters()),
+         Printable(layer.note(), 200)});
   }
   const v1::JobSpec& spec = plan.spec();
   return absl::StrCat(
@@ -133,8 +136,8 @@ std::string FormatPlan(const v1::Plan& plan) {
              {"At the start", FormatSize(plan.size())},
              {"Training",
               absl::StrCat(FormatCount(plan.total_steps()), " steps of ",
-                           spec.training().batch_size(), " rows; threads: ",
-                           spec.resources().threads())},
+                           spec.training().batch_size(),
+                           " rows; threads: ", spec.resources().threads())},
              {"Peak memory",
               "about " + FormatBytes(plan.estimated_memory_bytes())}}));
 }
@@ -149,8 +152,9 @@ std::string FormatJob(const v1::Job& job) {
   } else if (job.has_progress()) {
     const v1::Progress& progress = job.progress();
     table.push_back(
-        {"Progress", absl::StrFormat("step %d of %d, loss %.4f", progress.step(),
-                                     progress.total_steps(), progress.loss())});
+        {"Progress",
+         absl::StrFormat("step %d of %d, loss %.4f", progress.step(),
+                         progress.total_steps(), progress.loss())});
     table.push_back({"Model", FormatSize(progress.size())});
   }
   return Align(table);

@@ -11,7 +11,8 @@ namespace {
 
 constexpr char kFooter[] =
     "Without a server, `run` and `plan` use a private one on this machine.\n"
-    "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size target\n"
+    "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size "
+    "target\n"
     "missed, 75 server unreachable, 77 not permitted.";
 
 void Declare(CLI::App& app, Arguments& arguments) {
@@ -58,8 +59,9 @@ void Declare(CLI::App& app, Arguments& arguments) {
   with_job("cancel", "Stop a job");
   CLI::App* download = with_job("download", "Fetch a job's model");
   for (CLI::App* command : {run, submit}) {
-    command->add_option("--id", arguments.job_id,
-                        "The job's id. The same id and spec again attach to it");
+    command->add_option(
+        "--id", arguments.job_id,
+        "The job's id. The same id and spec again attach to it");
   }
   for (CLI::App* command : {run, download}) {
     command->add_option("--out", arguments.out, "Where to put the model")

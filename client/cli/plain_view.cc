@@ -45,13 +45,13 @@ class PlainView : public ProgressView {
         "step %d/%d | loss %.4f | %s%s | %s%s | %.0f rows/s | %s left",
         progress.step(), progress.total_steps(), progress.loss(), ranks_,
         FormatSize(progress.size()),
-        "tensors " + FormatBytes(memory.weights_bytes() +
-                                 memory.gradients_bytes() +
-                                 memory.optimizer_bytes() +
-                                 memory.activations_bytes()),
+        "tensors " +
+            FormatBytes(memory.weights_bytes() + memory.gradients_bytes() +
+                        memory.optimizer_bytes() + memory.activations_bytes()),
         memory.has_peak_bytes() ? ", peak " + FormatBytes(memory.peak_bytes())
                                 : "",
-        progress.rows_per_second(), FormatSeconds(progress.remaining_seconds())));
+        progress.rows_per_second(),
+        FormatSeconds(progress.remaining_seconds())));
   }
 
   std::string ranks_;

@@ -30,13 +30,12 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start() {
                    Descriptor::Open(root, O_RDONLY | O_DIRECTORY));
   auto server =
       std::make_unique<PrivateServer>(std::move(directory), std::move(handle));
-  ASSIGN_OR_RETURN(
-      ChildProcess started,
-      ChildProcess::Start(
-          {.arguments = {program, "--listen", server->address(),
-                         "--metrics-listen", "off", "--state-dir",
-                         root / "state", "--exit-with-parent"},
-           .log = root / "server.log"}));
+  ASSIGN_OR_RETURN(ChildProcess started,
+                   ChildProcess::Start(
+                       {.arguments = {program, "--listen", server->address(),
+                                      "--metrics-listen", "off", "--state-dir",
+                                      root / "state", "--exit-with-parent"},
+                        .log = root / "server.log"}));
   ChildProcess& process = server->process_.emplace(std::move(started));
   while (true) {
     const std::optional<std::string> ending = process.Ending();

@@ -57,7 +57,8 @@ class TerminalView : public ProgressView {
     drawn_ = panel.size();
     // A wrapped line would spoil the count, so wrapping is off for the panel.
     if (drawn_ > 0) {
-      absl::StrAppend(&out, "\x1b[?7l", absl::StrJoin(panel, "\n"), "\x1b[?7h\n");
+      absl::StrAppend(&out, "\x1b[?7l", absl::StrJoin(panel, "\n"),
+                      "\x1b[?7h\n");
     }
     std::cerr << out;
   }
@@ -84,7 +85,8 @@ class TerminalView : public ProgressView {
         "Size    " + FormatSize(progress_.size()),
         absl::StrCat("Memory  weights ", FormatBytes(memory.weights_bytes()),
                      ", gradients ", FormatBytes(memory.gradients_bytes()),
-                     ", optimizer ", FormatBytes(memory.optimizer_bytes()), ","),
+                     ", optimizer ", FormatBytes(memory.optimizer_bytes()),
+                     ","),
         absl::StrCat("        activations ",
                      FormatBytes(memory.activations_bytes()),
                      memory.has_peak_bytes()
@@ -92,7 +94,8 @@ class TerminalView : public ProgressView {
                          : "")};
     const winsize size = TerminalSize();
     const size_t height = std::max(size.ws_row - 1, 1);
-    if (height > lines.size()) AddRanks(height - lines.size(), size.ws_col, lines);
+    if (height > lines.size())
+      AddRanks(height - lines.size(), size.ws_col, lines);
     lines.resize(std::min(lines.size(), height));
     return lines;
   }
@@ -119,8 +122,10 @@ class TerminalView : public ProgressView {
     }
     if (cells.empty()) return;
     // Each character of a bar has three bytes.
-    const size_t fitting = std::max<size_t>(width / (cell_width - 2 * size_t{kBar}), 1);
-    const size_t columns = std::min(fitting, (cells.size() + height - 1) / height);
+    const size_t fitting =
+        std::max<size_t>(width / (cell_width - 2 * size_t{kBar}), 1);
+    const size_t columns =
+        std::min(fitting, (cells.size() + height - 1) / height);
     if (cells.size() > columns * height) {
       const size_t hidden = cells.size() - columns * height + 1;
       cells.resize(columns * height);
@@ -130,8 +135,8 @@ class TerminalView : public ProgressView {
     for (size_t row = 0; row < rows; ++row) {
       std::string& line = lines.emplace_back();
       for (size_t i = row; i < cells.size(); i += rows) {
-        absl::StrAppendFormat(&line, "%-*s", i + rows < cells.size() ? cell_width : 0,
-                              cells[i]);
+        absl::StrAppendFormat(
+            &line, "%-*s", i + rows < cells.size() ? cell_width : 0, cells[i]);
       }
     }
   }

@@ -61,8 +61,9 @@ int64_t CountTokens(std::span<const Example> examples) {
 
 int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training) {
   BatchSchedule schedule(corpus, training);
-  int64_t steps = schedule.steps_per_epoch() *
-                  (training.has_epochs() ? std::min(training.epochs(), 10) : 10);
+  int64_t steps =
+      schedule.steps_per_epoch() *
+      (training.has_epochs() ? std::min(training.epochs(), 10) : 10);
   if (training.has_max_steps()) steps = std::min(steps, training.max_steps());
   int64_t largest = 0;
   for (int64_t step = 0; step < steps; ++step) {

@@ -26,7 +26,8 @@ constexpr size_t kMaxDistinctWords = 2'000'000;
 
 uint64_t HashRow(const LabelledRow& row) {
   uint64_t hash = HashText(row.label);
-  for (const std::string& text : row.texts) hash = Combine(hash, HashText(text));
+  for (const std::string& text : row.texts)
+    hash = Combine(hash, HashText(text));
   return hash;
 }
 
@@ -93,11 +94,11 @@ class CorpusLoader {
 
  private:
   absl::Status Read(const std::string& name, std::vector<Example>& examples) {
-    ASSIGN_OR_RETURN(
-        const int64_t skipped,
-        ForEachLabelledRow(
-            spec_.data(), {name, paths_.at(name)},
-            [&](const LabelledRow& row) { return Add(row, examples); }));
+    ASSIGN_OR_RETURN(const int64_t skipped,
+                     ForEachLabelledRow(spec_.data(), {name, paths_.at(name)},
+                                        [&](const LabelledRow& row) {
+                                          return Add(row, examples);
+                                        }));
     corpus_.summary.set_skipped_rows(corpus_.summary.skipped_rows() + skipped);
     if (!examples.empty()) return absl::OkStatus();
     return DataError(name,

@@ -42,8 +42,8 @@ struct ResolvedData {
   Vocabulary vocabulary;
 };
 
-// Detects the columns, and reads the vocabulary or builds one from the rows that
-// are not held out. `spec` has been through ResolveSpec.
+// Detects the columns, and reads the vocabulary or builds one from the rows
+// that are not held out. `spec` has been through ResolveSpec.
 absl::StatusOr<ResolvedData> ResolveData(const v1::JobSpec& spec,
                                          const InputPaths& paths);
 

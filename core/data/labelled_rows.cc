@@ -76,9 +76,9 @@ absl::StatusOr<size_t> Locate(const Names& columns, const std::string& name,
                               std::string_view field, const InputFile& file) {
   const std::optional<size_t> at = Find(columns, name);
   if (!at) {
-    return FieldError(field, absl::StrCat(Printable(file.name, 200),
-                                          " has no column ", Quote(name), "; ",
-                                          Suggest(name, columns)));
+    return FieldError(field,
+                      absl::StrCat(Printable(file.name, 200), " has no column ",
+                                   Quote(name), "; ", Suggest(name, columns)));
   }
   if (std::ranges::count(columns, columns[*at]) > 1) {
     return DataError(file.name, absl::StrCat("has two columns named ",

@@ -53,9 +53,9 @@ std::string_view LineReader::ending() const {
 }
 
 absl::Status LineReader::Fault(std::string_view problem, int64_t line) const {
-  return DataError(absl::StrCat(Printable(name_, 150), ", line ",
-                                line > 0 ? line : number_),
-                   problem);
+  return DataError(
+      absl::StrCat(Printable(name_, 150), ", line ", line > 0 ? line : number_),
+      problem);
 }
 
 absl::StatusOr<bool> LineReader::Next() {
@@ -123,8 +123,8 @@ absl::Status LineReader::Fill() {
 absl::Status LineReader::Recognise() {
   for (const auto& [magic, format] : kOtherFormats) {
     if (undecoded_.starts_with(magic)) {
-      return DataError(name_, absl::StrCat("is ", format,
-                                           "; give plain or gzipped text"));
+      return DataError(
+          name_, absl::StrCat("is ", format, "; give plain or gzipped text"));
     }
   }
   encoding_ = undecoded_.starts_with("\xFF\xFE")   ? Encoding::kUtf16Little

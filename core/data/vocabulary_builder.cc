@@ -100,9 +100,8 @@ class VocabularyBuilder {
   }
 
   void Join(Pair pair) {
-    const int joined =
-        Id(tokens_[pair.first] +
-           tokens_[pair.second].substr(kContinuation.size()));
+    const int joined = Id(tokens_[pair.first] +
+                          tokens_[pair.second].substr(kContinuation.size()));
     const auto is_pair = [&](int a, int b) { return Pair(a, b) == pair; };
     for (const size_t index : std::exchange(pairs_[pair].words, {})) {
       std::vector<int>& pieces = words_[index].pieces;

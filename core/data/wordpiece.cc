@@ -28,8 +28,9 @@ WordPiece::WordPiece(const Vocabulary& vocabulary, bool lowercase)
 void WordPiece::AppendWord(std::string_view word,
                            std::vector<int32_t>& ids) const {
   const size_t start = ids.size();
-  bool known = std::ssize(word) - std::ranges::count_if(word, IsContinuationByte) <=
-               kMaxWordCharacters;
+  bool known =
+      std::ssize(word) - std::ranges::count_if(word, IsContinuationByte) <=
+      kMaxWordCharacters;
   while (known && !word.empty()) {
     const auto& pieces = ids.size() == start ? starts_ : continuations_;
     known = false;
@@ -49,9 +50,8 @@ void WordPiece::AppendWord(std::string_view word,
 std::vector<int32_t> WordPiece::Tokenize(std::string_view text) const {
   std::vector<int32_t> ids;
   const auto append = [&](std::string_view part) {
-    ForEachWord(part, lowercase_, [&](std::string_view word) {
-      AppendWord(word, ids);
-    });
+    ForEachWord(part, lowercase_,
+                [&](std::string_view word) { AppendWord(word, ids); });
   };
   // A special token in the text keeps its own id.
   for (size_t at = text.find('['); at != std::string_view::npos;) {

@@ -45,9 +45,9 @@ class WordSplitter {
         continue;
       }
       int32_t code = 0;
-      const auto length = utf8proc_iterate(
-          reinterpret_cast<const uint8_t*>(text.data()),
-          static_cast<utf8proc_ssize_t>(text.size()), &code);
+      const auto length =
+          utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
+                           static_cast<utf8proc_ssize_t>(text.size()), &code);
       if (length > 0) Take(code);
       text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
     }

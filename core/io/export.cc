@@ -11,7 +11,8 @@ absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
                          const Vocabulary& vocabulary,
                          const std::filesystem::path& directory) {
   TensorShapes shapes;
-  for (const auto& [name, tensor] : tensors) shapes[name] = tensor.sizes().vec();
+  for (const auto& [name, tensor] : tensors)
+    shapes[name] = tensor.sizes().vec();
   if (shapes != ExportedTensors(plan, ranks)) {
     return absl::InternalError("the trained tensors do not match the plan");
   }
@@ -23,8 +24,8 @@ absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
     RETURN_IF_ERROR(file.Write(
         {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()}));
   }
-  RETURN_IF_ERROR(
-      WriteFile(directory / "config.json", ModelConfig(plan, ranks, vocabulary)));
+  RETURN_IF_ERROR(WriteFile(directory / "config.json",
+                            ModelConfig(plan, ranks, vocabulary)));
   RETURN_IF_ERROR(
       WriteFile(directory / "vocab.txt", FormatVocabulary(vocabulary)));
   return WriteFile(directory / "tokenizer_config.json",

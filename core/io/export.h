@@ -10,8 +10,8 @@
 namespace rankfold {
 
 // Writes model.safetensors, config.json, vocab.txt and tokenizer_config.json.
-// Fails unless `tensors` have exactly the shapes that `ranks` imply, so the file
-// always has the reported size.
+// Fails unless `tensors` have exactly the shapes that `ranks` imply, so the
+// file always has the reported size.
 absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
                          const NamedTensors& tensors,
                          const Vocabulary& vocabulary,

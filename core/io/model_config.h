@@ -10,7 +10,8 @@ namespace rankfold {
 
 inline constexpr int kModelFormatVersion = 1;
 
-// config.json: Hugging Face's BertConfig, with Rankfold's part under "rankfold".
+// config.json: Hugging Face's BertConfig, with Rankfold's part under
+// "rankfold".
 std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
                         const Vocabulary& vocabulary);
 

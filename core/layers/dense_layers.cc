@@ -9,7 +9,8 @@ class DenseLinear : public Linear {
       : weight_(parameters.AddNormal(plan.name() + ".weight", Role::kMatrix,
                                      {plan.columns(), plan.rows()},
                                      kDenseDeviation)),
-        bias_(parameters.AddConstant(plan.name() + ".bias", plan.columns(), 0)) {}
+        bias_(
+            parameters.AddConstant(plan.name() + ".bias", plan.columns(), 0)) {}
 
   at::Tensor Apply(const at::Tensor& x) const override {
     return bias_.value.addmm(x, weight_.value.t());

@@ -22,8 +22,8 @@ at::Tensor Flatten(const std::vector<Parameter*>& members,
   at::Tensor flat = at::zeros({size}, members.front()->value.options());
   int64_t offset = 0;
   for (Parameter* member : members) {
-    const at::Tensor view =
-        flat.narrow(0, offset, member->value.numel()).view(member->value.sizes());
+    const at::Tensor view = flat.narrow(0, offset, member->value.numel())
+                                .view(member->value.sizes());
     offset += view.numel();
     at::Tensor& tensor = tensor_of(*member);
     if (tensor.defined()) view.copy_(tensor.detach());
@@ -47,7 +47,8 @@ Parameter& Parameters::AddNormal(std::string name, Role role,
              at::empty(shape).normal_(0, deviation, generator_));
 }
 
-Parameter& Parameters::AddUniform(std::string name, int64_t size, double bound) {
+Parameter& Parameters::AddUniform(std::string name, int64_t size,
+                                  double bound) {
   return Add(std::move(name), Role::kVector,
              at::empty({size}).uniform_(-bound, bound, generator_));
 }

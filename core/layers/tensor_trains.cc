@@ -111,8 +111,8 @@ TensorTrains::TensorTrains(const std::vector<v1::LayerPlan>& layers,
   std::vector<int64_t> ranks;
   for (const v1::LayerPlan& plan : layers) {
     if (plan.format() == v1::LayerPlan::FORMAT_DENSE) continue;
-    Train& train =
-        trains_.emplace_back(Train{.plan = plan, .first_bond = std::ssize(ranks)});
+    Train& train = trains_.emplace_back(
+        Train{.plan = plan, .first_bond = std::ssize(ranks)});
     ranks.insert(ranks.end(), plan.ranks().begin(), plan.ranks().end());
     const double usual = IsEmbedding(plan)
                              ? kEmbeddingSigma
@@ -146,7 +146,8 @@ std::unique_ptr<Linear> TensorTrains::MakeLinear(const std::string& name) {
       parameters_.AddUniform(name + ".bias", outputs, 1 / std::sqrt(outputs)));
 }
 
-std::unique_ptr<Embedding> TensorTrains::MakeEmbedding(const std::string& name) {
+std::unique_ptr<Embedding> TensorTrains::MakeEmbedding(
+    const std::string& name) {
   return std::make_unique<TtmEmbedding>(Find(name), kernels_);
 }
 
@@ -157,7 +158,8 @@ void TensorTrains::Merge() {
     for (int64_t k = 0; k < cores; ++k) {
       if (k == 0 || k == LeftCores(train.plan)) runs.emplace_back();
       runs.back().cores.push_back(train.cores[k]->value);
-      runs.back().gate_rows.push_back(k + 1 < cores ? train.first_bond + k : -1);
+      runs.back().gate_rows.push_back(k + 1 < cores ? train.first_bond + k
+                                                    : -1);
     }
   }
   const auto halves = kernels_.MergeCores(runs, gates_->value * live_);

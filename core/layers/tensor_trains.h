@@ -15,7 +15,8 @@
 
 namespace rankfold {
 
-// All of a model's TT and TTM layers: their cores, and the gates on their bonds.
+// All of a model's TT and TTM layers: their cores, and the gates on their
+// bonds.
 //
 // The gates are one matrix with a row for each bond, in layer order, so that
 // penalties and pruning are a few tensor operations for the whole model. A row

@@ -80,19 +80,20 @@ UpdateTerms Comera::Terms(const Tensor& loss) {
   loss_sum_.lerp_(loss, 1 - kLossMemory);
   loss_weight_.mul_(kLossMemory).add_(1 - kLossMemory);
 
-  // Each flag is 0 or 1, so that the stage and the branch are chosen by blending.
+  // Each flag is 0 or 1, so that the stage and the branch are chosen by
+  // blending.
   const auto flag = [&](const Tensor& truth) { return truth.to(loss.dtype()); };
   const Tensor size = control_.Size();
   const Tensor early = flag(is_early_);
   const Tensor late = flag(~is_early_ & (size > target_size_));
-  const Tensor on_size = late * flag(TakesSizeBranch(loss_sum_ / loss_weight_,
-                                                     target_loss_, size,
-                                                     target_size_));
+  const Tensor on_size =
+      late * flag(TakesSizeBranch(loss_sum_ / loss_weight_, target_loss_, size,
+                                  target_size_));
   const Tensor on_loss = late - on_size;
 
   const double penalty = spec_.size_penalty();
-  const Tensor size_weight = early * penalty + on_loss * kLossBranch.size +
-                             on_size * kSizeBranch.size;
+  const Tensor size_weight =
+      early * penalty + on_loss * kLossBranch.size + on_size * kSizeBranch.size;
   const Tensor l2 = (early + late) * (2 * penalty / initial_squares_);
   UpdateTerms terms;
   terms.loss_weight =
@@ -145,8 +146,8 @@ void Comera::StartLateStage(int64_t steps_taken, const EventSink& emit) {
   is_early_.fill_(false);
   target_size_.fill_(target_);
   // With no early stage there is no loss to keep to.
-  target_loss_.copy_((loss_sum_ / loss_weight_)
-                         .nan_to_num(std::numeric_limits<float>::max()));
+  target_loss_.copy_(
+      (loss_sum_ / loss_weight_).nan_to_num(std::numeric_limits<float>::max()));
   Enter(v1::STAGE_LATE, steps_taken, emit);
 }
 
@@ -168,7 +169,8 @@ void Comera::KeepToDeadline(int64_t steps_taken, const EventSink& emit) {
   emit(std::move(event));
 }
 
-void Comera::Enter(v1::Stage stage, int64_t steps_taken, const EventSink& emit) {
+void Comera::Enter(v1::Stage stage, int64_t steps_taken,
+                   const EventSink& emit) {
   stage_ = stage;
   v1::Event event;
   v1::StageChange& change = *event.mutable_stage_change();

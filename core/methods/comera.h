@@ -13,7 +13,8 @@ namespace rankfold {
 
 // The late stage's rule: work on the size if it is relatively further from its
 // target than the loss is from its own.
-at::Tensor TakesSizeBranch(const at::Tensor& loss, const at::Tensor& target_loss,
+at::Tensor TakesSizeBranch(const at::Tensor& loss,
+                           const at::Tensor& target_loss,
                            const at::Tensor& size,
                            const at::Tensor& target_size);
 

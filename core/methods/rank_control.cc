@@ -54,12 +54,14 @@ Tensor RankControl::Counts() const {
 }
 
 Tensor RankControl::Sums() const {
-  return (trains_.gates() * trains_.live()).sum(1, /*keepdim=*/false, at::kDouble);
+  return (trains_.gates() * trains_.live())
+      .sum(1, /*keepdim=*/false, at::kDouble);
 }
 
 Tensor RankControl::SizeAt(const Tensor& ranks) const {
   // Each bond counts the core before it, and a last bond the one after it too.
-  return ranks.dot(modes_before_ * WithUnitRank(ranks).index_select(0, previous_) +
+  return ranks.dot(modes_before_ *
+                       WithUnitRank(ranks).index_select(0, previous_) +
                    modes_after_ * (next_ == ranks.size(0)));
 }
 
@@ -79,8 +81,9 @@ Tensor RankControl::Prunable() const {
   const int64_t count = std::min<int64_t>(std::max(min_rank_, 1), live.size(1));
   const Tensor largest =
       std::get<1>(trains_.gates().masked_fill(~live, -1e30).topk(count, 1));
-  return live & live.new_ones(live.sizes())
-                    .scatter_(1, largest, (least_ == 0).expand(largest.sizes()));
+  return live &
+         live.new_ones(live.sizes())
+             .scatter_(1, largest, (least_ == 0).expand(largest.sizes()));
 }
 
 Tensor RankControl::Pull() const {
@@ -93,8 +96,9 @@ void RankControl::Prune(const Tensor& floor) {
   // Neighbours share a core, so this may overstate what earlier deaths save.
   // A gate spared by that dies in a later step.
   const Tensor saving = SlopeAt(counts) * dying;
-  const Tensor saved_before = saving.flatten().cumsum(0).view_as(saving) - saving;
-  Kill(dying & (saved_before < SizeAt(counts) - floor));
+  const Tensor saved_before =
+      saving.flatten().cumsum(0).view_as(saving) - saving;
+  Kill(dying & ((saved_before < SizeAt(counts) - floor) | (floor <= 0)));
 }
 
 void RankControl::Kill(const Tensor& dying) {
@@ -113,7 +117,8 @@ void RankControl::Kill(const Tensor& dying) {
 }
 
 void RankControl::ForceDownTo(int64_t size) {
-  const Tensor floor = at::tensor({static_cast<double>(size)}).to(least_.device());
+  const Tensor floor =
+      at::tensor({static_cast<double>(size)}).to(least_.device());
   while ((Size() > floor).item<bool>()) {
     const Tensor prunable = Prunable();
     if (!prunable.any().item<bool>()) return;

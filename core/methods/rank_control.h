@@ -12,8 +12,8 @@ namespace rankfold {
 // A gate dies when it falls to this value.
 inline constexpr double kGateThreshold = 0.01;
 
-// Measures a model's size from its gates, and decides which gates die. Sizes are
-// FP64 scalars that count core entries.
+// Measures a model's size from its gates, and decides which gates die. Sizes
+// are FP64 scalars that count core entries.
 class RankControl {
  public:
   // `trains` must outlive this.

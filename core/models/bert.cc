@@ -83,7 +83,8 @@ class Block {
     const auto mix = mix_->Factors();
     // Rank space saves work only while the ranks are within a head's width.
     if (query && key && value && mix &&
-        std::max(key->a.size(1), value->a.size(1)) * layout.heads <= x.size(1)) {
+        std::max(key->a.size(1), value->a.size(1)) * layout.heads <=
+            x.size(1)) {
       return kernels_.AttentionSublayer(x, {*query, *key, *value, *mix},
                                         attention_norm_.Get(), layout,
                                         on_weights, on_output);
@@ -128,9 +129,10 @@ class BertClassifier : public Model {
         types_(builder.Table(bert::kTypes, bert::kTokenTypes)),
         norm_(builder, bert::kEmbeddingNorm),
         pooler_(builder.MakeLinear(bert::kPooler)),
-        classifier_(MakeDenseLinear(PlanDense(bert::kClassifier, spec_.width(),
-                                              builder.plan.data().labels_size()),
-                                    builder.parameters)) {
+        classifier_(
+            MakeDenseLinear(PlanDense(bert::kClassifier, spec_.width(),
+                                      builder.plan.data().labels_size()),
+                            builder.parameters)) {
     for (int block = 0; block < spec_.blocks(); ++block) {
       blocks_.emplace_back(builder, bert::BlockNames(block));
     }

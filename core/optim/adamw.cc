@@ -47,7 +47,8 @@ void AdamW::Update(const UpdateTerms& terms) {
     const auto found = terms.groups.find(group.role);
     const UpdateTerms::Group own =
         found == terms.groups.end() ? UpdateTerms::Group() : found->second;
-    const bool decays = group.role != Role::kVector && group.role != Role::kGate;
+    const bool decays =
+        group.role != Role::kVector && group.role != Role::kGate;
     kernels_.AdamW(
         {group.values, group.gradients, group.state[0], group.state[1]},
         {.controls = at::stack({rate_ * own.rate_scale, step, scale,

@@ -44,7 +44,8 @@ int64_t FactorEntries(const v1::LayerPlan& layer) {
 // backward pass adds at one time.
 int64_t EntriesPerToken(const v1::Plan& plan) {
   std::map<std::string, int64_t> rank;
-  for (const auto& layer : plan.layers()) rank[layer.name()] = MiddleRank(layer);
+  for (const auto& layer : plan.layers())
+    rank[layer.name()] = MiddleRank(layer);
   const v1::ModelSpec& model = plan.spec().model();
   const int64_t width = model.width();
   int64_t kept = 2 * width;
@@ -81,9 +82,9 @@ int64_t EstimateMemory(const v1::Plan& plan) {
   for (const v1::LayerPlan& layer : plan.layers()) {
     factors += FactorEntries(layer);
     // Each thread sums its own share of a factor's gradient.
-    largest_gradient = std::max(
-        {largest_gradient, layer.parameters(),
-         FactorEntries(layer) * (spec.resources().threads() + 2)});
+    largest_gradient =
+        std::max({largest_gradient, layer.parameters(),
+                  FactorEntries(layer) * (spec.resources().threads() + 2)});
   }
   const int64_t rows =
       std::min<int64_t>(spec.training().batch_size(), data.train_rows());
@@ -94,10 +95,9 @@ int64_t EstimateMemory(const v1::Plan& plan) {
                        rows * per_row + 2 * factors + largest_gradient;
   // A value, a gradient and two moments for each parameter.
   const int64_t state = 4 * plan.size().parameters();
-  const int64_t corpus_bytes =
-      4 * (data.train_tokens() + data.eval_tokens()) +
-      64 * (data.train_rows() + data.eval_rows()) +
-      128 * int64_t{data.vocabulary_size()};
+  const int64_t corpus_bytes = 4 * (data.train_tokens() + data.eval_tokens()) +
+                               64 * (data.train_rows() + data.eval_rows()) +
+                               128 * int64_t{data.vocabulary_size()};
   return kFixedBytes + corpus_bytes + 4 * state +
          static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step));
 }

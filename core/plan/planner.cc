@@ -89,7 +89,8 @@ void WarnOfUnreachableTarget(v1::Plan& plan) {
     plan.add_warnings(absl::StrCat(
         "method.comera.target_bytes cannot be met: at the lowest ranks the "
         "model still has ",
-        smallest.model_bytes(), " bytes. Raise it, or choose a smaller model."));
+        smallest.model_bytes(),
+        " bytes. Raise it, or choose a smaller model."));
   } else if (comera.has_target_ratio() && comera.target_ratio() < least_ratio) {
     plan.add_warnings(absl::StrFormat(
         "method.comera.target_ratio cannot be met: the lowest ranks keep %.3g "
@@ -105,9 +106,9 @@ void WarnOfData(v1::Plan& plan) {
                                    FormatCount(data.skipped_rows()), "."));
   }
   if (10 * data.truncated_rows() > data.train_rows() + data.eval_rows()) {
-    plan.add_warnings(
-        absl::StrCat(FormatCount(data.truncated_rows()),
-                     " rows are cut short. Raise data.max_length to keep more."));
+    plan.add_warnings(absl::StrCat(
+        FormatCount(data.truncated_rows()),
+        " rows are cut short. Raise data.max_length to keep more."));
   }
   if (20 * data.unknown_tokens() > data.train_tokens() + data.eval_tokens()) {
     plan.add_warnings(absl::StrCat(

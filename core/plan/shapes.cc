@@ -54,10 +54,10 @@ std::vector<int> LinearModes(int64_t size, const ShapeOptions& options) {
 
 // Sets the ranks and the size, or returns the layer as a dense one.
 v1::LayerPlan Complete(v1::LayerPlan layer, int max_rank) {
-  const int cores = layer.row_modes_size() +
-                    (layer.format() == v1::LayerPlan::FORMAT_TT
-                         ? layer.column_modes_size()
-                         : 0);
+  const int cores =
+      layer.row_modes_size() + (layer.format() == v1::LayerPlan::FORMAT_TT
+                                    ? layer.column_modes_size()
+                                    : 0);
   Shape modes;
   for (const Shape& core : CoreShapes(layer, std::vector<int>(cores - 1, 1))) {
     modes.push_back(Product(core));
@@ -65,9 +65,9 @@ v1::LayerPlan Complete(v1::LayerPlan layer, int max_rank) {
   // A rank above the size of either side of its bond adds nothing.
   for (int bond = 1; bond < cores; ++bond) {
     const std::span<const int64_t> all(modes);
-    layer.add_ranks(static_cast<int>(
-        std::min({int64_t{max_rank}, Product(all.first(bond)),
-                  Product(all.subspan(bond))})));
+    layer.add_ranks(
+        static_cast<int>(std::min({int64_t{max_rank}, Product(all.first(bond)),
+                                   Product(all.subspan(bond))})));
   }
   int64_t entries = 0;
   for (const Shape& core : CoreShapes(layer, layer.ranks())) {

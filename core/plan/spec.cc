@@ -70,9 +70,9 @@ class Resolver {
   }
 
   void Comera(v1::ComeraSpec& comera) {
-    SET_DEFAULT(comera, embedding_max_rank,
-                comera.has_max_rank() ? comera.max_rank()
-                                      : preset_.embedding_rank);
+    SET_DEFAULT(
+        comera, embedding_max_rank,
+        comera.has_max_rank() ? comera.max_rank() : preset_.embedding_rank);
     SET_DEFAULT(comera, max_rank, preset_.linear_rank);
     SET_DEFAULT(comera, min_rank, 1);
     SET_DEFAULT(comera, late_fraction, 0.5);
@@ -176,17 +176,16 @@ class Resolver {
  private:
   void Whole(std::string_view field, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high) return;
-    errors_.Add(field, absl::StrCat("is ", value, "; choose from ", low, " to ",
-                                    high));
+    errors_.Add(
+        field, absl::StrCat("is ", value, "; choose from ", low, " to ", high));
   }
 
   void Real(std::string_view field, double value, double low, double high) {
     if (value >= low && value <= high) return;
-    errors_.Add(field,
-                absl::StrCat("is ", value, "; choose a number ",
-                             low == kTiny ? "above 0, up"
-                                          : absl::StrCat("from ", low),
-                             " to ", high));
+    errors_.Add(field, absl::StrCat("is ", value, "; choose a number ",
+                                    low == kTiny ? "above 0, up"
+                                                 : absl::StrCat("from ", low),
+                                    " to ", high));
   }
 
   const Preset& preset_;

@@ -26,8 +26,8 @@ Learner::Learner(const v1::Plan& plan, const Kernels& kernels)
 
 at::Tensor Learner::Step(const Batch& batch) {
   method_->BeforeForward();
-  at::Tensor loss = CrossEntropy(model_->Logits(batch, /*training=*/true), batch,
-                                 at::Reduction::Mean);
+  at::Tensor loss = CrossEntropy(model_->Logits(batch, /*training=*/true),
+                                 batch, at::Reduction::Mean);
   method_->AfterForward();
   loss.backward();
   loss = loss.detach();

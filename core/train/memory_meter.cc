@@ -111,7 +111,8 @@ v1::Memory MemoryMeter::Measure(const Parameters& parameters) {
   }
   // If the model has shrunk since the last call, the peak came before that.
   const int64_t held = weights + gradients + state;
-  const int64_t held_at_peak = std::max(held, std::exchange(held_before_, held));
+  const int64_t held_at_peak =
+      std::max(held, std::exchange(held_before_, held));
   v1::Memory memory;
   memory.set_weights_bytes(weights);
   memory.set_gradients_bytes(gradients);

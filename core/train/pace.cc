@@ -30,7 +30,8 @@ void Pace::Record(double seconds, double loss, int64_t rows, int64_t tokens) {
 void Pace::Report(v1::Progress& progress) {
   const Window window = std::exchange(window_, {});
   const double step_seconds = window.seconds / window.steps;
-  const bool was_warm = static_cast<double>(steps_) - window.steps > kWarmupSteps;
+  const bool was_warm =
+      static_cast<double>(steps_) - window.steps > kWarmupSteps;
   recent_step_seconds_ =
       std::lerp(recent_step_seconds_, step_seconds, was_warm ? 0.3 : 1.0);
   progress.set_loss(window.loss / window.steps);

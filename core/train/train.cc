@@ -60,7 +60,8 @@ class TrainingLoop {
       RETURN_IF_ERROR(Step());
       const bool last = step_ == plan_.total_steps();
       const bool evaluate = last || step_ % training_.eval_every_steps() == 0;
-      if (step_ == 1 || evaluate || pace_.unreported_seconds() >= kReportSeconds) {
+      if (step_ == 1 || evaluate ||
+          pace_.unreported_seconds() >= kReportSeconds) {
         Report();
       }
       if (evaluate) RETURN_IF_ERROR(Evaluate());
@@ -74,14 +75,16 @@ class TrainingLoop {
   absl::Status Step() {
     const Clock::time_point start = Clock::now();
     const std::span<const Example> rows = schedule_.RowsOf(step_);
-    const Batch batch = Batch::From(Pack(corpus_, rows, training_.seed(), step_));
+    const Batch batch =
+        Batch::From(Pack(corpus_, rows, training_.seed(), step_));
     const auto loss = learner_.Step(batch).item<double>();
     RETURN_IF_ERROR(CheckFinite(loss, "training", ++step_));
     if (learner_.method().BetweenSteps(step_, emit_)) {
       memory_.Peak();
       ReturnFreeMemory();
     }
-    pace_.Record(SecondsSince(start), loss, std::ssize(rows), batch.ids.numel());
+    pace_.Record(SecondsSince(start), loss, std::ssize(rows),
+                 batch.ids.numel());
     return absl::OkStatus();
   }
 
@@ -172,7 +175,8 @@ absl::StatusOr<v1::Result> TrainOrThrow(const TrainingJob& job,
 
 void PrepareToTrain() { ConfigureProcessMemory(); }
 
-absl::StatusOr<v1::Result> Train(const TrainingJob& job, const EventSink& emit) {
+absl::StatusOr<v1::Result> Train(const TrainingJob& job,
+                                 const EventSink& emit) {
   try {
     return TrainOrThrow(job, emit);
   } catch (const c10::OutOfMemoryError&) {

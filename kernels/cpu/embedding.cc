@@ -35,7 +35,8 @@ class DistinctIds {
 };
 
 template <typename T>
-MatrixView<T> LeftSlice(const TtmLookup& layer, MatrixView<T> left, int64_t id) {
+MatrixView<T> LeftSlice(const TtmLookup& layer, MatrixView<T> left,
+                        int64_t id) {
   return left.Rows(id / layer.right.rows, 1)
       .Reshaped(layer.left_modes, layer.rank);
 }
@@ -88,7 +89,8 @@ void Backward(const TtmLookup& layer, ConstMatrix output_gradient,
       }
       row = row.Reshaped(layer.left_modes, layer.right_modes);
       const int64_t id = distinct[i].front().first;
-      MultiplyAdd(row, transposed.TransposeOf(RightSlice(layer, layer.right, id)),
+      MultiplyAdd(row,
+                  transposed.TransposeOf(RightSlice(layer, layer.right, id)),
                   LeftSlice(layer, left_sum, id));
       TransposedMultiplyAdd(LeftSlice(layer, layer.left, id), row,
                             RightSlice(layer, right_sum, id));

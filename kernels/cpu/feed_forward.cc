@@ -14,7 +14,8 @@ constexpr int64_t kGroup = 8 * kTokenTile;
 // One thread's backward pass.
 class BackwardPass {
  public:
-  // `sums` has rows for the gradients of the bias, of `up`, and of `down` transposed.
+  // `sums` has rows for the gradients of the bias, of `up`, and of `down`
+  // transposed.
   BackwardPass(const FeedForward& layer, ConstMatrix up_transposed,
                ConstMatrix down_transposed, Matrix sums)
       : layer_(layer),

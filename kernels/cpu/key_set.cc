@@ -27,7 +27,8 @@ void KeySet::Attend(const Queries& queries, Matrix context) {
     Multiply(RowsOf(queries.vectors, tile), keys_transposed_, scores);
     Softmax(scores, scale_, queries.dropout.From(tile.begin),
             queries.log_sums + tile.begin, MassOf(context, tile));
-    Multiply(scores, values_, RowsOf(context, tile).Columns(0, values_.columns));
+    Multiply(scores, values_,
+             RowsOf(context, tile).Columns(0, values_.columns));
   });
 }
 

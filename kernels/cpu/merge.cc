@@ -14,13 +14,15 @@ class Partials {
   Partials(std::span<const Core> run, size_t products)
       : buffers_(2 * run.size()) {
     for (const Core& core : run) gated_.push_back(Gate(core));
-    products_.push_back(gated_[0].Reshaped(run[0].left_rank * run[0].modes,
-                                           run[0].right_rank));
+    products_.push_back(
+        gated_[0].Reshaped(run[0].left_rank * run[0].modes, run[0].right_rank));
     for (size_t k = 1; k < products; ++k) {
       const int64_t rows = products_.back().rows;
-      const Matrix next = buffers_[run.size() + k].Packed(rows, gated_[k].columns);
+      const Matrix next =
+          buffers_[run.size() + k].Packed(rows, gated_[k].columns);
       Multiply(products_.back(), gated_[k], next);
-      products_.push_back(next.Reshaped(rows * run[k].modes, run[k].right_rank));
+      products_.push_back(
+          next.Reshaped(rows * run[k].modes, run[k].right_rank));
     }
   }
 
@@ -35,7 +37,8 @@ class Partials {
     if (core.gate == nullptr) {
       return {core.values, core.left_rank, columns, columns};
     }
-    const Matrix gated = buffers_[gated_.size()].Packed(core.left_rank, columns);
+    const Matrix gated =
+        buffers_[gated_.size()].Packed(core.left_rank, columns);
     for (int64_t at = 0; at < core.left_rank * columns; at += core.right_rank) {
       for (int64_t j = 0; j < core.right_rank; ++j) {
         gated.data[at + j] = core.values[at + j] * core.gate[j];

@@ -40,10 +40,10 @@ class Walk {
       const int64_t row = RowOf(layer_.layout, at);
       const Range tokens{
           at, std::min(layer_.layout.QueriesOf(row).end(), tile_.end()) - at};
-      visit(row, tokens,
-            Queries{ByHead(asked_, tokens),
-                    seeds_.For(tokens, {0, layer_.heads}),
-                    layer_.log_sums.Row(at)});
+      visit(
+          row, tokens,
+          Queries{ByHead(asked_, tokens), seeds_.For(tokens, {0, layer_.heads}),
+                  layer_.log_sums.Row(at)});
       at = tokens.end();
     }
   }
@@ -122,8 +122,9 @@ class BackwardPass {
                            walk.ByHead(context, tokens),
                            walk.ByHead(asked_gradient, tokens));
         if (tokens.end() == std::min(whole.end(), queries.end())) {
-          FinishRow(set, keys,
-                    whole.begin < queries.begin ? &shared_rows_[part] : nullptr);
+          FinishRow(
+              set, keys,
+              whole.begin < queries.begin ? &shared_rows_[part] : nullptr);
         }
       });
       TransposedMultiplyAdd(incoming, context, mixing_sum);

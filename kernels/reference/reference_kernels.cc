@@ -54,11 +54,12 @@ class Reference : public Kernels {
         if (run.gate_rows[k] >= 0) {
           core = core * gates[run.gate_rows[k]].narrow(0, 0, core.size(2));
         }
-        product = k == 0 ? core
-                         : product.matmul(core.flatten(1))
-                               .reshape({product.size(0),
-                                         product.size(1) * core.size(1),
-                                         core.size(2)});
+        product =
+            k == 0
+                ? core
+                : product.matmul(core.flatten(1))
+                      .reshape({product.size(0), product.size(1) * core.size(1),
+                                core.size(2)});
       }
       merged.push_back(product);
     }

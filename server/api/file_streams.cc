@@ -12,22 +12,24 @@ namespace rankfold {
 absl::StatusOr<v1::File> ReceiveFile(const grpc::ServerContext& context,
                                      UploadStream& stream, int64_t limit,
                                      const FileStore& files) {
-  return files.Add([&](FileStore::Append append) -> absl::StatusOr<std::string> {
-    std::string sha256;
-    int64_t size = 0;
-    for (v1::UploadFileRequest chunk; stream.Read(&chunk);) {
-      if (!chunk.sha256().empty()) sha256 = chunk.sha256();
-      size += std::ssize(chunk.data());
-      if (size > limit) {
-        return Error(absl::StatusCode::kInvalidArgument, "FILE_TOO_LARGE",
-                     absl::StrCat("a file may have ", FormatBytes(limit),
-                                  "; gzip it, or use fewer rows"));
-      }
-      RETURN_IF_ERROR(append(chunk.data()));
-    }
-    if (context.IsCancelled()) return absl::CancelledError("upload abandoned");
-    return sha256;
-  });
+  return files.Add(
+      [&](FileStore::Append append) -> absl::StatusOr<std::string> {
+        std::string sha256;
+        int64_t size = 0;
+        for (v1::UploadFileRequest chunk; stream.Read(&chunk);) {
+          if (!chunk.sha256().empty()) sha256 = chunk.sha256();
+          size += std::ssize(chunk.data());
+          if (size > limit) {
+            return Error(absl::StatusCode::kInvalidArgument, "FILE_TOO_LARGE",
+                         absl::StrCat("a file may have ", FormatBytes(limit),
+                                      "; gzip it, or use fewer rows"));
+          }
+          RETURN_IF_ERROR(append(chunk.data()));
+        }
+        if (context.IsCancelled())
+          return absl::CancelledError("upload abandoned");
+        return sha256;
+      });
 }
 
 absl::Status SendFile(const FileStore& files, const std::string& sha256,

@@ -33,12 +33,14 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
   InputPaths paths;
   for (const auto& [field, name] : FilesOf(spec)) {
     if (!inputs.contains(name)) {
-      return FieldError(field, absl::StrCat(Quote(name), " is not in `inputs`; ",
-                                            "upload it and add its SHA-256"));
+      return FieldError(field,
+                        absl::StrCat(Quote(name), " is not in `inputs`; ",
+                                     "upload it and add its SHA-256"));
     }
     const absl::StatusOr<v1::File> file = files_.Find(inputs.at(name));
     if (!file.ok()) {
-      return FieldError(field, file.status().message(), ReasonOf(file.status()));
+      return FieldError(field, file.status().message(),
+                        ReasonOf(file.status()));
     }
     job.inputs[name] = file->sha256();
     paths[name] = files_.PathOf(*file);
@@ -63,11 +65,11 @@ absl::Status JobPlanner::FitToMachine(v1::Plan& plan) const {
   if (plan.estimated_memory_bytes() > machine_.memory_bytes) {
     return Error(
         absl::StatusCode::kFailedPrecondition, "MEMORY_ESTIMATE_EXCEEDS_DEVICE",
-        absl::StrCat("the job needs about ",
-                     FormatBytes(plan.estimated_memory_bytes()),
-                     ", and the server has ", FormatBytes(machine_.memory_bytes),
-                     "; lower training.batch_size or data.max_length, or choose "
-                     "a smaller model"));
+        absl::StrCat(
+            "the job needs about ", FormatBytes(plan.estimated_memory_bytes()),
+            ", and the server has ", FormatBytes(machine_.memory_bytes),
+            "; lower training.batch_size or data.max_length, or choose "
+            "a smaller model"));
   }
   if (plan.spec().resources().threads() > machine_.cores) {
     plan.add_warnings(absl::StrCat(

@@ -30,7 +30,8 @@ class Timer : public hooks::Interceptor {
  private:
   ServerMetrics& metrics_;
   std::string rpc_;
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  std::chrono::steady_clock::time_point start_ =
+      std::chrono::steady_clock::now();
 };
 
 class TimerFactory : public hooks::ServerInterceptorFactoryInterface {

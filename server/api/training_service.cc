@@ -65,7 +65,8 @@ grpc::Status TrainingService::GetFile(Context* context,
 
 grpc::Status TrainingService::UploadFile(Context* context, UploadStream* stream,
                                          v1::File* response) {
-  return Reply(ReceiveFile(*context, *stream, kMaxInputBytes, files_), response);
+  return Reply(ReceiveFile(*context, *stream, kMaxInputBytes, files_),
+               response);
 }
 
 grpc::Status TrainingService::ValidateJob(Context* context,
@@ -167,7 +168,8 @@ absl::Status TrainingService::Watch(
   ASSIGN_OR_RETURN(const int64_t last, jobs_.LastSequence(id));
   int64_t after = request.after_sequence();
   if (after < 0 || after > last) {
-    return BadRequest("after_sequence", absl::StrCat("choose from 0 to ", last));
+    return BadRequest("after_sequence",
+                      absl::StrCat("choose from 0 to ", last));
   }
   absl::Time heartbeat = absl::Now() + kHeartbeat;
   const auto send = [&](const v1::WatchJobResponse& response) {

@@ -49,7 +49,8 @@ class LocalLauncher : public Launcher {
                              // Idle OpenMP threads would otherwise spin for 200
                              // ms on cores that other jobs need.
                              "KMP_BLOCKTIME=2"}}));
-    return std::make_unique<LocalWorker>(std::move(scratch), std::move(process));
+    return std::make_unique<LocalWorker>(std::move(scratch),
+                                         std::move(process));
   }
 
  private:

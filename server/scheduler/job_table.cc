@@ -65,7 +65,8 @@ absl::Status JobTable::Move(Position entry, JobRecord record, Job::State state,
     entry->evaluation.reset();
   }
   if (IsFinal(state)) {
-    metrics_.CountFinished(MethodName(entry->record.job().plan().spec()), state);
+    metrics_.CountFinished(MethodName(entry->record.job().plan().spec()),
+                           state);
     ForgetOldEndings();
     ended_.splice(ended_.end(), unfinished_, entry);
   }
@@ -198,12 +199,13 @@ absl::Status JobTable::LoseWorker(const std::string& job_id,
     RETURN_IF_ERROR(Move(entry, std::move(record), Job::STATE_PENDING,
                          cause + ", so the job starts again"));
   } else {
-    RETURN_IF_ERROR(Fail(
-        job_id,
-        Error(absl::StatusCode::kAborted, "WORKER_CRASHED",
-              absl::StrCat(cause, ", and the job has no retry left; see the "
-                                  "server's log. Signal 9 often means that the "
-                                  "machine ran out of memory"))));
+    RETURN_IF_ERROR(
+        Fail(job_id,
+             Error(absl::StatusCode::kAborted, "WORKER_CRASHED",
+                   absl::StrCat(cause,
+                                ", and the job has no retry left; see the "
+                                "server's log. Signal 9 often means that the "
+                                "machine ran out of memory"))));
   }
   metrics_.CountWorkerRestart(RestartReason::kCrash);
   return absl::OkStatus();

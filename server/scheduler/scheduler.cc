@@ -83,7 +83,8 @@ void Scheduler::Tend(Slot& slot) {
 
 absl::Status Scheduler::Bury(Slot& slot, const std::string& ending) {
   if (!slot.job_id.empty()) {
-    RETURN_IF_ERROR(jobs_.LoseWorker(slot.job_id, ending, options_.max_crashes));
+    RETURN_IF_ERROR(
+        jobs_.LoseWorker(slot.job_id, ending, options_.max_crashes));
     changed_.SignalAll();
   }
   const bool dialled = slot.dialled;
@@ -148,8 +149,8 @@ absl::StatusOr<Scheduler::Slot*> Scheduler::BusySlotOf(
   return slot;
 }
 
-absl::StatusOr<JobRecord> Scheduler::Claim(const std::string& token,
-                                           absl::FunctionRef<bool()> abandoned) {
+absl::StatusOr<JobRecord> Scheduler::Claim(
+    const std::string& token, absl::FunctionRef<bool()> abandoned) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, SlotOf(token));
   if (std::exchange(slot->dialled, true)) return StaleWorker();

@@ -81,7 +81,8 @@ absl::Status JobStore::Save(const JobRecord& record,
     for (v1::Event& event : events) {
       event.set_sequence(++sequence);
       event.set_attempt(job.attempt());
-      *event.mutable_time() = google::protobuf::util::TimeUtil::GetCurrentTime();
+      *event.mutable_time() =
+          google::protobuf::util::TimeUtil::GetCurrentTime();
       RETURN_IF_ERROR(database_
                           .Query("INSERT INTO events VALUES (?, ?, ?)",
                                  {job.job_id(), sequence,
@@ -140,9 +141,11 @@ absl::StatusOr<int64_t> JobStore::LastSequence(const std::string& job_id) {
   return LastSequenceLocked(job_id);
 }
 
-absl::StatusOr<int64_t> JobStore::LastSequenceLocked(const std::string& job_id) {
+absl::StatusOr<int64_t> JobStore::LastSequenceLocked(
+    const std::string& job_id) {
   return database_.QueryInteger(
-      "SELECT coalesce(max(sequence), 0) FROM events WHERE job_id = ?", {job_id});
+      "SELECT coalesce(max(sequence), 0) FROM events WHERE job_id = ?",
+      {job_id});
 }
 
 absl::StatusOr<JobStore::LogPart> JobStore::ReadLog(const std::string& job_id,
@@ -158,9 +161,9 @@ absl::StatusOr<JobStore::LogPart> JobStore::ReadLog(const std::string& job_id,
                          "sequence > ? ORDER BY sequence LIMIT 256",
                          {job_id, after})));
     if (!part.events.empty()) break;
-    ASSIGN_OR_RETURN(
-        const int64_t state,
-        database_.QueryInteger("SELECT state FROM jobs WHERE id = ?", {job_id}));
+    ASSIGN_OR_RETURN(const int64_t state,
+                     database_.QueryInteger(
+                         "SELECT state FROM jobs WHERE id = ?", {job_id}));
     part.ended = IsFinal(static_cast<v1::Job::State>(state));
   } while (!part.ended && !saved_.WaitWithDeadline(&mutex_, deadline));
   return part;

@@ -81,7 +81,8 @@ void AddProgress(const v1::Progress& progress, Gauges& out) {
           progress.tokens_per_second());
   out.Set("job_remaining_seconds", "The remaining steps at the recent pace.",
           progress.remaining_seconds());
-  for (int phase = 1; progress.stage() != 0 && phase <= v1::Stage_MAX; ++phase) {
+  for (int phase = 1; progress.stage() != 0 && phase <= v1::Stage_MAX;
+       ++phase) {
     out.Set("job_phase", "1 for CoMERA's current stage, and 0 for the others.",
             progress.stage() == phase,
             {{"phase", ShortName(static_cast<v1::Stage>(phase))}});

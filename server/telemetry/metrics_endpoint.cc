@@ -12,7 +12,8 @@ namespace {
 
 class Collector : public prometheus::Collectable {
  public:
-  Collector(const ServerMetrics& metrics, std::function<FleetSnapshot()> snapshot)
+  Collector(const ServerMetrics& metrics,
+            std::function<FleetSnapshot()> snapshot)
       : metrics_(metrics), snapshot_(std::move(snapshot)) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
@@ -39,9 +40,9 @@ absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(
             ? "127.0.0.1" + address.substr(address.find(':'))
             : address);
   } catch (const std::exception&) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("cannot serve metrics on ", address,
-                     "; if the port is in use, choose another --metrics-listen"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot serve metrics on ", address,
+        "; if the port is in use, choose another --metrics-listen"));
   }
   endpoint->all_ = std::make_shared<Collector>(metrics, std::move(snapshot));
   endpoint->none_ = std::make_shared<prometheus::Registry>();

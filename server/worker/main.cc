@@ -24,7 +24,8 @@ absl::StatusOr<v1::Result> RunJob(const internal::Assignment& assignment,
                   .vocabulary = scratch / "vocab.txt",
                   .output = scratch / "model"};
   RETURN_IF_ERROR(CreateDirectories(job.output));
-  RETURN_IF_ERROR(link.ReadInput(assignment.vocabulary_sha256(), job.vocabulary));
+  RETURN_IF_ERROR(
+      link.ReadInput(assignment.vocabulary_sha256(), job.vocabulary));
   for (const auto& [name, sha256] : assignment.inputs()) {
     job.inputs[name] = scratch / sha256;
     RETURN_IF_ERROR(link.ReadInput(sha256, job.inputs[name]));
@@ -34,8 +35,9 @@ absl::StatusOr<v1::Result> RunJob(const internal::Assignment& assignment,
                      reporter.Add(std::move(event));
                    }));
   for (const auto& entry : std::filesystem::directory_iterator(job.output)) {
-    ASSIGN_OR_RETURN((*result.mutable_files())[entry.path().filename().native()],
-                     link.WriteOutput(entry.path()));
+    ASSIGN_OR_RETURN(
+        (*result.mutable_files())[entry.path().filename().native()],
+        link.WriteOutput(entry.path()));
   }
   return result;
 }
@@ -60,6 +62,7 @@ int main(int argc, char** argv) {
   rankfold::PrepareToTrain();
   rankfold::ServerLink link(argv[1], token);
   const absl::Status status = rankfold::Work(link, argv[2]);
-  if (!status.ok()) std::cerr << "rankfold-worker: " << status.message() << '\n';
+  if (!status.ok())
+    std::cerr << "rankfold-worker: " << status.message() << '\n';
   return status.ok() ? 0 : 1;
 }

@@ -36,7 +36,8 @@ absl::Status ServerLink::ReadInput(const std::string& sha256,
   v1::GetFileRequest request;
   request.set_sha256(sha256);
   const auto context = NewContext();
-  return ReceiveChunks(*stub_->ReadInput(context.get(), request), path).status();
+  return ReceiveChunks(*stub_->ReadInput(context.get(), request), path)
+      .status();
 }
 
 absl::Status ServerLink::Report(const internal::ReportRequest& request) {

@@ -1,6 +1,5 @@
 #include "core/methods/comera.h"
 
-
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
 
@@ -12,7 +11,8 @@ using testing::ElementsAre;
 std::vector<v1::Stage> Stages(const History& history) {
   std::vector<v1::Stage> stages;
   for (const v1::Event& event : history.events) {
-    if (event.has_stage_change()) stages.push_back(event.stage_change().stage());
+    if (event.has_stage_change())
+      stages.push_back(event.stage_change().stage());
   }
   return stages;
 }
@@ -76,7 +76,8 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
           optimizer { learning_rate: 0.01 beta1: 0.9 beta2: 0.999 epsilon: 1e-8 }
         }
         layers { name: "w" format: FORMAT_TT rows: 16 columns: 16
-                 row_modes: [4, 4] column_modes: [4, 4] ranks: )", ranks, "}"));
+                 row_modes: [4, 4] column_modes: [4, 4] ranks: )",
+                                           ranks, "}"));
   };
   const auto matrix = [](Method& method, const Linear& linear) {
     method.BeforeForward();
@@ -95,7 +96,8 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
     Comera method(plan, parameters, FusedKernels(), 1);
     const auto linear = method.MakeLinear(plan.layers(0));
     // So long a schedule keeps the rate constant.
-    AdamW adam(plan.spec().optimizer(), 1'000'000'000, parameters, FusedKernels());
+    AdamW adam(plan.spec().optimizer(), 1'000'000'000, parameters,
+               FusedKernels());
     Tensor loss;
     for (int step = 1; step <= plan.total_steps(); ++step) {
       loss = (matrix(method, *linear) - target).square().mean();
@@ -111,11 +113,11 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
 
 TEST(ComeraTest, ReachesARatioAndStillLearns) {
   const v1::Plan plan = ComeraPlan("target_ratio: 0.4", 300);
-  const Corpus corpus = SmallCorpus(600, 37);
+  const Corpus corpus = SmallCorpus(5000, 37);
   Learner learner(plan, FusedKernels());
   const History history = TrainSmall(plan, corpus, learner);
-  EXPECT_THAT(Stages(history),
-              ElementsAre(v1::STAGE_EARLY, v1::STAGE_LATE, v1::STAGE_FINE_TUNE));
+  EXPECT_THAT(Stages(history), ElementsAre(v1::STAGE_EARLY, v1::STAGE_LATE,
+                                           v1::STAGE_FINE_TUNE));
   EXPECT_TRUE(learner.method().TargetMet());
 
   int64_t size = plan.size().core_parameters() + 1;
@@ -152,7 +154,8 @@ TEST(ComeraTest, RunsOfAnyLengthReachTheirTarget) {
       Learner learner(plan, FusedKernels());
       TrainSmall(plan, corpus, learner);
       EXPECT_TRUE(learner.method().TargetMet());
-      EXPECT_LE(MeasureModel(plan, learner.method().Ranks()).model_bytes(), bytes);
+      EXPECT_LE(MeasureModel(plan, learner.method().Ranks()).model_bytes(),
+                bytes);
       EXPECT_TRUE(std::isfinite(learner.Evaluate(corpus).loss()));
     }
   }
@@ -161,7 +164,8 @@ TEST(ComeraTest, RunsOfAnyLengthReachTheirTarget) {
 TEST(ComeraTest, AnImpossibleTargetIsReportedAsMissed) {
   for (const char* target : {"target_ratio: 0.001", "target_bytes: 100"}) {
     const v1::Plan plan = ComeraPlan(target, 10);
-    EXPECT_THAT(plan.warnings(), ElementsAre(testing::HasSubstr("cannot be met")));
+    EXPECT_THAT(plan.warnings(),
+                ElementsAre(testing::HasSubstr("cannot be met")));
     Learner learner(plan, FusedKernels());
     TrainSmall(plan, SmallCorpus(100, 3), learner);
     EXPECT_FALSE(learner.method().TargetMet());

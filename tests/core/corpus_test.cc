@@ -32,8 +32,10 @@ absl::StatusOr<Loaded> Load(const Lines& train, const Lines& eval = {},
   spec.mutable_data()->set_train("train");
   if (!eval.empty()) spec.mutable_data()->set_eval("eval");
   InputPaths paths;
-  for (const auto& [name, lines] : {std::pair("train", train), {"eval", eval}}) {
-    paths[name] = folder.Write(name, "text,label\n" + absl::StrJoin(lines, "\n"));
+  for (const auto& [name, lines] :
+       {std::pair("train", train), {"eval", eval}}) {
+    paths[name] =
+        folder.Write(name, "text,label\n" + absl::StrJoin(lines, "\n"));
   }
   ASSIGN_OR_RETURN(spec, ResolveSpec(spec, 1));
   ASSIGN_OR_RETURN(const ResolvedData data, ResolveData(spec, paths));
@@ -47,7 +49,9 @@ Lines HundredRows() {
   Lines rows;
   for (int i = 0; i < 100; ++i) {
     rows.push_back(absl::StrCat("w", i, "z w", i, "z,",
-                                i % 5 == 0 ? "10" : i % 5 == 1 ? "2" : "x"));
+                                i % 5 == 0   ? "10"
+                                : i % 5 == 1 ? "2"
+                                             : "x"));
   }
   return rows;
 }
@@ -75,7 +79,8 @@ TEST(CorpusTest, TheHoldOutIsStratifiedSeededAndUnseenByTheVocabulary) {
 
 TEST(CorpusTest, TheOrderOfTheFileChangesNothing) {
   Lines sorted = HundredRows();
-  std::ranges::sort(sorted, {}, [](const std::string& row) { return row.back(); });
+  std::ranges::sort(sorted, {},
+                    [](const std::string& row) { return row.back(); });
   const Loaded a = Must(Load(HundredRows()));
   const Loaded b = Must(Load(sorted));
   EXPECT_EQ(a.vocabulary, b.vocabulary);
@@ -97,14 +102,16 @@ TEST(CorpusTest, EachEpochDealsEveryRowOnceInANewOrder) {
   }
   EXPECT_NE(epochs[0], epochs[1]);
   for (const auto& epoch : epochs) {
-    EXPECT_THAT(epoch, testing::UnorderedElementsAreArray(Hashes(corpus.train)));
+    EXPECT_THAT(epoch,
+                testing::UnorderedElementsAreArray(Hashes(corpus.train)));
   }
   EXPECT_EQ(schedule.RowsOf(1).front().hash, epochs[0][32]);
 }
 
 TEST(CorpusTest, RefusesDataThatCannotTrain) {
   EXPECT_THAT(Load({}), FailsWith("train: has no row"));
-  EXPECT_THAT(Load({"a,1", "b,1.0"}), FailsWith("every row has the label \"1\""));
+  EXPECT_THAT(Load({"a,1", "b,1.0"}),
+              FailsWith("every row has the label \"1\""));
   EXPECT_THAT(Load({"a,1", "b,2"}), FailsWith("none can be held out"));
   EXPECT_THAT(Load({"a,1", "b,2"}, {"a,-"}), FailsWith("eval: has no row"));
   EXPECT_THAT(Load({"a,yes", "b,no"}, {"a,no", "c,Yes"}),
@@ -117,7 +124,8 @@ TEST(CorpusTest, RefusesDataThatCannotTrain) {
 TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {
   const WordCounts words = {{"low", 9}, {"lower", 3}, {"aaaa", 2}, {"éz", 1}};
   const Vocabulary all = BuildVocabulary(words, 100);
-  EXPECT_THAT(all, testing::IsSupersetOf({"[UNK]", "low", "lower", "aaaa", "é"}));
+  EXPECT_THAT(all,
+              testing::IsSupersetOf({"[UNK]", "low", "lower", "aaaa", "é"}));
   EXPECT_THAT(all, testing::Not(Contains("éz")));
   EXPECT_EQ(std::set(all.begin(), all.end()).size(), all.size());
   const Vocabulary few = BuildVocabulary(words, 16);
@@ -126,18 +134,20 @@ TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {
   const Encoding encoding = WordPiece(few, true).Encode({{"Lower Q"}}, 10);
   Lines pieces;
   for (const int id : encoding.ids) pieces.push_back(few[id]);
-  EXPECT_THAT(pieces, ElementsAre("[CLS]", "low", "##e", "##r", "[UNK]", "[SEP]"));
+  EXPECT_THAT(pieces,
+              ElementsAre("[CLS]", "low", "##e", "##r", "[UNK]", "[SEP]"));
 }
 
 TEST(VocabularyTest, ReadsWindowsFilesAndRefusesOtherFormats) {
   const Folder folder;
-  const Vocabulary cased = Must(
-      ReadVocabulary({"v", folder.Write("v", "[UNK]\r\n[CLS]\r\n[SEP]\r\nThe\r\n")}));
+  const Vocabulary cased = Must(ReadVocabulary(
+      {"v", folder.Write("v", "[UNK]\r\n[CLS]\r\n[SEP]\r\nThe\r\n")}));
   EXPECT_THAT(cased, ElementsAre("[UNK]", "[CLS]", "[SEP]", "The"));
   EXPECT_TRUE(IsCased(cased));
   EXPECT_FALSE(IsCased({"[UNK]", "the"}));
-  EXPECT_THAT(ReadVocabulary({"t.json", folder.Write("t", "{\n\"model\": {}\n}")}),
-              FailsWith("t.json: has no line [UNK]"));
+  EXPECT_THAT(
+      ReadVocabulary({"t.json", folder.Write("t", "{\n\"model\": {}\n}")}),
+      FailsWith("t.json: has no line [UNK]"));
 }
 
 }  // namespace

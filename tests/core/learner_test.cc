@@ -9,7 +9,8 @@
 namespace rankfold {
 namespace {
 
-// Fused blocks, ranks above a head's width, dense and TT layers mixed, and dense.
+// Fused blocks, ranks above a head's width, dense and TT layers mixed, and
+// dense.
 constexpr std::array kMethods = {
     "method { comera { max_rank: 6 target_ratio: 1 } }",
     "method { comera { max_rank: 14 target_ratio: 1 order: 1 } }",
@@ -33,7 +34,8 @@ TEST(LearnerTest, FusedAndReferenceKernelsTrainAlike) {
     Learner fused(plan, FusedKernels());
     Learner reference(plan, ReferenceKernels());
     EXPECT_TRUE(Close(at::tensor(TrainSmall(plan, corpus, fused).losses),
-                      at::tensor(TrainSmall(plan, corpus, reference).losses), 1e-4))
+                      at::tensor(TrainSmall(plan, corpus, reference).losses),
+                      1e-4))
         << method;
   }
 }
@@ -62,9 +64,9 @@ TEST(LearnerTest, PaddingAndRowOrderChangeNothingEvenWithDropout) {
     for (int step = 0; step < 3; ++step) {
       PackedBatch other = Pack(corpus, reversed, 1, step);
       other.PadTo(9, 128);
-      EXPECT_TRUE(Close(padded.Step(Batch::From(other)),
-                        plain.Step(Batch::From(Pack(corpus, corpus.train, 1, step))),
-                        1e-5))
+      EXPECT_TRUE(Close(
+          padded.Step(Batch::From(other)),
+          plain.Step(Batch::From(Pack(corpus, corpus.train, 1, step))), 1e-5))
           << method;
     }
   }
@@ -99,24 +101,38 @@ TEST(LearnerTest, ClippingScalesTheGradientToItsLimit) {
   EXPECT_NEAR(std::sqrt(squares), 0.001, 1e-7);
 }
 
-// Every operator that runs, with the shapes and numbers that it is given.
-std::vector<std::string> Trace(absl::FunctionRef<void()> work) {
-  static std::vector<std::string> lines;
-  const auto handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback([](const at::RecordFunction& call)
-                                     -> std::unique_ptr<at::ObserverContext> {
-        std::string& line = lines.emplace_back(call.name());
-        for (const c10::IValue& input : call.inputs()) {
-          if (input.isScalar()) line += c10::str(" ", input);
-          if (input.isTensor() && input.toTensor().defined()) {
-            line += c10::str(" ", input.toTensor().sizes());
-          }
+struct Trace {
+  // Every operator, those called by other operators included.
+  std::vector<std::string> names;
+  // The outermost operators, with their shapes and numbers. What a CPU kernel
+  // does inside may depend on the data.
+  std::vector<std::string> calls;
+  int depth = 0;
+};
+
+Trace Record(absl::FunctionRef<void()> work) {
+  static Trace trace;
+  const auto begin = [](const at::RecordFunction& call) {
+    trace.names.emplace_back(call.name());
+    if (call.operator_name() && trace.depth++ == 0) {
+      std::string& line = trace.calls.emplace_back(call.name());
+      for (const c10::IValue& input : call.inputs()) {
+        if (input.isScalar()) line += c10::str(" ", input);
+        if (input.isTensor() && input.toTensor().defined()) {
+          line += c10::str(" ", input.toTensor().sizes());
         }
-        return nullptr;
-      }).needsInputs(true));
+      }
+    }
+    return std::unique_ptr<at::ObserverContext>();
+  };
+  const auto end = [](const at::RecordFunction& call, at::ObserverContext*) {
+    if (call.operator_name()) --trace.depth;
+  };
+  const auto handle = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(begin, end).needsInputs(true));
   work();
   at::removeCallback(handle);
-  return std::exchange(lines, {});
+  return std::exchange(trace, {});
 }
 
 TEST(LearnerTest, AStepReadsNothingBackAndIsTheSameInEveryStage) {
@@ -126,25 +142,27 @@ TEST(LearnerTest, AStepReadsNothingBackAndIsTheSameInEveryStage) {
   const Corpus corpus = SmallCorpus(12, 0);
   Learner learner(plan, FusedKernels());
   const auto trace = [&](int step, size_t rows) {
-    PackedBatch packed = Pack(corpus, std::span(corpus.train).last(rows), 1, step);
+    PackedBatch packed =
+        Pack(corpus, std::span(corpus.train).last(rows), 1, step);
     packed.PadTo(8, 160);
     const Batch batch = Batch::From(packed);
     learner.method().BetweenSteps(step, [](const v1::Event&) {});
-    return Trace([&] { learner.Step(batch); });
+    return Record([&] { learner.Step(batch); });
   };
-  const std::vector<std::string> early = trace(0, 8);
-  const std::vector<std::string> late = trace(100, 5);
+  const Trace early = trace(0, 8);
+  const Trace late = trace(100, 5);
   ASSERT_EQ(learner.method().stage(), v1::STAGE_LATE);
-  EXPECT_EQ(early, late);
+  EXPECT_THAT(early.calls, testing::ContainerEq(late.calls));
   const auto runs = [](const char* name) {
     return testing::Contains(testing::StartsWith(name));
   };
-  EXPECT_THAT(early, runs("rankfold::attention_sublayer_backward"));
-  EXPECT_THAT(early, testing::Not(runs("aten::_local_scalar_dense")));
-  EXPECT_THAT(early, testing::Not(runs("aten::nonzero")));
+  EXPECT_THAT(early.calls, runs("rankfold::attention_sublayer_backward"));
+  EXPECT_THAT(early.names, testing::Not(runs("aten::_local_scalar_dense")));
+  EXPECT_THAT(early.names, testing::Not(runs("aten::nonzero")));
   // The trace does show a read-back.
-  EXPECT_THAT(Trace([&] { learner.optimizer().learning_rate().item<double>(); }),
-              runs("aten::_local_scalar_dense"));
+  EXPECT_THAT(
+      Record([&] { learner.optimizer().learning_rate().item<double>(); }).names,
+      runs("aten::_local_scalar_dense"));
 }
 
 TEST(PaceTest, ReportsTheWindowAndTheMedianAfterWarmUp) {

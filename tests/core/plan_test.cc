@@ -55,7 +55,8 @@ TEST(PlanTest, ALayerThatWouldGrowStaysDense) {
 
 TEST(PlanTest, StepsFollowTheShorterLimit) {
   const auto steps = [](const char* training) {
-    return Must(PlanOf(absl::StrCat("training {", training, "}"))).total_steps();
+    return Must(PlanOf(absl::StrCat("training {", training, "}")))
+        .total_steps();
   };
   EXPECT_EQ(steps(""), 3 * 16);
   EXPECT_EQ(steps("max_steps: 500"), 500);
@@ -69,8 +70,10 @@ TEST(PlanTest, AResolvedSpecResolvesToItself) {
 }
 
 TEST(PlanTest, BadValuesAreRefusedByField) {
-  for (const auto& [spec, message] : std::vector<std::pair<const char*, const char*>>{
-           {"model { preset: 'encoder-smal' }", "did you mean \"encoder-small\""},
+  for (const auto& [spec, message] :
+       std::vector<std::pair<const char*, const char*>>{
+           {"model { preset: 'encoder-smal' }",
+            "did you mean \"encoder-small\""},
            {"model { heads: 7 }", "model.heads: 7 does not divide"},
            {"model { heads: 0 }", "model.heads: is 0"},
            {"model { positions: 64 }", "model.positions: is 64"},

@@ -20,11 +20,12 @@ absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
   ASSIGN_OR_RETURN(const v1::DataSpec data,
                    DetectColumns(FromText<v1::DataSpec>(spec), file));
   Rows rows;
-  ASSIGN_OR_RETURN(const int64_t skipped,
-                   ForEachLabelledRow(data, file, [&](const LabelledRow& row) {
-                     rows.push_back(absl::StrJoin(row.texts, "|") + "=" + row.label);
-                     return absl::OkStatus();
-                   }));
+  ASSIGN_OR_RETURN(
+      const int64_t skipped,
+      ForEachLabelledRow(data, file, [&](const LabelledRow& row) {
+        rows.push_back(absl::StrJoin(row.texts, "|") + "=" + row.label);
+        return absl::OkStatus();
+      }));
   if (skipped > 0) rows.push_back(absl::StrCat(skipped, " skipped"));
   return rows;
 }
@@ -48,20 +49,23 @@ std::string Utf16(std::u16string_view text, bool big_endian) {
 
 TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
   const std::string tsv = "text\tlabel\ncafé, 😀\t1\nplain\t0\n";
-  constexpr std::u16string_view kWide = u"\uFEFFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0";
-  for (const std::string& content : Rows{
-           tsv, Gzip(tsv), Utf16(kWide, false), Utf16(kWide, true),
-           "\xEF\xBB\xBFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0",
-           "text\tlabel\rcafé, 😀\t1\rplain\t0\r",
-           "\n Text \tLABEL\t\n\ncafé, 😀 \t 1\t\n\t\t\nplain\t0.0\n\n",
-           "\"text\"\t\"label\"\n\"café, 😀\"\t1\n\"plain\"\t0\n",
-           "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
-           ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
-           "text;label\ncafé, 😀;1\nplain;0\n",
-           "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n",
-           "{\"text\": \"caf\\u00e9, \\ud83d\\ude00\", \"label\": 1, \"x\": []}\n"
-           "\n{\"label\": 0.0, \"text\": \"plain\"}"}) {
-    EXPECT_THAT(Must(Read("data", content)), ElementsAre("café, 😀=1", "plain=0"))
+  constexpr std::u16string_view kWide =
+      u"\uFEFFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0";
+  for (const std::string& content :
+       Rows{tsv, Gzip(tsv), Utf16(kWide, false), Utf16(kWide, true),
+            "\xEF\xBB\xBFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0",
+            "text\tlabel\rcafé, 😀\t1\rplain\t0\r",
+            "\n Text \tLABEL\t\n\ncafé, 😀 \t 1\t\n\t\t\nplain\t0.0\n\n",
+            "\"text\"\t\"label\"\n\"café, 😀\"\t1\n\"plain\"\t0\n",
+            "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
+            ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
+            "text;label\ncafé, 😀;1\nplain;0\n",
+            "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n",
+            "{\"text\": \"caf\\u00e9, \\ud83d\\ude00\", \"label\": 1, \"x\": "
+            "[]}\n"
+            "\n{\"label\": 0.0, \"text\": \"plain\"}"}) {
+    EXPECT_THAT(Must(Read("data", content)),
+                ElementsAre("café, 😀=1", "plain=0"))
         << content;
   }
 }
@@ -70,7 +74,8 @@ TEST(ReadersTest, QuotesAreLiteralInTsvAndSyntaxInCsv) {
   EXPECT_THAT(Must(Read("a.tsv", "text\tlabel\n\"open\ta\nshut\"\tb\n")),
               ElementsAre("\"open=a", "shut\"=b"));
   EXPECT_THAT(
-      Must(Read("a.csv", "text,label\r\n\"say \"\"hi\"\"\r\n\r\nnow\",a\r\n5\" nail,b")),
+      Must(Read("a.csv",
+                "text,label\r\n\"say \"\"hi\"\"\r\n\r\nnow\",a\r\n5\" nail,b")),
       ElementsAre("say \"hi\"\r\n\r\nnow=a", "5\" nail=b"));
 }
 
@@ -80,15 +85,17 @@ TEST(ReadersTest, FindsPairsAndSkipsUnlabelledRows) {
                         "0\tp\th\tx\tneutral\n1\tp\th\tx\t-\n2\tp\th\tx\t\n"
                         "3\t\t\tx\tneutral\n")),
               ElementsAre("p|h=neutral", "3 skipped"));
-  EXPECT_THAT(Must(Read("a.jsonl", "{\"text\": \"a\", \"label\": null}\n"
-                                   "{\"text\": \"b\", \"label\": true}")),
+  EXPECT_THAT(Must(Read("a.jsonl",
+                        "{\"text\": \"a\", \"label\": null}\n"
+                        "{\"text\": \"b\", \"label\": true}")),
               ElementsAre("b=true", "1 skipped"));
 }
 
 TEST(ReadersTest, ReadsAFileWithNoHeader) {
-  EXPECT_THAT(Must(Read("cola.tsv", "gj\t1\t\t\"Yes\nks\t0\t*\tNo\n",
-                        "column_names: ['source', 'label', 'mark', 'sentence']")),
-              ElementsAre("\"Yes=1", "No=0"));
+  EXPECT_THAT(
+      Must(Read("cola.tsv", "gj\t1\t\t\"Yes\nks\t0\t*\tNo\n",
+                "column_names: ['source', 'label', 'mark', 'sentence']")),
+      ElementsAre("\"Yes=1", "No=0"));
 }
 
 TEST(ReadersTest, RowsSurviveBufferBoundaries) {
@@ -100,12 +107,15 @@ TEST(ReadersTest, RowsSurviveBufferBoundaries) {
 
 TEST(ReadersTest, FaultsNameTheFileAndLine) {
   const std::string gzip = Gzip("text,label\na,1\nb,2\n");
-  for (const auto& [content, message] : std::vector<std::pair<std::string, const char*>>{
+  for (const auto& [content, message] :
+       std::vector<std::pair<std::string, const char*>>{
            {"", "f: is empty"},
            {"text\tlabel\na\t1\nshort\n", "f, line 3: has 1 fields, not 2"},
            {"text,label\na, b,1\n", "f, line 2: has 3 fields"},
-           {"text,label\na,1\n\"open,1\nb,2\n", "f, line 3: a quote is not closed"},
-           {"text,label\n\"a\"b,1\n", "f, line 2: text follows a closing quote"},
+           {"text,label\na,1\n\"open,1\nb,2\n",
+            "f, line 3: a quote is not closed"},
+           {"text,label\n\"a\"b,1\n",
+            "f, line 2: text follows a closing quote"},
            {"text,label\ncaf\xE9,1\n", "f, line 2: is not UTF-8"},
            {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
            {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},
@@ -114,9 +124,12 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {"a,b,label\n1,2,3\n", "data.text_columns: cannot be detected"},
            {"good film,1\n", "data.label_column: cannot be detected"},
            {"[{\"text\": \"a\"}]", "f, line 1: is not JSON Lines"},
-           {"{\"text\":\"a\",\"label\":1}\n{\"text\":", "f, line 2: is not a JSON"},
-           {"{\"text\":\"a\",\"label\":1}\n{\"text\":\"b\"}", "f, line 2: has no key"},
-           {"{\"text\":\"a\",\"label\":[1]}", "f, line 1: \"label\" holds an array"}}) {
+           {"{\"text\":\"a\",\"label\":1}\n{\"text\":",
+            "f, line 2: is not a JSON"},
+           {"{\"text\":\"a\",\"label\":1}\n{\"text\":\"b\"}",
+            "f, line 2: has no key"},
+           {"{\"text\":\"a\",\"label\":[1]}",
+            "f, line 1: \"label\" holds an array"}}) {
     EXPECT_THAT(Read("f", content), FailsWith(message));
   }
   EXPECT_THAT(Read("f", "text,label\na,1\n", "text_columns: 'txt'"),

@@ -33,12 +33,13 @@ std::vector<v1::LayerPlan> LinearLayers() {
 }
 
 std::vector<v1::LayerPlan> Embeddings() {
-  return {Layer("format: FORMAT_TTM rows: 19 columns: 6 row_modes: [5, 4] "
-                "column_modes: [3, 2] ranks: 4"),
-          Layer("format: FORMAT_TTM rows: 23 columns: 7 row_modes: [3, 2, 4] "
-                "column_modes: [2, 2, 2] ranks: [1, 3]"),
-          Layer("format: FORMAT_TTM rows: 24 columns: 12 row_modes: [2, 3, 2, 2] "
-                "column_modes: [2, 1, 3, 2] ranks: [3, 4, 2]")};
+  return {
+      Layer("format: FORMAT_TTM rows: 19 columns: 6 row_modes: [5, 4] "
+            "column_modes: [3, 2] ranks: 4"),
+      Layer("format: FORMAT_TTM rows: 23 columns: 7 row_modes: [3, 2, 4] "
+            "column_modes: [2, 2, 2] ranks: [1, 3]"),
+      Layer("format: FORMAT_TTM rows: 24 columns: 12 row_modes: [2, 3, 2, 2] "
+            "column_modes: [2, 1, 3, 2] ranks: [3, 4, 2]")};
 }
 
 // One layer, with gates that are not all 1.
@@ -66,7 +67,9 @@ struct Subject {
     return linear ? linear->Apply(input) : embedding->Lookup(input);
   }
   Tensor Core(size_t k) const { return trains.trains()[0].cores[k]->value; }
-  const Parameter& Gates() const { return parameters.all()[plan.ranks_size() + 1]; }
+  const Parameter& Gates() const {
+    return parameters.all()[plan.ranks_size() + 1];
+  }
   Tensor Bias() const { return parameters.all().back().value; }
 
   // The matrix, entry by entry, straight from its definition.
@@ -80,8 +83,9 @@ struct Subject {
         Tensor chain = gates.new_ones({1, 1});
         for (int k = 0; k <= plan.ranks_size(); ++k) {
           const int half = plan.row_modes_size();
-          chain = chain.mm(linear ? Core(k).select(1, k < half ? i[k] : j[k - half])
-                                  : Core(k).select(1, i[k]).select(1, j[k]));
+          chain =
+              chain.mm(linear ? Core(k).select(1, k < half ? i[k] : j[k - half])
+                              : Core(k).select(1, i[k]).select(1, j[k]));
           if (k < plan.ranks_size()) {
             chain = chain * gates[k].narrow(0, 0, chain.size(1));
           }
@@ -130,16 +134,18 @@ TEST(TensorTrainsTest, LinearLayerEqualsItsMatrix) {
     const Tensor x = Random().Normal({9, plan.rows()});
     const Tensor expected = x.mm(layer.Matrix()) + layer.Bias();
     EXPECT_TRUE(Close(layer.Output(x), expected, 1e-5));
-    EXPECT_TRUE(Close(layer.Gradients(layer.Output(x)), layer.Gradients(expected),
-                      1e-5));
+    EXPECT_TRUE(Close(layer.Gradients(layer.Output(x)),
+                      layer.Gradients(expected), 1e-5));
   }
 }
 
 TEST(TensorTrainsTest, GradientsMatchFiniteDifferences) {
   for (const v1::LayerPlan& plan : LinearLayers()) {
     Subject layer(plan, ReferenceKernels());
-    const Tensor x =
-        Random().Normal({3, plan.rows()}).to(at::kDouble).set_requires_grad(true);
+    const Tensor x = Random()
+                         .Normal({3, plan.rows()})
+                         .to(at::kDouble)
+                         .set_requires_grad(true);
     const Tensor noise = Random().Normal({3, plan.columns()});
     const Tensor by_parameters = layer.Gradients(layer.Output(x));
     std::vector<Tensor> buffers;
@@ -149,7 +155,8 @@ TEST(TensorTrainsTest, GradientsMatchFiniteDifferences) {
     buffers.push_back(x.detach().flatten());
     std::vector<double> slopes;
     for (const Tensor& buffer : buffers) {
-      for (double& value : std::span(buffer.data_ptr<double>(), buffer.numel())) {
+      for (double& value :
+           std::span(buffer.data_ptr<double>(), buffer.numel())) {
         const auto at = [&](double shift) {
           const double original = std::exchange(value, value + shift);
           const auto result = (layer.Output(x) * noise).sum().item<double>();
@@ -169,8 +176,9 @@ TEST(TensorTrainsTest, LookupEqualsRowsOfTheTable) {
   for (const Kernels* kernels : {&FusedKernels(), &ReferenceKernels()}) {
     for (const v1::LayerPlan& plan : Embeddings()) {
       Subject table(plan, *kernels);
-      for (const Tensor& ids : {Random().Below(plan.rows(), 60),
-                                Longs({5, 5, 5}), Longs({0, plan.rows() - 1})}) {
+      for (const Tensor& ids :
+           {Random().Below(plan.rows(), 60), Longs({5, 5, 5}),
+            Longs({0, plan.rows() - 1})}) {
         const Tensor expected = table.Matrix().index_select(0, ids);
         EXPECT_TRUE(Close(table.Output(ids), expected, 1e-5));
         EXPECT_TRUE(Close(table.Gradients(table.Output(ids)),
@@ -216,7 +224,8 @@ TEST(TensorTrainsTest, PullIsTheSlopeOfTheRelaxedSize) {
         gates[bond][j] += 1;
         const auto slope = (control.RelaxedSize() - before).item<double>();
         gates[bond][j] -= 1;
-        EXPECT_NEAR(pull[bond][j].item<double>(), j == largest ? 0 : slope, 1e-9);
+        EXPECT_NEAR(pull[bond][j].item<double>(), j == largest ? 0 : slope,
+                    1e-9);
       }
     }
   }
@@ -263,8 +272,9 @@ TEST(TensorTrainsTest, ADeadGateAndItsSlicesGetNoGradientAndStayDead) {
 }
 
 TEST(TensorTrainsTest, CompactionKeepsOutputsAndSlicesTheOptimizersState) {
-  Subject layer(Layer("format: FORMAT_TT rows: 12 columns: 12 row_modes: [4, 3] "
-                      "column_modes: [3, 4] ranks: [4, 8, 4]"));
+  Subject layer(
+      Layer("format: FORMAT_TT rows: 12 columns: 12 row_modes: [4, 3] "
+            "column_modes: [3, 4] ranks: [4, 8, 4]"));
   RankControl control(layer.trains, 1);
   for (const ParameterGroup& group : layer.parameters.groups()) {
     group.state[0].copy_(2 * group.values);

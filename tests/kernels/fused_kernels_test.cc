@@ -44,8 +44,9 @@ class FusedKernelsTest
     output.backward(Random().Normal(output.sizes()).to(type));
     Tensors results = {output.detach()};
     for (const Tensor& input : inputs) {
-      results.push_back(input.grad().defined() ? input.grad()
-                                               : input.new_zeros(input.sizes()));
+      results.push_back(input.grad().defined()
+                            ? input.grad()
+                            : input.new_zeros(input.sizes()));
     }
     return results;
   }
@@ -127,7 +128,11 @@ std::vector<AttentionCase> AttentionCases() {
           {{0, 131}, 131, 2, 16, {30, 17, 16, 8}, 0.1},
           {{0, 0, 60, 60, 63, 130, 130}, 137, 4, 5, {9, 1, 33, 4}, 0.2},
           {{0, 2, 4, 7, 9, 20, 22, 31, 40, 41, 50, 66, 70, 71},
-           71, 5, 3, {8, 16, 24, 32}, 0},
+           71,
+           5,
+           3,
+           {8, 16, 24, 32},
+           0},
           {{0, 4, 9}, 9, 2, 4, {0, 0, 3, 2}, 0.1},
           {{0, 4, 9}, 9, 2, 4, {3, 2, 0, 0}, 0.1}};
 }
@@ -165,8 +170,8 @@ TEST_P(FusedKernelsTest, Attention) {
                    random_.Normal({c.tokens, width})},
                   [&](const Kernels& kernels, const Tensors& t) {
                     return kernels.Attention(
-                        t[0], t[1], t[2], {Longs(c.offsets), c.heads, first_only},
-                        dropout);
+                        t[0], t[1], t[2],
+                        {Longs(c.offsets), c.heads, first_only}, dropout);
                   });
     }
   }
@@ -215,11 +220,11 @@ TEST_P(FusedKernelsTest, TtmLookup) {
 
 TEST_P(FusedKernelsTest, MergeCores) {
   const Tensors inputs = {
-      random_.Normal({5, 20}),       random_.Normal({1, 3, 5}),
-      random_.Normal({5, 7, 20}),    random_.Normal({20, 1, 1}),
-      random_.Normal({1, 2, 17}),    random_.Normal({17, 2, 3, 9}),
-      random_.Normal({9, 5, 2, 1}),  random_.Normal({4, 6, 1}),
-      random_.Normal({1, 4, 0}),     random_.Normal({0, 3, 0})};
+      random_.Normal({5, 20}),      random_.Normal({1, 3, 5}),
+      random_.Normal({5, 7, 20}),   random_.Normal({20, 1, 1}),
+      random_.Normal({1, 2, 17}),   random_.Normal({17, 2, 3, 9}),
+      random_.Normal({9, 5, 2, 1}), random_.Normal({4, 6, 1}),
+      random_.Normal({1, 4, 0}),    random_.Normal({0, 3, 0})};
   ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
     const std::vector<CoreRun> runs = {{{t[1], t[2], t[3], t[4]}, {0, 1, 2, 3}},
                                        {{t[5], t[6]}, {4, -1}},
@@ -274,14 +279,15 @@ TEST_P(FusedKernelsTest, NanReachesTheOutput) {
                   .isnan()
                   .all()
                   .item<bool>());
-  EXPECT_TRUE(FusedKernels()
-                  .AttentionSublayer(t[0],
-                                     {LayerAt(t, 1), LayerAt(t, 4),
-                                      LayerAt(t, 7), LayerAt(t, 10)},
-                                     NormAtEnd(t), {Longs({0, 3}), 2}, none, none)
-                  .isnan()
-                  .all()
-                  .item<bool>());
+  EXPECT_TRUE(
+      FusedKernels()
+          .AttentionSublayer(
+              t[0],
+              {LayerAt(t, 1), LayerAt(t, 4), LayerAt(t, 7), LayerAt(t, 10)},
+              NormAtEnd(t), {Longs({0, 3}), 2}, none, none)
+          .isnan()
+          .all()
+          .item<bool>());
 }
 
 INSTANTIATE_TEST_SUITE_P(
@@ -319,7 +325,8 @@ TEST(OperatorChecksTest, RefuseWhatWouldGoOutOfBounds) {
   }
   const Tensor x = random.Normal({4, 6});
   const Dropout dropout{Longs({1, 2, 3, 4}), 0.1};
-  for (const Tensor& offsets : {Longs({0, 5}), Longs({0, 3, 2}), Longs({1, 4})}) {
+  for (const Tensor& offsets :
+       {Longs({0, 5}), Longs({0, 3, 2}), Longs({1, 4})}) {
     EXPECT_THROW(FusedKernels().Attention(x, x, x, {offsets, 2}, dropout),
                  c10::Error);
   }

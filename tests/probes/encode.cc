@@ -13,8 +13,10 @@ int main(int argc, char** argv) {
       rankfold::ReadVocabulary({argv[1], argv[1]}).value(),
       std::stoi(argv[2]) != 0);
   for (std::string line; std::getline(std::cin, line);) {
-    const auto texts = nlohmann::json::parse(line).get<std::vector<std::string>>();
-    const rankfold::Encoding encoding = tokenizer.Encode(texts, std::stoi(argv[3]));
+    const auto texts =
+        nlohmann::json::parse(line).get<std::vector<std::string>>();
+    const rankfold::Encoding encoding =
+        tokenizer.Encode(texts, std::stoi(argv[3]));
     std::cout << nlohmann::json{encoding.ids, encoding.first_length} << '\n';
   }
 }

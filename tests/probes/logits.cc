@@ -15,13 +15,15 @@ int main(int argc, char** argv) {
   const Corpus corpus = SmallCorpus(200, 16);
   Learner learner(plan, FusedKernels());
   TrainSmall(plan, corpus, learner);
-  CHECK_OK(ExportModel(plan, learner.method().Ranks(), learner.method().Export(),
+  CHECK_OK(ExportModel(plan, learner.method().Ranks(),
+                       learner.method().Export(),
                        Vocabulary(kSmallVocabulary, "token"), argv[1]));
   const PackedBatch batch = Pack(corpus, corpus.eval, 0, 0);
   const at::Tensor logits = learner.Predict(Batch::From(batch));
   const float* first = logits.const_data_ptr<float>();
-  std::cout << nlohmann::json{{"ids", batch.ids},
-                              {"types", batch.types},
-                              {"offsets", batch.offsets},
-                              {"logits", std::vector(first, first + logits.numel())}};
+  std::cout << nlohmann::json{
+      {"ids", batch.ids},
+      {"types", batch.types},
+      {"offsets", batch.offsets},
+      {"logits", std::vector(first, first + logits.numel())}};
 }

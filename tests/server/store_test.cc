@@ -50,7 +50,8 @@ TEST(StoreTest, AStateAndItsEventsAreStoredTogetherOrNotAtAll) {
 TEST(StoreTest, RefusesADirectoryThatIsNotItsOwn) {
   const Folder foreign;
   foreign.Write("notes.txt", "mine");
-  EXPECT_THAT(StateDirectory::Open(foreign.path()), FailsWith("holds other files"));
+  EXPECT_THAT(StateDirectory::Open(foreign.path()),
+              FailsWith("holds other files"));
 
   const Folder newer;
   const auto database = newer.path() / "rankfold.db";
@@ -70,14 +71,16 @@ TEST(StoreTest, FilesAreNamedByContentAndAFailedUploadLeavesNothing) {
   EXPECT_THAT(state.files.Add([](FileStore::Append append) {
     CHECK_OK(append("ab"));
     return absl::StatusOr<std::string>(Sha256Of("abc"));
-  }), FailsWith("announced SHA-256"));
+  }),
+              FailsWith("announced SHA-256"));
   EXPECT_TRUE(std::filesystem::is_empty(folder.path() / "files"));
   EXPECT_TRUE(std::filesystem::is_empty(state.scratch));
 
   const v1::File file = Must(state.files.AddBytes("abc"));
   EXPECT_THAT(file.sha256(), testing::StartsWith("ba7816bf8f01cfea"));
   EXPECT_EQ(Must(state.files.Find(file.sha256())).size_bytes(), 3);
-  EXPECT_THAT(state.files.Find("../rankfold.db"), FailsWith("is not a SHA-256"));
+  EXPECT_THAT(state.files.Find("../rankfold.db"),
+              FailsWith("is not a SHA-256"));
 }
 
 }  // namespace

@@ -32,8 +32,9 @@ inline Corpus SmallCorpus(int train_rows, int eval_rows) {
                           .label = row % 3};
     for (int i = 0; i < example.length; ++i) {
       corpus.tokens.push_back(
-          i == 1 ? example.label
-                 : 3 + static_cast<int>(Combine(row, i) % (kSmallVocabulary - 3)));
+          i == 1
+              ? example.label
+              : 3 + static_cast<int>(Combine(row, i) % (kSmallVocabulary - 3)));
     }
     (row < train_rows ? corpus.train : corpus.eval).push_back(example);
   }
@@ -55,7 +56,8 @@ inline History TrainSmall(const v1::Plan& plan, const Corpus& corpus,
   BatchSchedule schedule(corpus, plan.spec().training());
   learner.method().BetweenSteps(0, emit);
   for (int64_t step = 0; step < plan.total_steps(); ++step) {
-    const Batch batch = Batch::From(Pack(corpus, schedule.RowsOf(step), 1, step));
+    const Batch batch =
+        Batch::From(Pack(corpus, schedule.RowsOf(step), 1, step));
     history.losses.push_back(learner.Step(batch).item<double>());
     learner.method().BetweenSteps(step + 1, emit);
   }

@@ -12,14 +12,15 @@ class TtmLookupOperator {
                     at::ArrayRef<double> reals)
       : left_(t.at(0)),
         right_(t.at(1)),
-        layer_{View(left_),
-               View(right_, right_.size(0), left_.size(2) * right_.size(2)),
-               left_.size(1),
-               left_.size(2),
-               right_.size(2),
-               Indices(t.at(2), t[2].numel(),
-                       std::min(integers.at(0),
-                                left_.size(0) * right_.size(0)))} {}
+        layer_{
+            View(left_),
+            View(right_, right_.size(0), left_.size(2) * right_.size(2)),
+            left_.size(1),
+            left_.size(2),
+            right_.size(2),
+            Indices(t.at(2), t[2].numel(),
+                    std::min(integers.at(0), left_.size(0) * right_.size(0)))} {
+  }
 
   Tensors Run() const {
     const Tensor output = left_.new_empty({std::ssize(layer_.ids), Width()});

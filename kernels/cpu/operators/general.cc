@@ -48,8 +48,8 @@ class DropAddNormOperator {
         layer_{.input = View(y_),
                .residual = View(t.at(1), y_.size(0), y_.size(1)),
                .norm = NormOf(t.at(2), t.at(3), y_.size(1), reals.at(0)),
-               .dropout =
-                   DropoutOf(t.at(4), y_.size(0), reals.at(1), integers.at(0))} {}
+               .dropout = DropoutOf(t.at(4), y_.size(0), reals.at(1),
+                                    integers.at(0))} {}
 
   Tensors Run() const {
     const Tensor output = EmptyLike(y_);
@@ -61,8 +61,9 @@ class DropAddNormOperator {
     const Tensor y = EmptyLike(y_);
     const Tensor residual = EmptyLike(y_);
     const Tensor norm = y_.new_empty({2, y_.size(1)});
-    Backward(layer_, View(rest.at(0), y_.size(0), y_.size(1)),
-             {.input = View(y), .residual = View(residual), .norm = View(norm)});
+    Backward(
+        layer_, View(rest.at(0), y_.size(0), y_.size(1)),
+        {.input = View(y), .residual = View(residual), .norm = View(norm)});
     return {y, residual, norm[0], norm[1]};
   }
 

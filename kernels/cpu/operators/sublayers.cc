@@ -33,11 +33,10 @@ struct EndingGradients {
 EndingGradients EndingBackward(const ResidualNorm& ending,
                                const Tensor& incoming) {
   const int64_t width = ending.b.columns;
-  EndingGradients out{incoming.new_empty({ending.input.rows, ending.b.rows}),
-                      EmptyLike(incoming),
-                      incoming.new_empty({ending.b.rows, width}),
-                      incoming.new_empty({width}),
-                      incoming.new_empty({2, width})};
+  EndingGradients out{
+      incoming.new_empty({ending.input.rows, ending.b.rows}),
+      EmptyLike(incoming), incoming.new_empty({ending.b.rows, width}),
+      incoming.new_empty({width}), incoming.new_empty({2, width})};
   Backward(ending, View(incoming, ending.input.rows, width),
            {View(out.thin), View(out.b), View(out.bias), View(out.residual),
             View(out.norm)});
@@ -83,7 +82,8 @@ class FeedForwardSublayer {
     const Tensor down = EmptyLike(down_);
     Backward(Middle(before), View(end.thin),
              {View(thin), View(up), View(bias), View(down)});
-    ProjectBackward(View(x_), View(a_), View(thin), View(end.residual), View(a));
+    ProjectBackward(View(x_), View(a_), View(thin), View(end.residual),
+                    View(a));
     return {end.residual, a,        up,          bias,       down,
             end.b,        end.bias, end.norm[0], end.norm[1]};
   }
@@ -131,7 +131,8 @@ class AttentionSublayer {
     const Tensor after = x_.new_zeros({queries_, mixing_.size(1)});
     const Tensor output = EmptyLike(residual_);
     Forward(Middle(OfQueries(before), before, log_sums), View(after));
-    Forward(Ending(after, ending_, residual_, epsilon_, dropout_), View(output));
+    Forward(Ending(after, ending_, residual_, epsilon_, dropout_),
+            View(output));
     return {output, before, log_sums, after};
   }
 
@@ -198,7 +199,8 @@ class AttentionSublayer {
   int64_t query_rank_, key_rank_, value_rank_;
 };
 
-const auto kFeedForward = Register<FeedForwardSublayer>("feed_forward_sublayer");
+const auto kFeedForward =
+    Register<FeedForwardSublayer>("feed_forward_sublayer");
 const auto kAttention = Register<AttentionSublayer>("attention_sublayer");
 
 }  // namespace

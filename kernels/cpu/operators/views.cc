@@ -53,16 +53,18 @@ TokenDropout DropoutOf(const at::Tensor& keys, int64_t tokens,
 
 RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only) {
   const auto values = Indices(offsets, offsets.numel(), tokens + 1);
-  TORCH_CHECK(!values.empty() && values[0] == 0 && std::ranges::is_sorted(values),
-              "row offsets must rise from 0");
+  TORCH_CHECK(
+      !values.empty() && values[0] == 0 && std::ranges::is_sorted(values),
+      "row offsets must rise from 0");
   return {values, first_only};
 }
 
 Registration::Registration(const char* name, Operator* forward,
                            Operator* backward) {
   // Never destroyed, because that would take the kernels away again.
-  static auto* const library = new torch::Library(
-      torch::Library::IMPL, "rankfold", c10::DispatchKey::CPU, __FILE__, __LINE__);
+  static auto* const library =
+      new torch::Library(torch::Library::IMPL, "rankfold",
+                         c10::DispatchKey::CPU, __FILE__, __LINE__);
   library->impl(name, forward);
   if (backward != nullptr) {
     library->impl((std::string(name) + "_backward").c_str(), backward);

@@ -14,7 +14,8 @@ using at::Tensor;
 using Run = std::vector<Core>;
 
 // `tensors` is the gates, then the cores. `integers` has, for each run, its
-// length and then its cores' gate rows. `gradients` is empty, or like `tensors`.
+// length and then its cores' gate rows. `gradients` is empty, or like
+// `tensors`.
 std::vector<Run> ReadRuns(at::TensorList tensors, at::IntArrayRef integers,
                           const Tensors& gradients) {
   const Matrix gates = View(tensors.at(0));
@@ -29,8 +30,9 @@ std::vector<Run> ReadRuns(at::TensorList tensors, at::IntArrayRef integers,
       for (int k = 1; k + 1 < tensor.dim(); ++k) core.modes *= tensor.size(k);
       TORCH_CHECK(run.empty() || run.back().right_rank == core.left_rank,
                   "neighbouring cores must share a rank");
-      TORCH_CHECK(row < 0 || (row < gates.rows && core.right_rank <= gates.columns),
-                  "a core's gates lie outside the gate matrix");
+      TORCH_CHECK(
+          row < 0 || (row < gates.rows && core.right_rank <= gates.columns),
+          "a core's gates lie outside the gate matrix");
       if (row >= 0) core.gate = gates.Row(row);
       if (!gradients.empty()) {
         core.gradient = View(gradients.at(index)).data;
@@ -67,7 +69,8 @@ Tensors MergeCoresBackward(at::TensorList tensors, at::IntArrayRef integers,
   for (size_t at = 0; at < integers.size(); at += integers[at] + 1) ++run_count;
   const size_t inputs = tensors.size() - run_count;
   Tensors gradients = {ZerosLike(tensors[0])};
-  for (size_t i = 1; i < inputs; ++i) gradients.push_back(EmptyLike(tensors[i]));
+  for (size_t i = 1; i < inputs; ++i)
+    gradients.push_back(EmptyLike(tensors[i]));
   const std::vector<Run> runs = ReadRuns(tensors, integers, gradients);
   InParallel(std::ssize(runs), 1, [&](int, Range range) {
     for (int64_t i = range.begin; i < range.end(); ++i) {
@@ -81,9 +84,12 @@ Tensors AdamW(at::TensorList tensors, at::IntArrayRef integers,
               at::ArrayRef<double> reals) {
   const int64_t size = tensors.at(0).numel();
   const auto flat = [&](size_t i) { return View(tensors.at(i), 1, size).data; };
-  const AdamSpan all{flat(0), flat(1),
-                     flat(2), flat(3),
-                     tensors.size() > 5 ? flat(5) : nullptr, size};
+  const AdamSpan all{flat(0),
+                     flat(1),
+                     flat(2),
+                     flat(3),
+                     tensors.size() > 5 ? flat(5) : nullptr,
+                     size};
   const float* controls = View(tensors.at(4), 1, 4).data;
   const double rate = controls[0];
   const double step = controls[1];

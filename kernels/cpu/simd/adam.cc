@@ -11,9 +11,8 @@ namespace rankfold::cpu::HWY_NAMESPACE {
 void AdamTile(AdamSpan span, AdamCoefficients c) {
   ForEachPiece(span.size, [=](auto piece) HWY_ATTR {
     const Vector value = piece.Load(span.values);
-    Vector gradient =
-        hn::MulAdd(piece.Load(span.gradients), Splat(c.gradient_scale),
-                   value * Splat(c.l2));
+    Vector gradient = hn::MulAdd(piece.Load(span.gradients),
+                                 Splat(c.gradient_scale), value * Splat(c.l2));
     if (span.pull != nullptr) gradient += piece.Load(span.pull);
     Vector first = piece.Load(span.first_moments);
     Vector second = piece.Load(span.second_moments);
@@ -22,9 +21,9 @@ void AdamTile(AdamSpan span, AdamCoefficients c) {
                         Splat(c.second_blend), second);
     const Vector root =
         hn::Sqrt(second * Splat(c.second_correction)) + Splat(c.epsilon);
-    piece.Store(hn::NegMulAdd(Splat(c.step_size), first / root,
-                              value * Splat(c.decay)),
-                span.values);
+    piece.Store(
+        hn::NegMulAdd(Splat(c.step_size), first / root, value * Splat(c.decay)),
+        span.values);
     piece.Store(first, span.first_moments);
     piece.Store(second, span.second_moments);
     piece.Store(hn::Zero(kTag), span.gradients);

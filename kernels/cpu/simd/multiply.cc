@@ -106,12 +106,13 @@ void MultiplyTile(ConstMatrix a, bool transposed, ConstMatrix b,
     // A moved vector must overlap a neighbour in its own panel.
     if (left - vectors == 1) --vectors;
     const int64_t count = std::min(vectors * kLanes, c.columns - column);
-    const Product p{a.data,
-                    transposed ? 1 : a.stride,
-                    transposed ? a.stride : 1,
-                    b.Columns(column, count),
-                    start.data == nullptr ? start : start.Columns(column, count),
-                    c.Columns(column, count)};
+    const Product p{
+        a.data,
+        transposed ? 1 : a.stride,
+        transposed ? a.stride : 1,
+        b.Columns(column, count),
+        start.data == nullptr ? start : start.Columns(column, count),
+        c.Columns(column, count)};
     if (count < kLanes) {
       Panel<1, false>(p);
     } else if (vectors == 1) {
@@ -136,7 +137,8 @@ namespace rankfold::cpu {
 HWY_EXPORT(MultiplyTile);
 
 void Multiply(ConstMatrix a, ConstMatrix b, Matrix c, const float* bias) {
-  HWY_DYNAMIC_DISPATCH(MultiplyTile)(a, false, b, {bias, c.rows, c.columns, 0}, c);
+  HWY_DYNAMIC_DISPATCH(MultiplyTile)(a, false, b, {bias, c.rows, c.columns, 0},
+                                     c);
 }
 
 void MultiplyAdd(ConstMatrix a, ConstMatrix b, Matrix c) {

@@ -65,7 +65,8 @@ void NormaliseTile(Matrix x, NormWeights norm) {
       const Vector unit =
           (piece.Load(row) - moments.mean) * moments.inverse_deviation;
       piece.Store(
-          hn::MulAdd(unit, piece.Load(norm.weight), piece.Load(norm.bias)), row);
+          hn::MulAdd(unit, piece.Load(norm.weight), piece.Load(norm.bias)),
+          row);
     });
   }
 }

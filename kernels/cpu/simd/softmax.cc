@@ -19,7 +19,8 @@ void SoftmaxTile(Matrix scores, float scale, RowDropout dropout,
   for (int64_t i = 0; i < scores.rows; ++i) {
     Vector largest = Splat(kLowest);
     ForEachPiece(scores.columns, [&](auto piece) HWY_ATTR {
-      largest = hn::Max(largest, piece.Within(piece.Load(scores.Row(i)), kLowest));
+      largest =
+          hn::Max(largest, piece.Within(piece.Load(scores.Row(i)), kLowest));
     });
     log_sums[i] = scale * hn::ReduceMax(kTag, largest);
   }

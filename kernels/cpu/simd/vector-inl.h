@@ -1,6 +1,7 @@
 // Helpers for the SIMD routines. Highway includes this once for each target.
 
-#if defined(RANKFOLD_KERNELS_CPU_SIMD_VECTOR_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#if defined(RANKFOLD_KERNELS_CPU_SIMD_VECTOR_INL_H_) == \
+    defined(HWY_TARGET_TOGGLE)
 #ifdef RANKFOLD_KERNELS_CPU_SIMD_VECTOR_INL_H_
 #undef RANKFOLD_KERNELS_CPU_SIMD_VECTOR_INL_H_
 #else
