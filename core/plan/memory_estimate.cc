@@ -12,7 +12,7 @@ namespace {
 // LibTorch's thread pools and autograd engine, gRPC, and file buffers.
 constexpr int64_t kFixedBytes = int64_t{12} << 20;
 // The heap never shrinks between steps, and its holes are not all reused.
-constexpr double kFragmentation = 1.2;
+constexpr double kFragmentation = 1.1;
 
 // The rank between a layer's two merged factors, or 0 if it is dense.
 int64_t MiddleRank(const v1::LayerPlan& layer) {

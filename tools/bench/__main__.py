@@ -17,8 +17,11 @@ from tools.server import PROGRAMS
 SPEED_TARGET = 5
 MEMORY_TARGET = 6
 
-# The first is faster and the second smaller, so a baseline runs under both.
-MALLOC_SETTINGS = ({"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}, {})
+# Keeping freed memory is fastest and returning it is smallest, so a baseline runs under both.
+MALLOC_SETTINGS = (
+    {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)},
+    {"MALLOC_MMAP_THRESHOLD_": str(128 << 10)},
+)
 
 Figures = dict[str, Any]
 
