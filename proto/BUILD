@@ -59,6 +59,13 @@ cc_protos(
     deps = [":worker_messages"],
 )
 
+cc_protos(
+    name = "health_descriptor",
+    srcs = ["grpc/health/v1/health.proto"],
+    protos = ["grpc/health/v1/health.proto"],
+    alwayslink = True,
+)
+
 # The generated code alone, for the linter.
 filegroup(
     name = "sources",

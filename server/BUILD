@@ -17,6 +17,7 @@ cc_binary(
     ],
     visibility = ["//:__pkg__"],
     deps = [
+        "//proto:health_descriptor",
         "//server/api",
         "@env//:cli11",
         "@env//:grpc_reflection",

@@ -67,7 +67,7 @@ def api(tmp_path_factory):
             f"--plugin=protoc-gen-grpc={shutil.which('grpc_python_plugin')}",
             f"--python_out={folder}",
             f"--grpc_out={folder}",
-            *(ROOT / "proto").rglob("*.proto"),
+            *(ROOT / "proto" / "rankfold").rglob("*.proto"),
         ],
         check=True,
     )

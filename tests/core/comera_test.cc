@@ -112,7 +112,7 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
 }
 
 TEST(ComeraTest, ReachesARatioAndStillLearns) {
-  const v1::Plan plan = ComeraPlan("target_ratio: 0.4", 300);
+  const v1::Plan plan = ComeraPlan("target_ratio: 0.4", 1000);
   const Corpus corpus = SmallCorpus(5000, 37);
   Learner learner(plan, FusedKernels());
   const History history = TrainSmall(plan, corpus, learner);

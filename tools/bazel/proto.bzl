@@ -4,7 +4,7 @@ load("@rules_cc//cc:defs.bzl", "cc_library")
 
 _PROTOC = "$(location @env//:bin/protoc) -Iproto -Iexternal/env/protos -Iexternal/env/include"
 
-def cc_protos(name, protos, srcs, imports = [], grpc = False, deps = []):
+def cc_protos(name, protos, srcs, imports = [], grpc = False, deps = [], alwayslink = False):
     """A C++ library of generated messages, and of service stubs if `grpc`.
 
     Args:
@@ -14,6 +14,7 @@ def cc_protos(name, protos, srcs, imports = [], grpc = False, deps = []):
       imports: labels of the files that they import.
       grpc: whether to generate services in place of messages.
       deps: the libraries of the imports.
+      alwayslink: whether to link it even if nothing refers to it.
     """
     suffix = ".grpc.pb" if grpc else ".pb"
     stems = [proto.removesuffix(".proto") + suffix for proto in protos]
@@ -34,5 +35,6 @@ def cc_protos(name, protos, srcs, imports = [], grpc = False, deps = []):
         # Generated code is large and off every hot path.
         copts = ["-O1", "-w"],
         includes = ["."],
+        alwayslink = alwayslink,
         deps = deps + ["@env//:grpc" if grpc else "@env//:protobuf"],
     )
