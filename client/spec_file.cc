@@ -267,7 +267,7 @@ absl::StatusOr<v1::JobSpec> ReadSpec(
   } catch (const YAML::Exception& error) {
     return BadSpec(absl::StrCat(
         name, ", line ", error.mark.line + 1, ": is not valid YAML or JSON (",
-        Printable(error.msg, 200), "); check the indentation and brackets"));
+        Printable(error.msg, 200), "); check the brackets, and indent with spaces"));
   }
   std::erase_if(documents,
                 [](const YAML::Node& node) { return node.IsNull(); });

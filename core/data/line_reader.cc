@@ -82,8 +82,10 @@ absl::Status LineReader::CheckLine() const {
   if (line().size() > kMaxRowBytes) {
     return Fault("is longer than 4 MiB; put one row on each line");
   }
-  if (!simdjson::validate_utf8(line()) ||
-      line().find('\0') != std::string_view::npos) {
+  if (line().find('\0') != std::string_view::npos) {
+    return Fault("has a NUL byte; remove it, or save the file as UTF-8 text");
+  }
+  if (!simdjson::validate_utf8(line())) {
     return Fault(
         "is not UTF-8 text; save the file as UTF-8 (for a Windows file: iconv "
         "-f cp1252 -t utf-8)");

@@ -10,6 +10,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/corpus.h"
+#include "core/data/label_warnings.h"
 #include "core/plan/planner.h"
 #include "core/plan/spec.h"
 
@@ -57,6 +58,9 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
                    LoadCorpus(resolved, paths, data.vocabulary));
   ASSIGN_OR_RETURN(job.plan, MakePlan(resolved, corpus.summary));
   RETURN_IF_ERROR(FitToMachine(job.plan));
+  for (const std::string& warning : LabelWarnings(corpus)) {
+    job.plan.add_warnings(warning);
+  }
   job.vocabulary = FormatVocabulary(data.vocabulary);
   return job;
 }

@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "core/data/batches.h"
+#include "core/data/label_warnings.h"
 #include "core/data/wordpiece.h"
 #include "core/plan/spec.h"
 #include "tests/support/checks.h"
@@ -119,6 +120,17 @@ TEST(CorpusTest, RefusesDataThatCannotTrain) {
   Lines many;
   for (int i = 0; i < 5000; ++i) many.push_back(absl::StrCat("a,", i));
   EXPECT_THAT(Load(many), FailsWith("line 4098: the label \"4096\" is past"));
+}
+
+TEST(CorpusTest, WarnsOfLabelsThatLookLikeMistakes) {
+  using testing::HasSubstr;
+  Lines rows = HundredRows();
+  EXPECT_THAT(LabelWarnings(Must(Load(rows)).corpus), testing::IsEmpty());
+  rows.insert(rows.end(), {"a,NaN", "b,X.", "c,X.", "d,２", "e,２", "f,#DIV/0!"});
+  EXPECT_THAT(LabelWarnings(Must(Load(rows)).corpus),
+              ElementsAre(HasSubstr(R"(: "NaN". )"),
+                          HasSubstr(R"(: "2", "２", "X.", "x". )"),
+                          HasSubstr(R"(: "#DIV/0!". )")));
 }
 
 TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {

@@ -117,6 +117,7 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {"text,label\n\"a\"b,1\n",
             "f, line 2: text follows a closing quote"},
            {"text,label\ncaf\xE9,1\n", "f, line 2: is not UTF-8"},
+{std::string("t\0e\0", 4), "f, line 1: has a NUL byte"},
            {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
            {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},
            {"PK\x03\x04rest", "f: is a ZIP archive"},

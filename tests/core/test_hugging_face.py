@@ -13,12 +13,15 @@ from examples.load_model import load_model
 from tests.support.harness import PROBES
 from tools.sample_text import documents, snippets
 
+WORDS = """
+Café NAÏVE Ångström İstanbul ΟΔΟΣ Straße ẞ ǅ Привет йод 東京タワー が 한국어 ภาษาไทย नमस्ते مَرحبا
+😀 👩\u200d👩\u200d👧 ❤️ 1990–91 a—b don’t «oui» ¿qué? … ½ ﬁn Ｆｕｌｌ $5.00 a_b ©® 𠀀 \uf900 ≠ `
+\u037e [SEP] a[MASK]b [sep] [[CLS]] [UNK [PAD][PAD] ##ing # e\u0301
+"""
 AWKWARD = [
-    *"Café NAÏVE Ångström İstanbul ΟΔΟΣ Straße ẞ ǅ Привет йод 東京タワー が 한국어 ภาษาไทย".split(),
-    *"नमस्ते مَرحبا 😀 👩‍👩‍👧 ❤️ 1990–91 a—b don’t «oui» ¿qué? … ½ ﬁn Ｆｕｌｌ $5.00 a_b ©®".split(),
-    *"[SEP] a[MASK]b [sep] [[CLS]] [UNK [PAD][PAD] ##ing # 𠀀 豈 ≠ ` ;".split(),
-    *["e\u0301", "a\u00a0b", "a\u200bb", "a\u2028b", "a\u3000b", "a\x00b", "a\x0bb", "a\x85b"],
-    *["a\ufffdb", "a\ue000b", "a\u00adb", "\t", "\r\n", "", "a" * 100, "a" * 101, "é" * 100],
+    *WORDS.split(),
+    *(f"a{c}b" for c in "\xa0\u200b\u2028\u3000\x00\x0b\x85\ufffd\ue000\xad"),
+    *["\t", "\r\n", "", "a" * 100, "a" * 101, "é" * 100],
 ]
 
 

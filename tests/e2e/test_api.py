@@ -105,7 +105,9 @@ def test_lists_come_in_pages(service, stub, api, spec):
     service.run("submit", spec, "--id=0", *ENDLESS)
     job = stub.GetJob(api.calls.GetJobRequest(job_id="0"))
     for name in "1234":
-        stub.CreateJob(api.calls.CreateJobRequest(spec=job.plan.spec, inputs=job.inputs, job_id=name))
+        stub.CreateJob(
+            api.calls.CreateJobRequest(spec=job.plan.spec, inputs=job.inputs, job_id=name)
+        )
 
     def page(**request):
         return stub.ListJobs(api.calls.ListJobsRequest(**request))

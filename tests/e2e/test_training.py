@@ -59,7 +59,7 @@ def test_submit_watch_scrape_download_and_recompute(service, spec, tmp_path):
     result = json.loads((out / "result.json").read_text())
     assert result == service.json("get", "first")["result"]
     assert (result["job_id"], result["state"], result["target_met"]) == ("first", "succeeded", True)
-    assert sorted(os.listdir(out)) == sorted([*result["files"], "result.json"])
+    assert {file.name for file in out.iterdir()} == {*result["files"], "result.json"}
     for name, file in result["files"].items():
         assert hashlib.sha256((out / name).read_bytes()).hexdigest() == file["sha256"]
     tensors = load_file(out / "model.safetensors")
@@ -139,7 +139,9 @@ def test_a_dense_job_on_pairs_agrees_with_transformers(spec, tmp_path):
     model = load_model(out)
     first, second, names = map(list, zip(*pairs, strict=True))
     inputs = load_tokenizer(out)(first, second, truncation=True, padding=True, return_tensors="pt")
-    loss = model(**inputs, labels=torch.tensor([model.config.label2id[name] for name in names])).loss
+    loss = model(
+        **inputs, labels=torch.tensor([model.config.label2id[name] for name in names])
+    ).loss
     assert result["eval"]["loss"] == pytest.approx(loss.item(), rel=1e-3)
 
 

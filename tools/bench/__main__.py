@@ -30,7 +30,7 @@ def run_json(*command: object, environment: dict[str, str] | None = None) -> Fig
     variables = {key: value for key, value in os.environ.items() if key != "RANKFOLD_SERVER"}
     done = subprocess.run(
         [str(part) for part in command],
-        env=variables | (environment or {}),
+        env={**variables, **(environment or {})},
         capture_output=True,
         text=True,
     )

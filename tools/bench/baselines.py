@@ -1,7 +1,7 @@
 """The two PyTorch models that Rankfold is measured against."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,7 +17,7 @@ GATE_THRESHOLD = 0.01
 class Train(nn.Module):
     """Cores and the gates between them, initialised as in the CoMERA paper."""
 
-    def __init__(self, modes: list[tuple[int, ...]], ranks: list[int], sigma: float) -> None:
+    def __init__(self, modes: Sequence[tuple[int, ...]], ranks: list[int], sigma: float) -> None:
         super().__init__()
         bonds = [1, *ranks, 1]
         self.cores = nn.ParameterList(
@@ -45,7 +45,7 @@ class TtLinear(Train):
     """The paper's contraction path: merge each half, then two thin products."""
 
     def __init__(self, layer: Layer) -> None:
-        modes: list[tuple[int, ...]] = [(n,) for n in layer["row_modes"] + layer["column_modes"]]
+        modes = [(n,) for n in layer["row_modes"] + layer["column_modes"]]
         super().__init__(modes, layer["ranks"], (layer["rows"] + layer["columns"]) ** -0.5)
         self.middle = len(layer["row_modes"])
         self.bias = nn.Parameter(torch.zeros(layer["columns"]))
