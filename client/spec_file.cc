@@ -66,8 +66,9 @@ std::string SetScalar(Message& message, const Field* field,
     case Field::CPPTYPE_ENUM:
       return SetEnum(message, field, text);
     case Field::CPPTYPE_STRING:
-      if (!simdjson::validate_utf8(text))
+      if (!simdjson::validate_utf8(text)) {
         return "is not UTF-8; save it as that";
+      }
       if (field->is_repeated()) {
         reflection.AddString(&message, field, text);
       } else {
@@ -103,6 +104,15 @@ std::string SetScalar(Message& message, const Field* field,
   return "";
 }
 
+// The other member of a field's oneof that is set, or null.
+const Field* RivalOf(const Field* field, const Message& message) {
+  const auto* choice = field->real_containing_oneof();
+  if (choice == nullptr) return nullptr;
+  const Field* chosen =
+      message.GetReflection()->GetOneofFieldDescriptor(message, choice);
+  return chosen == field ? nullptr : chosen;
+}
+
 // Fills a message from YAML by reflection, so a new spec field needs no code.
 class SpecReader {
  public:
@@ -119,7 +129,7 @@ class SpecReader {
       Complain({}, setting, "has no value; write KEY=VALUE");
       return;
     }
-    const std::string text = setting.substr(equals + 1);
+    std::string text = setting.substr(equals + 1);
     Message* message = &spec;
     const Field* field = nullptr;
     std::string path;
@@ -130,13 +140,24 @@ class SpecReader {
         return;
       }
       if (field != nullptr) {
-        message = message->GetReflection()->MutableMessage(message, field);
+        const auto& reflection = *message->GetReflection();
+        if (const Field* rival = RivalOf(field, *message)) {
+          if (text.empty()) return;
+          Complain({}, path,
+                   absl::StrCat("cannot go with ", rival->name(),
+                                "; first set method=", field->name()));
+          return;
+        }
+        message = reflection.MutableMessage(message, field);
       }
       path = Join(path, key);
       field = FindField({}, path, key, *message);
       if (field == nullptr) return;
     }
     message->GetReflection()->ClearField(message, field);
+    if (field->is_repeated() && !text.empty() && !text.starts_with('[')) {
+      text = absl::StrCat("[", text, "]");
+    }
     // A path may hold characters that mean something in YAML.
     const bool verbatim = field->cpp_type() == Field::CPPTYPE_STRING &&
                           !field->is_repeated() && !text.empty();
@@ -177,7 +198,6 @@ class SpecReader {
     return nullptr;
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): only as deep as JobSpec.
   void ReadMessage(const YAML::Node& node, const std::string& path,
                    Message& message) {
     const auto& reflection = *message.GetReflection();
@@ -206,23 +226,17 @@ class SpecReader {
       const std::string inner = Join(path, key);
       const Field* field = FindField(entry.first, inner, key, message);
       if (field == nullptr) continue;
-      const auto* choice = field->real_containing_oneof();
       if (!seen.insert(field).second) {
         Complain(entry.first, inner, "is given twice; keep one");
-      } else if (choice != nullptr && reflection.HasOneof(message, choice)) {
-        Complain(
-            entry.first, inner,
-            absl::StrCat(
-                "cannot go with ",
-                reflection.GetOneofFieldDescriptor(message, choice)->name(),
-                "; keep one"));
+      } else if (const Field* rival = RivalOf(field, message)) {
+        Complain(entry.first, inner,
+                 absl::StrCat("cannot go with ", rival->name(), "; keep one"));
       } else {
         ReadField(entry.second, inner, message, field);
       }
     }
   }
 
-  // NOLINTNEXTLINE(misc-no-recursion): only as deep as JobSpec.
   void ReadField(const YAML::Node& node, const std::string& path,
                  Message& message, const Field* field) {
     if (field->message_type() != nullptr) {
@@ -230,8 +244,9 @@ class SpecReader {
           *message.GetReflection()->MutableMessage(&message, field);
       if (!node.IsNull()) ReadMessage(node, path, inner);
     } else if (node.IsSequence() && field->is_repeated()) {
-      for (const YAML::Node& item : node)
+      for (const YAML::Node& item : node) {
         ReadScalar(item, path, message, field);
+      }
     } else if (!node.IsNull()) {
       ReadScalar(node, path, message, field);
     }
@@ -265,9 +280,10 @@ absl::StatusOr<v1::JobSpec> ReadSpec(
   try {
     documents = YAML::LoadAll(*text);
   } catch (const YAML::Exception& error) {
-    return BadSpec(absl::StrCat(
-        name, ", line ", error.mark.line + 1, ": is not valid YAML or JSON (",
-        Printable(error.msg, 200), "); check the brackets, and indent with spaces"));
+    return BadSpec(
+        absl::StrCat(name, ", line ", error.mark.line + 1,
+                     ": is not valid YAML or JSON (", Printable(error.msg, 200),
+                     "); check the brackets, and indent with spaces"));
   }
   std::erase_if(documents,
                 [](const YAML::Node& node) { return node.IsNull(); });

@@ -5,6 +5,8 @@
 
 namespace rankfold {
 
+inline constexpr char kDefaultAddress[] = "127.0.0.1:7450";
+
 // Whether a gRPC address can be reached only from this machine.
 inline bool IsLocalAddress(std::string_view address) {
   return address.starts_with("unix:") || address.starts_with("localhost:") ||

@@ -13,8 +13,9 @@ absl::Status FromGrpc(const grpc::Status& status);
 // Ends a unary call with the value or the error.
 template <typename Result, typename Message>
 grpc::Status Reply(Result result, Message* response) {
-  if (result.ok()) *response = *std::move(result);
-  return ToGrpc(result.status());
+  if (!result.ok()) return ToGrpc(result.status());
+  *response = *std::move(result);
+  return grpc::Status::OK;
 }
 
 }  // namespace rankfold

@@ -97,7 +97,7 @@ void ChildProcess::Signal(int signal) {
 
 absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name) {
   std::error_code ignored;
-  const std::filesystem::path path =
+  std::filesystem::path path =
       std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() /
       name;
   if (access(path.c_str(), X_OK) == 0) return path;
@@ -118,6 +118,16 @@ int UsableCores() {
   }
   if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
   return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+int64_t UsableMemory() {
+  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* file : {"/sys/fs/cgroup/memory.max",
+                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    int64_t limit = 0;
+    if (std::ifstream(file) >> limit) bytes = std::min(bytes, limit);
+  }
+  return bytes;
 }
 
 }  // namespace rankfold

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -51,6 +52,9 @@ absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name);
 
 // The cores that this process may use, within its affinity and cgroup quota.
 int UsableCores();
+
+// The machine's memory in bytes, or the cgroup's limit if that is less.
+int64_t UsableMemory();
 
 }  // namespace rankfold
 

@@ -17,6 +17,7 @@ cc_binary(
     ],
     visibility = ["//:__pkg__"],
     deps = [
+        "//common:rpc",
         "//proto:health_descriptor",
         "//server/api",
         "@env//:cli11",

@@ -28,7 +28,6 @@ std::string CheckAddress(const std::string& address) {
 
 int Main(int argc, char** argv) {
   ServerOptions options{.state_directory = DefaultStateDirectory()};
-  bool tied = false;
   CLI::App app("Queues Rankfold training jobs and runs them on workers.");
   app.option_defaults()->always_capture_default();
   app.set_version_flag("--version", std::string(kVersion));
@@ -52,7 +51,7 @@ int Main(int argc, char** argv) {
                  "How often a job starts again after its worker crashes")
       ->check(CLI::Range(0, 100));
   // For the CLI's private server; hidden from --help.
-  app.add_flag("--exit-with-parent", tied)->group("");
+  app.add_flag("--private", options.is_private)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -66,7 +65,7 @@ int Main(int argc, char** argv) {
   sigaddset(&signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
-  if (tied) prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (options.is_private) prctl(PR_SET_PDEATHSIG, SIGTERM);
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kInfo);
 

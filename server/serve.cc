@@ -1,7 +1,5 @@
 #include "server/serve.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <iostream>
@@ -64,8 +62,7 @@ std::string WithPort(const std::string& address, int port) {
 
 JobPlanner::Machine ThisMachine(int slots) {
   const int cores = UsableCores();
-  return {cores, std::max(1, cores / slots),
-          sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)};
+  return {cores, std::max(1, cores / slots), UsableMemory()};
 }
 
 }  // namespace
@@ -89,8 +86,9 @@ absl::Status Serve(const ServerOptions& options,
     health.SetServingStatus("", ready);
     health.SetServingStatus(v1::TrainingService::service_full_name(), ready);
   };
-  Scheduler scheduler({options.cpu_slots, options.retries + 1, set_ready},
-                      *state.jobs, *launcher, metrics);
+  Scheduler scheduler(
+      {options.cpu_slots, options.retries + 1, options.is_private, set_ready},
+      *state.jobs, *launcher, metrics);
   // Before any client can call, so that the queue keeps its order.
   RETURN_IF_ERROR(scheduler.Recover());
 

@@ -65,10 +65,15 @@ class Commands {
   Outcome Run() {
     RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
     ASSIGN_OR_RETURN(v1::Job job, Create(/*may_be_private=*/true));
-    ASSIGN_OR_RETURN(job, Follow(job));
-    const absl::Status saved =
-        job.has_result() ? DownloadModel(*client_, job, arguments_.out)
-                         : absl::OkStatus();
+    const absl::StatusOr<v1::Job> ended = Follow(job);
+    if (!ended.ok() ||
+        ReasonOf(FromProto(ended->error())) == "WORKER_CRASHED") {
+      interrupts_.ShowPrivateLog();
+    }
+    ASSIGN_OR_RETURN(job, ended);
+    absl::Status saved = job.has_result()
+                             ? DownloadModel(*client_, job, arguments_.out)
+                             : absl::OkStatus();
     if (!saved.ok()) {
       const std::optional<fs::path> state = interrupts_.KeepPrivateState();
       Say(absl::StrCat(
@@ -76,7 +81,8 @@ class Commands {
           state ? absl::StrCat("start `rankfold-server --state-dir ",
                                state->native(), "` and ")
                 : "",
-          "run `rankfold download ", job.job_id(), " --out DIR`."));
+          "run `rankfold download ", job.job_id(), " --out DIR --server ",
+          state ? kDefaultAddress : arguments_.server, "`."));
       return saved;
     }
     Print(job, FormatJob(job));
@@ -256,10 +262,14 @@ ExitCode RunCommand(const Arguments& arguments) {
   const Outcome outcome =
       (Commands(arguments).*by_name.at(arguments.command))();
   if (outcome.ok()) return *outcome;
-  const google::rpc::Status error = ToProto(outcome.status());
+  return ReportError(outcome.status(), arguments.json);
+}
+
+ExitCode ReportError(const absl::Status& status, bool json) {
+  const google::rpc::Status error = ToProto(status);
   std::cerr << "rankfold: " << error.message() << '\n';
-  if (arguments.json) std::cout << "{\"error\":" << ToJson(error) << "}\n";
-  return ExitCodeOf(outcome.status());
+  if (json) std::cout << "{\"error\":" << ToJson(error) << "}\n";
+  return ExitCodeOf(status);
 }
 
 }  // namespace rankfold

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+
 namespace rankfold {
 
 // Scripts rely on these.
@@ -33,6 +35,8 @@ struct Arguments {
 
 // Results go to standard output, and progress and errors to standard error.
 ExitCode RunCommand(const Arguments& arguments);
+
+ExitCode ReportError(const absl::Status& status, bool json);
 
 }  // namespace rankfold
 

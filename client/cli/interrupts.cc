@@ -73,6 +73,12 @@ std::optional<std::filesystem::path> Interrupts::KeepPrivateState() {
   return server_->KeepState();
 }
 
+void Interrupts::ShowPrivateLog() {
+  const absl::MutexLock lock(mutex_);
+  if (server_ == nullptr) return;
+  std::cerr << "The private server's log:\n" << server_->Log();
+}
+
 void Interrupts::SetWatchedJob(const std::string& job_id) {
   const absl::MutexLock lock(mutex_);
   job_id_ = job_id;

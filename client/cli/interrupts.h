@@ -27,6 +27,9 @@ class Interrupts {
   // The state directory that will be left, if there is a private server.
   std::optional<std::filesystem::path> KeepPrivateState();
 
+  // Prints the private server's log, if there is one, before it is removed.
+  void ShowPrivateLog();
+
   void SetWatchedJob(const std::string& job_id);
 
  private:

@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <string>
 
 #include "CLI/CLI.hpp"
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "client/cli/commands.h"
+#include "common/errors.h"
 #include "common/version.h"
 
 namespace rankfold {
@@ -83,7 +85,11 @@ int Main(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? kDone : kBadInput;
+    if (error.get_exit_code() == 0) return app.exit(error);
+    return ReportError(
+        Error(absl::StatusCode::kInvalidArgument, "INVALID_USAGE",
+              std::string(error.what()) + "; see `rankfold --help`"),
+        std::count(argv, argv + argc, std::string_view("--json")) > 0);
   }
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();

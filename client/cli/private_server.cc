@@ -13,6 +13,7 @@
 namespace rankfold {
 namespace {
 
+constexpr char kLog[] = "server.log";
 constexpr absl::Duration kPoll = absl::Milliseconds(5);
 
 }  // namespace
@@ -34,12 +35,12 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start() {
                    ChildProcess::Start(
                        {.arguments = {program, "--listen", server->address(),
                                       "--metrics-listen", "off", "--state-dir",
-                                      root / "state", "--exit-with-parent"},
-                        .log = root / "server.log"}));
+                                      root / "state", "--private"},
+                        .log = root / kLog}));
   ChildProcess& process = server->process_.emplace(std::move(started));
   while (true) {
     const std::optional<std::string> ending = process.Ending();
-    const std::string log = ReadFile(root / "server.log", 1 << 20).value_or("");
+    const std::string log = server->Log();
     if (ending) {
       return absl::InternalError(
           absl::StrCat("the private server ", *ending, ":\n", log));
@@ -47,6 +48,10 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start() {
     if (absl::StrContains(log, "listening on ")) return server;
     absl::SleepFor(kPoll);
   }
+}
+
+std::string PrivateServer::Log() const {
+  return ReadFile(directory_.path() / kLog, 1 << 20).value_or("");
 }
 
 PrivateServer::~PrivateServer() {

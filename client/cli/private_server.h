@@ -27,6 +27,9 @@ class PrivateServer {
 
   std::string address() const { return handle_.SocketAddress("server.sock"); }
 
+  // What the server and its workers have printed.
+  std::string Log() const;
+
   // Leaves the state directory on disk, and returns its path.
   std::filesystem::path KeepState() { return directory_.Keep() / "state"; }
 

@@ -94,8 +94,9 @@ class TerminalView : public ProgressView {
                          : "")};
     const winsize size = TerminalSize();
     const size_t height = std::max(size.ws_row - 1, 1);
-    if (height > lines.size())
+    if (height > lines.size()) {
       AddRanks(height - lines.size(), size.ws_col, lines);
+    }
     lines.resize(std::min(lines.size(), height));
     return lines;
   }

@@ -59,6 +59,16 @@ int64_t CountTokens(std::span<const Example> examples) {
   return tokens;
 }
 
+std::span<const Example> LeadingRows(std::span<const Example> rows,
+                                     int64_t tokens) {
+  size_t count = 0;
+  for (; count < rows.size(); ++count) {
+    tokens -= rows[count].length;
+    if (tokens < 0 && count > 0) break;
+  }
+  return rows.first(count);
+}
+
 int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training) {
   BatchSchedule schedule(corpus, training);
   int64_t steps =
@@ -68,6 +78,9 @@ int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training) {
   int64_t largest = 0;
   for (int64_t step = 0; step < steps; ++step) {
     largest = std::max(largest, CountTokens(schedule.RowsOf(step)));
+  }
+  for (const Example& row : corpus.eval) {
+    largest = std::max<int64_t>(largest, row.length);
   }
   return largest;
 }

@@ -53,7 +53,12 @@ class BatchSchedule {
 
 int64_t CountTokens(std::span<const Example> examples);
 
-// The most tokens in a training batch of the first ten epochs.
+// The first of `rows` that fit in `tokens`, and at least one.
+std::span<const Example> LeadingRows(std::span<const Example> rows,
+                                     int64_t tokens);
+
+// The most tokens in a training batch of the first ten epochs, or in one
+// evaluation row if that is more.
 int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training);
 
 }  // namespace rankfold

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <tuple>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/batches.h"
+#include "core/data/label_warnings.h"
 #include "core/data/labelled_rows.h"
 #include "core/data/wordpiece.h"
 #include "core/data/words.h"
@@ -26,8 +28,9 @@ constexpr size_t kMaxDistinctWords = 2'000'000;
 
 uint64_t HashRow(const LabelledRow& row) {
   uint64_t hash = HashText(row.label);
-  for (const std::string& text : row.texts)
+  for (const std::string& text : row.texts) {
     hash = Combine(hash, HashText(text));
+  }
   return hash;
 }
 
@@ -94,12 +97,14 @@ class CorpusLoader {
 
  private:
   absl::Status Read(const std::string& name, std::vector<Example>& examples) {
-    ASSIGN_OR_RETURN(const int64_t skipped,
+    ASSIGN_OR_RETURN(const ReadReport report,
                      ForEachLabelledRow(spec_.data(), {name, paths_.at(name)},
                                         [&](const LabelledRow& row) {
                                           return Add(row, examples);
                                         }));
-    corpus_.summary.set_skipped_rows(corpus_.summary.skipped_rows() + skipped);
+    corpus_.summary.set_skipped_rows(corpus_.summary.skipped_rows() +
+                                     report.skipped);
+    if (!report.warning.empty()) corpus_.warnings.push_back(report.warning);
     if (!examples.empty()) return absl::OkStatus();
     return DataError(name,
                      "has no row with both a text and a label; add some, or "
@@ -229,6 +234,7 @@ absl::StatusOr<Corpus> LoadCorpus(const v1::JobSpec& spec,
   summary.set_vocabulary_size(static_cast<int>(vocabulary.size()));
   summary.set_unknown_tokens(
       std::ranges::count(corpus.tokens, tokenizer.unknown_id()));
+  std::ranges::move(LabelWarnings(corpus), std::back_inserter(corpus.warnings));
   summary.set_batch_tokens(LargestBatch(corpus, spec.training()));
   return corpus;
 }

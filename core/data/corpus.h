@@ -34,6 +34,8 @@ struct Corpus {
   std::vector<Example> train;
   std::vector<Example> eval;
   v1::DataSummary summary;
+  // Sentences about rows and labels that may be mistakes.
+  std::vector<std::string> warnings;
 };
 
 struct ResolvedData {

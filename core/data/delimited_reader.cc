@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -81,6 +82,15 @@ class DelimitedReader : public TableReader {
 
   absl::StatusOr<std::string> Field(size_t column) const override {
     return fields_[column];
+  }
+
+  bool LooksMerged() const override {
+    return std::ranges::any_of(fields_, [&](const std::string& field) {
+      const auto breaks = std::ranges::count(field, '\n');
+      return breaks >= 2 && std::abs(std::ranges::count(field, delimiter_) -
+                                     breaks * (std::ssize(columns_) - 1)) <
+                                std::ssize(columns_) - 1;
+    });
   }
 
   absl::Status Fault(std::string_view problem) const override {

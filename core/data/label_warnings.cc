@@ -14,8 +14,8 @@
 namespace rankfold {
 namespace {
 
-constexpr std::array kMissingValues = {"nan", "n/a", "na", "<na>", "#n/a",
-                                       "null", "\\n", "?"};
+constexpr std::array kMissingValues = {"nan",  "n/a",  "na",  "<na>",
+                                       "#n/a", "null", "\\n", "?"};
 
 // Without differences of case, width, Unicode form or a final full stop.
 std::string Fold(const std::string& label) {
@@ -57,13 +57,14 @@ std::vector<std::string> LabelWarnings(const Corpus& corpus) {
   const auto warn = [&](const std::vector<std::string>& names,
                         std::string_view fault, std::string_view remedy) {
     if (names.empty()) return;
-    warnings.push_back(absl::StrCat("Labels that ", fault,
-                                    " are classes of their own: ",
-                                    QuoteList(names), ". ", remedy));
+    warnings.push_back(absl::StrCat(
+        "Labels that ", fault, " are classes of their own: ", QuoteList(names),
+        ". ", remedy));
   };
   warn(missing, "look like missing values", "Empty a label to skip its row.");
   warn(alike, "differ only in spelling", "Spell each class one way.");
-  warn(single, "have only one row", "Correct them if they are mistakes.");
+  warn(single, "have only one row",
+       "Correct any that is a mistake, or a header read as a row.");
   return warnings;
 }
 

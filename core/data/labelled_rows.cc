@@ -129,7 +129,7 @@ absl::StatusOr<v1::DataSpec> DetectColumns(v1::DataSpec data,
   return data;
 }
 
-absl::StatusOr<int64_t> ForEachLabelledRow(
+absl::StatusOr<ReadReport> ForEachLabelledRow(
     const v1::DataSpec& data, const InputFile& file,
     absl::FunctionRef<absl::Status(const LabelledRow&)> visit) {
   ASSIGN_OR_RETURN(const auto table, OpenTable(data, file));
@@ -146,10 +146,20 @@ absl::StatusOr<int64_t> ForEachLabelledRow(
     }
   }
   LabelledRow row{.texts = Names(texts.size())};
-  int64_t skipped = 0;
+  ReadReport report;
+  bool has_plus = false;
+  bool has_minus = false;
   while (true) {
     ASSIGN_OR_RETURN(const bool more, table->Next());
-    if (!more) return skipped;
+    if (!more) return report;
+    if (report.warning.empty() && table->LooksMerged()) {
+      report.warning = table
+                           ->Fault(
+                               "a quoted text holds lines that look like rows. "
+                               "If the quote is a "
+                               "stray one, remove it.")
+                           .message();
+    }
     ASSIGN_OR_RETURN(row.label, table->Field(label));
     row.label = NormaliseLabel(row.label);
     bool has_text = false;
@@ -162,9 +172,15 @@ absl::StatusOr<int64_t> ForEachLabelledRow(
     }
     // Joining files repeats the header, which must not become a class.
     if (is_header) continue;
+    has_plus |= row.label == "+";
+    has_minus |= row.label == "-";
+    if (has_plus && has_minus) {
+      return table->Fault(
+          R"(the label "-" means no label; rename "+" and "-")");
+    }
     // GLUE writes "-" where the annotators did not agree.
     if (!has_text || row.label.empty() || row.label == "-") {
-      ++skipped;
+      ++report.skipped;
     } else if (const absl::Status status = visit(row); !status.ok()) {
       return table->Fault(status.message());
     }

@@ -23,9 +23,15 @@ struct LabelledRow {
 absl::StatusOr<v1::DataSpec> DetectColumns(v1::DataSpec data,
                                            const InputFile& file);
 
-// Visits the rows that have a label and some text, and returns the number of
-// the others. An error of `visit` is reported with the row's line.
-absl::StatusOr<int64_t> ForEachLabelledRow(
+struct ReadReport {
+  int64_t skipped = 0;
+  // Empty, or about the first row that may have been misread.
+  std::string warning;
+};
+
+// Visits the rows that have a label and some text, and skips the others. An
+// error of `visit` is reported with the row's line.
+absl::StatusOr<ReadReport> ForEachLabelledRow(
     const v1::DataSpec& data, const InputFile& file,
     absl::FunctionRef<absl::Status(const LabelledRow&)> visit);
 

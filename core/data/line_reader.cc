@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <array>
 #include <utility>
 
@@ -114,9 +115,9 @@ absl::Status LineReader::Fill() {
   } else {
     RETURN_IF_ERROR(DecodeUtf16());
   }
-  // Old Mac files end their lines in CR alone.
-  if (first && text_.find('\r') != std::string::npos &&
-      text_.find('\n') == std::string::npos) {
+  // Old Mac files end their lines in CR alone, and may have LF inside a cell.
+  if (first &&
+      std::ranges::count(text_, '\r') > 3 * std::ranges::count(text_, '\n')) {
     terminator_ = '\r';
   }
   return absl::OkStatus();

@@ -30,6 +30,10 @@ class TableReader {
   // A value of the current row. JSON's null is the empty string.
   virtual absl::StatusOr<std::string> Field(size_t column) const = 0;
 
+  // Whether the row is so like several rows that a stray quote may have joined
+  // them.
+  virtual bool LooksMerged() const { return false; }
+
   // An error that names the file and the line on which the row starts.
   virtual absl::Status Fault(std::string_view problem) const = 0;
 };

@@ -25,8 +25,9 @@ absl::StatusOr<Vocabulary> ReadVocabulary(const InputFile& file) {
     }
     vocabulary.emplace_back(absl::StripTrailingAsciiWhitespace(lines.line()));
   }
-  while (!vocabulary.empty() && vocabulary.back().empty())
+  while (!vocabulary.empty() && vocabulary.back().empty()) {
     vocabulary.pop_back();
+  }
   for (const std::string_view token : {"[UNK]", "[CLS]", "[SEP]"}) {
     if (std::ranges::count(vocabulary, token) == 0) {
       return DataError(file.name,

@@ -11,8 +11,9 @@ absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
                          const Vocabulary& vocabulary,
                          const std::filesystem::path& directory) {
   TensorShapes shapes;
-  for (const auto& [name, tensor] : tensors)
+  for (const auto& [name, tensor] : tensors) {
     shapes[name] = tensor.sizes().vec();
+  }
   if (shapes != ExportedTensors(plan, ranks)) {
     return absl::InternalError("the trained tensors do not match the plan");
   }

@@ -157,16 +157,27 @@ void Comera::KeepToDeadline(int64_t steps_taken, const EventSink& emit) {
                          static_cast<double>(plan_.total_steps() - late_start_);
   const double allowed = std::clamp(
       (kCeilingEnd - elapsed) / (kCeilingEnd - kCeilingStart), 0.0, 1.0);
-  const int64_t before = Size();
-  control_.ForceDownTo(
+  const int64_t ceiling =
       target_ +
-      std::llround(allowed * static_cast<double>(early_size_ - target_)));
-  if (Size() == before || std::exchange(forced_, true)) return;
-  v1::Event event;
-  event.mutable_notice()->set_message(absl::StrCat(
-      "From step ", steps_taken,
-      ", the weakest ranks are cut to reach the size target in time."));
-  emit(std::move(event));
+      std::llround(allowed * static_cast<double>(early_size_ - target_));
+  const int64_t before = Size();
+  control_.ForceDownTo(ceiling);
+  const auto notice = [&](std::string_view text) {
+    v1::Event event;
+    event.mutable_notice()->set_message(text);
+    emit(std::move(event));
+  };
+  if (Size() < before && !std::exchange(forced_, true)) {
+    notice(absl::StrCat(
+        "From step ", steps_taken,
+        ", the weakest ranks are cut to reach the size target in time."));
+  }
+  if (Size() > ceiling && !std::exchange(at_least_ranks_, true)) {
+    notice(absl::StrCat(
+        "The target of ", target_,
+        " core entries cannot be met: every bond is at its least rank, with ",
+        Size(), " entries left. Raise the target."));
+  }
 }
 
 void Comera::Enter(v1::Stage stage, int64_t steps_taken,

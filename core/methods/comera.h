@@ -59,7 +59,9 @@ class Comera : public Method {
   v1::Stage stage_ = v1::STAGE_UNSPECIFIED;
   int64_t early_size_ = 0;
   int64_t target_ = 0;
+  // Each notice is given once.
   bool forced_ = false;
+  bool at_least_ranks_ = false;
 
   // What the step needs of the above, as scalars on the device.
   at::Tensor is_early_, target_size_, target_loss_;

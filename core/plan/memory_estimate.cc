@@ -44,8 +44,9 @@ int64_t FactorEntries(const v1::LayerPlan& layer) {
 // backward pass adds at one time.
 int64_t EntriesPerToken(const v1::Plan& plan) {
   std::map<std::string, int64_t> rank;
-  for (const auto& layer : plan.layers())
+  for (const auto& layer : plan.layers()) {
     rank[layer.name()] = MiddleRank(layer);
+  }
   const v1::ModelSpec& model = plan.spec().model();
   const int64_t width = model.width();
   int64_t kept = 2 * width;

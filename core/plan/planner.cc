@@ -102,8 +102,9 @@ void WarnOfUnreachableTarget(v1::Plan& plan) {
 void WarnOfData(v1::Plan& plan) {
   const v1::DataSummary& data = plan.data();
   if (data.skipped_rows() > 0) {
-    plan.add_warnings(absl::StrCat("Rows skipped for having no label or text: ",
-                                   FormatCount(data.skipped_rows()), "."));
+    plan.add_warnings(absl::StrCat(
+        R"(Rows skipped for having no text, no label or the label "-": )",
+        FormatCount(data.skipped_rows()), "."));
   }
   if (10 * data.truncated_rows() > data.train_rows() + data.eval_rows()) {
     plan.add_warnings(absl::StrCat(
@@ -135,6 +136,11 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
                         "lower it, or use `method: dense`");
     }
     WarnOfUnreachableTarget(plan);
+  }
+  if (spec.optimizer().warmup_steps() > plan.total_steps()) {
+    plan.add_warnings(absl::StrCat(
+        "optimizer.warmup_steps is more than the run's ", plan.total_steps(),
+        " steps, so the learning rate never reaches its peak. Lower it."));
   }
   WarnOfData(plan);
   plan.set_estimated_memory_bytes(EstimateMemory(plan));

@@ -49,9 +49,11 @@ v1::Evaluation Learner::Evaluate(const Corpus& corpus) {
   double loss = 0;
   double correct = 0;
   for (std::span<const Example> rest = corpus.eval; !rest.empty();) {
-    const size_t count = std::min(batch_size, rest.size());
-    const Batch batch = Batch::From(Pack(corpus, rest.first(count), 0, 0));
-    rest = rest.subspan(count);
+    // No larger than a training batch, which is what the plan allowed for.
+    const auto some = LeadingRows(rest.first(std::min(batch_size, rest.size())),
+                                  plan_.data().batch_tokens());
+    const Batch batch = Batch::From(Pack(corpus, some, 0, 0));
+    rest = rest.subspan(some.size());
     const at::Tensor logits = Predict(batch);
     loss += CrossEntropy(logits, batch, at::Reduction::Sum).item<double>();
     correct += (logits.argmax(1) == batch.labels).sum().item<double>();

@@ -19,7 +19,8 @@ void Pace::Record(double seconds, double loss, int64_t rows, int64_t tokens) {
   window_.loss += loss;
   window_.rows += static_cast<double>(rows);
   window_.tokens += static_cast<double>(tokens);
-  if (++steps_ <= kWarmupSteps || steps_ % sample_every_ != 0) return;
+  ++steps_;
+  if (steps_ <= kWarmupSteps || steps_ % sample_every_ != 0) return;
   samples_.push_back(seconds);
   if (samples_.size() < kMostSamples) return;
   for (size_t i = 0; i < kMostSamples / 2; ++i) samples_[i] = samples_[2 * i];

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -101,11 +102,26 @@ class TrainingLoop {
     *progress.mutable_size() = MeasureModel(plan_, method().Ranks());
     *progress.mutable_memory() = memory_.Measure(learner_.parameters());
     pace_.Report(progress);
+    progress.set_remaining_seconds(progress.remaining_seconds() +
+                                   EvaluationSecondsLeft(progress));
     emit_(std::move(event));
   }
 
+  // Counts one that is due at this step.
+  double EvaluationSecondsLeft(const v1::Progress& progress) const {
+    const int64_t every = training_.eval_every_steps();
+    const int64_t left =
+        (plan_.total_steps() - 1) / every - (step_ - 1) / every + 1;
+    // Until one has been timed: a forward pass is about a third of a step.
+    const double guess = static_cast<double>(plan_.data().eval_tokens()) /
+                         (3 * progress.tokens_per_second());
+    return static_cast<double>(left) * evaluation_seconds_.value_or(guess);
+  }
+
   absl::Status Evaluate() {
+    const Clock::time_point start = Clock::now();
     evaluation_ = learner_.Evaluate(corpus_);
+    evaluation_seconds_ = SecondsSince(start);
     evaluation_.set_step(step_);
     RETURN_IF_ERROR(CheckFinite(evaluation_.loss(), "evaluation", step_));
     v1::Event event;
@@ -152,6 +168,7 @@ class TrainingLoop {
   Pace pace_;
   int64_t step_ = 0;
   v1::Evaluation evaluation_;
+  std::optional<double> evaluation_seconds_;
 };
 
 absl::StatusOr<v1::Result> TrainOrThrow(const TrainingJob& job,

@@ -26,8 +26,9 @@ absl::StatusOr<v1::File> ReceiveFile(const grpc::ServerContext& context,
           }
           RETURN_IF_ERROR(append(chunk.data()));
         }
-        if (context.IsCancelled())
+        if (context.IsCancelled()) {
           return absl::CancelledError("upload abandoned");
+        }
         return sha256;
       });
 }

@@ -10,7 +10,6 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/corpus.h"
-#include "core/data/label_warnings.h"
 #include "core/plan/planner.h"
 #include "core/plan/spec.h"
 
@@ -58,7 +57,7 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
                    LoadCorpus(resolved, paths, data.vocabulary));
   ASSIGN_OR_RETURN(job.plan, MakePlan(resolved, corpus.summary));
   RETURN_IF_ERROR(FitToMachine(job.plan));
-  for (const std::string& warning : LabelWarnings(corpus)) {
+  for (const std::string& warning : corpus.warnings) {
     job.plan.add_warnings(warning);
   }
   job.vocabulary = FormatVocabulary(data.vocabulary);

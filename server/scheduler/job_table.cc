@@ -118,16 +118,21 @@ absl::StatusOr<Job> JobTable::Cancel(const std::string& job_id) {
   return entry->record.job();
 }
 
-bool JobTable::HasPending() const {
-  return std::ranges::any_of(unfinished_, [](const Entry& entry) {
+JobTable::Position JobTable::OldestPending() {
+  return std::ranges::find_if(unfinished_, [](const Entry& entry) {
     return entry.record.job().state() == Job::STATE_PENDING;
   });
 }
 
+void JobTable::FailPending(const absl::Status& error) {
+  while (HasPending()) {
+    const std::string job_id = OldestPending()->record.job().job_id();
+    if (!Fail(job_id, error).ok()) return;
+  }
+}
+
 absl::StatusOr<JobRecord> JobTable::StartOldest() {
-  const auto entry =
-      std::ranges::find(unfinished_, Job::STATE_PENDING,
-                        [](const Entry& e) { return e.record.job().state(); });
+  const auto entry = OldestPending();
   const absl::Duration waited = absl::Now() - entry->entered_state;
   JobRecord record = entry->record;
   record.mutable_job()->set_attempt(record.job().attempt() + 1);

@@ -32,11 +32,12 @@ class JobTable {
   absl::StatusOr<v1::Job> Add(JobRecord record);
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
 
-  bool HasPending() const;
+  bool HasPending() { return OldestPending() != unfinished_.end(); }
   // There must be a pending job.
   absl::StatusOr<JobRecord> StartOldest();
   // Tells every pending job why it waits, once for each reason.
   void ExplainWait(const std::string& reason);
+  void FailPending(const absl::Status& error);
 
   // These take the id of a job that a worker has.
   const JobRecord& Unfinished(const std::string& job_id);
@@ -61,6 +62,7 @@ class JobTable {
   using Position = std::list<Entry>::iterator;
 
   Position Find(const std::string& job_id);
+  Position OldestPending();
   // Stores `record` in `state`, and makes it the entry's.
   absl::Status Move(Position entry, JobRecord record, v1::Job::State state,
                     std::string_view reason = "");

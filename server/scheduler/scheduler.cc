@@ -101,7 +101,12 @@ void Scheduler::NoteFailedStart(Slot& slot, std::string_view cause) {
                                        (1 << std::min(failed_starts_, 7));
   if (++failed_starts_ < kFailedStartsWhenUnready) return;
   options_.on_readiness(false);
-  jobs_.ExplainWait(message);
+  if (options_.impatient) {
+    jobs_.FailPending(
+        Error(absl::StatusCode::kAborted, "WORKER_CRASHED", message));
+  } else {
+    jobs_.ExplainWait(message);
+  }
 }
 
 absl::StatusOr<v1::Job> Scheduler::Submit(JobRecord record) {

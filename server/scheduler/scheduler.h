@@ -24,6 +24,8 @@ class Scheduler {
     int cpu_slots;
     // A job fails when this many of its workers have crashed.
     int max_crashes;
+    // Whether jobs fail, in place of waiting, when workers cannot start.
+    bool impatient;
     // Called when workers stop or resume being able to start.
     std::function<void(bool ready)> on_readiness;
   };

@@ -68,19 +68,22 @@ void AddMemory(const v1::Memory& memory, Gauges& out) {
   }
 }
 
-void AddProgress(const v1::Progress& progress, Gauges& out) {
-  out.Set("job_steps", "Steps taken.", progress.step());
-  out.Set("job_loss", "The recent mean training loss.", progress.loss());
-  out.Set("job_learning_rate", "The latest learning rate.",
-          progress.learning_rate());
+void AddSpeed(const v1::Progress& progress, Gauges& out) {
   out.Set("job_step_seconds", "The recent mean time of a step.",
           progress.step_seconds());
   out.Set("job_rows_per_second", "Recent throughput in rows.",
           progress.rows_per_second());
   out.Set("job_tokens_per_second", "Recent throughput in tokens.",
           progress.tokens_per_second());
-  out.Set("job_remaining_seconds", "The remaining steps at the recent pace.",
+  out.Set("job_remaining_seconds", "The rest of the job at the recent pace.",
           progress.remaining_seconds());
+}
+
+void AddProgress(const v1::Progress& progress, Gauges& out) {
+  out.Set("job_steps", "Steps taken.", progress.step());
+  out.Set("job_loss", "The recent mean training loss.", progress.loss());
+  out.Set("job_learning_rate", "The latest learning rate.",
+          progress.learning_rate());
   for (int phase = 1; progress.stage() != 0 && phase <= v1::Stage_MAX;
        ++phase) {
     out.Set("job_phase", "1 for CoMERA's current stage, and 0 for the others.",
@@ -116,6 +119,9 @@ void AddJob(const JobSnapshot& snapshot, Gauges& out) {
   out.Set("job_memory_estimate_bytes", "The plan's estimate of peak memory.",
           job.plan().estimated_memory_bytes());
   if (job.has_progress()) AddProgress(job.progress(), out);
+  if (job.has_progress() && !IsFinal(job.state())) {
+    AddSpeed(job.progress(), out);
+  }
   if (snapshot.ranks) AddRanks(*snapshot.ranks, out);
   if (!snapshot.evaluation) return;
   out.Set("job_eval_loss", "The loss of the latest evaluation.",

@@ -62,7 +62,8 @@ int main(int argc, char** argv) {
   rankfold::PrepareToTrain();
   rankfold::ServerLink link(argv[1], token);
   const absl::Status status = rankfold::Work(link, argv[2]);
-  if (!status.ok())
+  if (!status.ok()) {
     std::cerr << "rankfold-worker: " << status.message() << '\n';
+  }
   return status.ok() ? 0 : 1;
 }

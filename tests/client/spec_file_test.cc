@@ -47,13 +47,19 @@ TEST(SpecFileTest, OverridesReplaceWhatTheFileSays) {
   constexpr char kFile[] =
       "method: {comera: {target_ratio: 0.5, max_rank: 8}}\n"
       "data: {text_columns: [a], eval: e}";
-  EXPECT_THAT(Read(kFile, {"method.comera.target_bytes=900",
-                           "data.eval=", "data.text_columns=[b, c]",
-                           "data.train=a: #1=2.tsv"}),
+  EXPECT_THAT(Read(kFile, {"method.comera.target_bytes=900", "data.eval=",
+                           "data.text_columns=b,c", "data.train=a: #1=2.tsv"}),
               IsSpec(R"(method { comera { max_rank: 8 target_bytes: 900 } }
                         data { train: "a: #1=2.tsv" text_columns: ["b", "c"] })"));
   EXPECT_THAT(Read(kFile, {"method=dense", "data={train: t}"}),
               IsSpec("method { dense {} } data { train: 't' }"));
+}
+
+TEST(SpecFileTest, AnOverrideNeverChangesTheMethodInPassing) {
+  EXPECT_THAT(Read("method: dense", {"method.comera.max_rank="}),
+              IsSpec("method { dense {} }"));
+  EXPECT_THAT(Read("method: dense", {"method.comera.max_rank=4"}),
+              FailsWith("cannot go with dense"));
 }
 
 TEST(SpecFileTest, FaultsNameTheLineAndTheKey) {

@@ -11,8 +11,9 @@ using testing::ElementsAre;
 std::vector<v1::Stage> Stages(const History& history) {
   std::vector<v1::Stage> stages;
   for (const v1::Event& event : history.events) {
-    if (event.has_stage_change())
+    if (event.has_stage_change()) {
       stages.push_back(event.stage_change().stage());
+    }
   }
   return stages;
 }
@@ -167,7 +168,10 @@ TEST(ComeraTest, AnImpossibleTargetIsReportedAsMissed) {
     EXPECT_THAT(plan.warnings(),
                 ElementsAre(testing::HasSubstr("cannot be met")));
     Learner learner(plan, FusedKernels());
-    TrainSmall(plan, SmallCorpus(100, 3), learner);
+    const History history = TrainSmall(plan, SmallCorpus(100, 3), learner);
+    EXPECT_TRUE(std::ranges::any_of(history.events, [](const v1::Event& event) {
+      return event.notice().message().ends_with("Raise the target.");
+    }));
     EXPECT_FALSE(learner.method().TargetMet());
     for (const auto& [name, ranks] : learner.method().Ranks()) {
       EXPECT_THAT(ranks, testing::Each(1));

@@ -7,7 +7,6 @@
 #include "absl/strings/str_join.h"
 #include "common/status.h"
 #include "core/data/batches.h"
-#include "core/data/label_warnings.h"
 #include "core/data/wordpiece.h"
 #include "core/plan/spec.h"
 #include "tests/support/checks.h"
@@ -109,6 +108,18 @@ TEST(CorpusTest, EachEpochDealsEveryRowOnceInANewOrder) {
   EXPECT_EQ(schedule.RowsOf(1).front().hash, epochs[0][32]);
 }
 
+TEST(CorpusTest, EvaluationBatchesKeepToThePlannedTokens) {
+  const Corpus corpus =
+      Must(Load({"a,1", "b,0"}, {"a a a a a a a a,1", "a a a,0", "b b b,0"}))
+          .corpus;
+  EXPECT_EQ(corpus.summary.batch_tokens(), 10);
+  const std::vector<Example> rows = {
+      {.length = 5}, {.length = 5}, {.length = 1}};
+  EXPECT_EQ(LeadingRows(rows, 10).size(), 2U);
+  EXPECT_EQ(LeadingRows(rows, 11).size(), 3U);
+  EXPECT_EQ(LeadingRows(rows, 2).size(), 1U);
+}
+
 TEST(CorpusTest, RefusesDataThatCannotTrain) {
   EXPECT_THAT(Load({}), FailsWith("train: has no row"));
   EXPECT_THAT(Load({"a,1", "b,1.0"}),
@@ -125,9 +136,10 @@ TEST(CorpusTest, RefusesDataThatCannotTrain) {
 TEST(CorpusTest, WarnsOfLabelsThatLookLikeMistakes) {
   using testing::HasSubstr;
   Lines rows = HundredRows();
-  EXPECT_THAT(LabelWarnings(Must(Load(rows)).corpus), testing::IsEmpty());
-  rows.insert(rows.end(), {"a,NaN", "b,X.", "c,X.", "d,２", "e,２", "f,#DIV/0!"});
-  EXPECT_THAT(LabelWarnings(Must(Load(rows)).corpus),
+  EXPECT_THAT(Must(Load(rows)).corpus.warnings, testing::IsEmpty());
+  rows.insert(rows.end(),
+              {"a,NaN", "b,X.", "c,X.", "d,２", "e,２", "f,#DIV/0!"});
+  EXPECT_THAT(Must(Load(rows)).corpus.warnings,
               ElementsAre(HasSubstr(R"(: "NaN". )"),
                           HasSubstr(R"(: "2", "２", "X.", "x". )"),
                           HasSubstr(R"(: "#DIV/0!". )")));

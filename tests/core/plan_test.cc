@@ -64,6 +64,12 @@ TEST(PlanTest, StepsFollowTheShorterLimit) {
   EXPECT_EQ(steps("max_steps: 5 epochs: 2"), 5);
 }
 
+TEST(PlanTest, WarnsOfAWarmUpLongerThanTheRun) {
+  EXPECT_THAT(Must(PlanOf("")).warnings(), testing::IsEmpty());
+  EXPECT_THAT(Must(PlanOf("optimizer { warmup_steps: 49 }")).warnings(),
+              ElementsAre(testing::HasSubstr("never reaches its peak")));
+}
+
 TEST(PlanTest, AResolvedSpecResolvesToItself) {
   const v1::JobSpec spec = Must(PlanOf("model { preset: 'encoder-6' }")).spec();
   EXPECT_EQ(Must(ResolveSpec(spec, 99)).DebugString(), spec.DebugString());

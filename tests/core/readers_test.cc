@@ -12,7 +12,7 @@ namespace {
 using Rows = std::vector<std::string>;
 using testing::ElementsAre;
 
-// Each row as "text|text=label", then the number skipped if there are any.
+// Each row as "text|text=label", then the number skipped and the warning.
 absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
                           std::string_view spec = "") {
   const Folder folder;
@@ -21,12 +21,15 @@ absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
                    DetectColumns(FromText<v1::DataSpec>(spec), file));
   Rows rows;
   ASSIGN_OR_RETURN(
-      const int64_t skipped,
+      const ReadReport report,
       ForEachLabelledRow(data, file, [&](const LabelledRow& row) {
         rows.push_back(absl::StrJoin(row.texts, "|") + "=" + row.label);
         return absl::OkStatus();
       }));
-  if (skipped > 0) rows.push_back(absl::StrCat(skipped, " skipped"));
+  if (report.skipped > 0) {
+    rows.push_back(absl::StrCat(report.skipped, " skipped"));
+  }
+  if (!report.warning.empty()) rows.push_back(report.warning);
   return rows;
 }
 
@@ -49,6 +52,10 @@ std::string Utf16(std::u16string_view text, bool big_endian) {
 
 TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
   const std::string tsv = "text\tlabel\ncafé, 😀\t1\nplain\t0\n";
+  const std::string json =
+      R"({"text": "caf\u00e9, \ud83d\ude00", "label": 1, "x": []}
+
+                              {"label": 0.0, "text": "plain"})";
   constexpr std::u16string_view kWide =
       u"\uFEFFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0";
   for (const std::string& content :
@@ -60,10 +67,7 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
             "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
             ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
             "text;label\ncafé, 😀;1\nplain;0\n",
-            "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n",
-            "{\"text\": \"caf\\u00e9, \\ud83d\\ude00\", \"label\": 1, \"x\": "
-            "[]}\n"
-            "\n{\"label\": 0.0, \"text\": \"plain\"}"}) {
+            "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n", json}) {
     EXPECT_THAT(Must(Read("data", content)),
                 ElementsAre("café, 😀=1", "plain=0"))
         << content;
@@ -77,6 +81,16 @@ TEST(ReadersTest, QuotesAreLiteralInTsvAndSyntaxInCsv) {
       Must(Read("a.csv",
                 "text,label\r\n\"say \"\"hi\"\"\r\n\r\nnow\",a\r\n5\" nail,b")),
       ElementsAre("say \"hi\"\r\n\r\nnow=a", "5\" nail=b"));
+}
+
+TEST(ReadersTest, WarnsWhenStrayQuotesJoinRows) {
+  EXPECT_THAT(Must(Read("f", "text,label\nz,0\n\"a,1\nb,0\nc 5\",1\n")).back(),
+              testing::StartsWith("f, line 3: a quoted text holds lines"));
+}
+
+TEST(ReadersTest, ACellMayHoldLfInAFileWhoseLinesEndInCr) {
+  EXPECT_THAT(Must(Read("f", "text,label\r\"a\nb\",1\rc,0\rd,0\r")),
+              ElementsAre("a\nb=1", "c=0", "d=0"));
 }
 
 TEST(ReadersTest, FindsPairsAndSkipsUnlabelledRows) {
@@ -117,9 +131,10 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {"text,label\n\"a\"b,1\n",
             "f, line 2: text follows a closing quote"},
            {"text,label\ncaf\xE9,1\n", "f, line 2: is not UTF-8"},
-{std::string("t\0e\0", 4), "f, line 1: has a NUL byte"},
+           {std::string("t\0e\0", 4), "f, line 1: has a NUL byte"},
            {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
            {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},
+           {"text,label\na,-\nb,+\n", "f, line 3: the label \"-\" means no"},
            {"PK\x03\x04rest", "f: is a ZIP archive"},
            {"text,text,label\na,b,1\n", "f: has two columns named \"text\""},
            {"a,b,label\n1,2,3\n", "data.text_columns: cannot be detected"},

@@ -47,7 +47,9 @@ def test_a_job_too_large_for_the_machine_is_refused(service, spec):
 def test_usage_mistakes_exit_with_2(service, spec):
     assert "RANKFOLD_SERVER" in rankfold("list", status=2).stderr
     assert "HOST:PORT" in rankfold("list", "--server=localhost", status=2).stderr
-    assert "--out" in rankfold("run", spec, status=2).stderr
+    assert (
+        "--out" in json.loads(rankfold("run", spec, "--json", status=2).stdout)["error"]["message"]
+    )
     assert "absent.yaml" in rankfold("plan", "absent.yaml", status=2).stderr
     rankfold("train", status=2)
     environment = os.environ | {"RANKFOLD_SERVER": service.address}

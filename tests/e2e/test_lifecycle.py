@@ -1,14 +1,17 @@
 """Queues, cancellation, crashes and restarts."""
 
+import fcntl
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from tests.support.harness import ENDLESS, command, eventually, is_running
+from tests.support.harness import ENDLESS, Service, command, eventually, is_running
 from tools.server import PROGRAMS
 
 
@@ -21,6 +24,7 @@ def test_cancel_stops_running_and_waiting_jobs(service, spec):
     assert metrics['rankfold_jobs{state="pending"}'] == 2
     assert metrics['rankfold_busy_slots{device="cpu"}'] == 1
     assert metrics['rankfold_job_memory_bytes{component="weights",job_id="running"}'] > 0
+    assert metrics['rankfold_job_remaining_seconds{job_id="running"}'] > 0
     assert not any("waiting" in series for series in metrics)
     assert "still running" in service.run("download", "running", "--out=x", status=2).stderr
 
@@ -134,6 +138,40 @@ def test_a_job_waits_with_a_reason_while_workers_cannot_start(start, spec, tmp_p
     (programs / "rankfold-worker").symlink_to(PROGRAMS / "rankfold-worker")
     assert service.json("wait", "a")["attempt"] == 1
     assert b'"SERVING"' in subprocess.check_output(health)
+
+
+def test_a_private_job_fails_with_the_log_if_workers_cannot_start(spec, tmp_path):
+    for name in ("rankfold", "rankfold-server"):
+        shutil.copy(PROGRAMS / name, tmp_path)
+    (tmp_path / "rankfold-worker").write_text("#!/bin/sh\necho a library is missing; exit 127\n")
+    (tmp_path / "rankfold-worker").chmod(0o755)
+    run = [tmp_path / "rankfold", "run", spec, "--out", tmp_path / "model"]
+    done = subprocess.run(run, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 1
+    assert "a library is missing" in done.stderr
+
+
+def test_the_advice_for_saving_a_private_jobs_model_works(spec, tmp_path):
+    out = tmp_path / "model"
+    out.mkdir()
+    process = subprocess.Popen(
+        command("run", spec, "--out", out, "--id=kept"),
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    # The download waits for this lock, and then finds a file in its way.
+    lock = os.open(out, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    process.stderr.readline()
+    (out / "vocab.txt").write_text("mine")
+    os.close(lock)
+    advice = process.stderr.read()
+    assert process.wait() == 2
+    assert "rankfold download kept --out DIR --server " in advice
+    with Service(Path(re.search(r"--state-dir (.*?)`", advice)[1]).parent) as service:
+        service.run("download", "kept", "--out", tmp_path / "other")
+    assert (tmp_path / "other" / "model.safetensors").exists()
 
 
 def interrupt(process):

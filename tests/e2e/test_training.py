@@ -46,7 +46,7 @@ def test_submit_watch_scrape_download_and_recompute(service, spec, tmp_path):
         assert all(b >= a >= 1 for n in before for b, a in zip(before[n], after[n], strict=True))
     first, *_, last = of_kind(events, "progress")
     assert last["loss"] < first["loss"] / 2
-    assert first["remaining_seconds"] > last["remaining_seconds"] == 0
+    assert first["remaining_seconds"] > last["remaining_seconds"] > 0, "an evaluation is left"
     assert last["tokens_per_second"] > last["rows_per_second"] > 0
     memory = last["memory"]
     assert memory["weights_bytes"] < 0.8 * first["memory"]["weights_bytes"]
@@ -103,6 +103,7 @@ def test_submit_watch_scrape_download_and_recompute(service, spec, tmp_path):
     assert metrics['rankfold_jobs_finished_total{method="comera",outcome="succeeded"}'] == 1
     assert metrics['rankfold_rpcs_total{code="ok",rpc="CreateJob"}'] == 1
     assert metrics["rankfold_queue_wait_seconds_count"] == 1
+    assert not any("remaining" in series for series in metrics)
     manual = (ROOT / "docs" / "server.md").read_text()
     for series in metrics:
         name = re.sub(r"_(bucket|sum|count)$", "", series.split("{")[0])

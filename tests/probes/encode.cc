@@ -6,7 +6,6 @@
 #include "core/data/wordpiece.h"
 #include "nlohmann/json.hpp"
 
-// NOLINTNEXTLINE(bugprone-exception-escape): the test then fails.
 int main(int argc, char** argv) {
   if (argc != 4) return 2;
   const rankfold::WordPiece tokenizer(

@@ -7,7 +7,6 @@
 #include "nlohmann/json.hpp"
 #include "tests/support/small_job.h"
 
-// NOLINTNEXTLINE(bugprone-exception-escape): the test then fails.
 int main(int argc, char** argv) {
   using namespace rankfold;  // NOLINT(google-build-using-namespace)
   if (argc != 3) return 2;

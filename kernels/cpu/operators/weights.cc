@@ -69,8 +69,9 @@ Tensors MergeCoresBackward(at::TensorList tensors, at::IntArrayRef integers,
   for (size_t at = 0; at < integers.size(); at += integers[at] + 1) ++run_count;
   const size_t inputs = tensors.size() - run_count;
   Tensors gradients = {ZerosLike(tensors[0])};
-  for (size_t i = 1; i < inputs; ++i)
+  for (size_t i = 1; i < inputs; ++i) {
     gradients.push_back(EmptyLike(tensors[i]));
+  }
   const std::vector<Run> runs = ReadRuns(tensors, integers, gradients);
   InParallel(std::ssize(runs), 1, [&](int, Range range) {
     for (int64_t i = range.begin; i < range.end(); ++i) {
