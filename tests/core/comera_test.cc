@@ -25,10 +25,10 @@ int64_t Entries(const NamedTensors& tensors) {
 }
 
 v1::Plan ComeraPlan(std::string_view settings, int steps) {
-  return SmallPlan(absl::StrCat("method { comera { max_rank: 6 ", settings,
-                                " } } optimizer { learning_rate: 0.003 } ",
-                                "training { batch_size: 16 max_steps: ", steps,
-                                " }"));
+  return SmallPlan(
+      absl::StrCat("method { comera { embedding_rate_scale: 3 max_rank: 6 ",
+                   settings, " } } optimizer { learning_rate: 0.003 } ",
+                   "training { batch_size: 16 max_steps: ", steps, " }"));
 }
 
 TEST(ComeraTest, TheBranchFollowsTheReleasedRule) {

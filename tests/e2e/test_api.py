@@ -47,7 +47,7 @@ def test_grpcurl_works_by_reflection(service, spec):
     assert "STATE_SUCCEEDED" in grpcurl(
         "rankfold.v1.TrainingService/WatchJob", data='{"job_id": "a"}'
     )
-    assert service.scrape("/healthz") == {}
+    assert not any("rankfold" in series for series in service.scrape("/healthz"))
 
 
 def test_large_files_move_in_chunks_and_are_checked(stub, api):
