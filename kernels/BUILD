@@ -1,11 +1,17 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 
+package(default_visibility = ["//tests:__subpackages__"])
+
 cc_library(
-    name = "dropout_rule",
-    hdrs = ["dropout_rule.h"],
+    name = "passes",
+    hdrs = [
+        "dropout_rule.h",
+        "matrix_view.h",
+        "pass_arguments.h",
+        "passes.h",
+    ],
 )
 
-# The CPU passes, which know only pointers and sizes.
 cc_library(
     name = "cpu_passes",
     srcs = glob([
@@ -23,28 +29,33 @@ cc_library(
     ],
     # AVX-512, AVX2, SSE4 and the SSE2 baseline. The others would add nothing.
     defines = ["HWY_DISABLED_TARGETS='(HWY_SSSE3|(HWY_AVX3-1))'"],
-    visibility = ["//tests:__subpackages__"],
     deps = [
-        ":dropout_rule",
+        ":passes",
         "@env//:absl",
         "@env//:highway",
         "@env//:openmp",
     ],
 )
 
+# The tests compile these for the host, and tools/lint.py with nvcc.
+filegroup(
+    name = "cuda_sources",
+    srcs = glob(["cuda/*"]),
+)
+
 cc_library(
     name = "kernels",
     srcs = [
         "fused_kernels.cc",
-        "operators.cc",
-        "operators.h",
         "reference/reference_kernels.cc",
-    ] + glob(["cpu/operators/*"]),
-    hdrs = ["kernels.h"],
+    ] + glob(["operators/*"]),
+    hdrs = [
+        "kernels.h",
+        "operators/devices.h",
+    ],
     visibility = ["//core:trainers"],
     deps = [
         ":cpu_passes",
-        ":dropout_rule",
         "@env//:torch",
     ],
     # Nothing refers to the operators' registrations.

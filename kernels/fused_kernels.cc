@@ -9,7 +9,7 @@
 #include <string>
 
 #include "kernels/kernels.h"
-#include "kernels/operators.h"
+#include "kernels/operators/schemas.h"
 
 namespace rankfold {
 namespace {

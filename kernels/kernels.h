@@ -128,8 +128,8 @@ class Kernels {
 // Plain ATen operations in any floating type. These define the answers.
 const Kernels& ReferenceKernels();
 
-// FP32 kernels that never store a wide activation. At a given thread count and
-// instruction set, their results repeat bit for bit.
+// FP32 kernels that never store a wide activation. On a CPU, at a given thread
+// count and instruction set, their results repeat bit for bit.
 const Kernels& FusedKernels();
 
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {

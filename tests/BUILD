@@ -14,7 +14,19 @@ cc_library(
     ],
 )
 
-# Linking LibTorch is slow, so there are only two test programs.
+cc_library(
+    name = "kernel_cases",
+    srcs = ["kernels/fused_kernels_test.cc"],
+    hdrs = ["kernels/backends.h"],
+    copts = QUICK,
+    deps = [
+        ":support",
+        "//kernels",
+    ],
+    alwayslink = True,
+)
+
+# Linking LibTorch is slow, so there are few test programs.
 cc_test(
     name = "service_test",
     srcs = [
@@ -39,13 +51,33 @@ cc_test(
         "core/comera_test.cc",
         "core/learner_test.cc",
         "core/tensor_trains_test.cc",
-        "kernels/fused_kernels_test.cc",
+        "kernels/cpu_backends.cc",
     ],
     copts = QUICK,
     deps = [
-        ":support",
+        ":kernel_cases",
         "//core/train",
         "//kernels:cpu_passes",
+    ],
+)
+
+cc_test(
+    name = "cuda_on_host_test",
+    srcs = [
+        "kernels/cuda_backends.cc",
+        "kernels/host_cuda_test.cc",
+        "//kernels:cuda_sources",
+    ] + glob(["host_cuda/**"]),
+    copts = [
+        "-Itests/host_cuda/include",
+        "-O1",
+        "-Wno-unknown-pragmas",
+        "-fsanitize=address",
+    ],
+    linkopts = ["-fsanitize=address"],
+    deps = [
+        ":kernel_cases",
+        "//kernels:passes",
     ],
 )
 

@@ -8,7 +8,7 @@ from tests.support.harness import PROBES
 
 
 def cases():
-    for program in ("service_test", "training_test"):
+    for program in ("service_test", "training_test", "cuda_on_host_test"):
         listing = subprocess.check_output([PROBES / program, "--gtest_list_tests"], text=True)
         names = {}
         for line in listing.splitlines():
@@ -20,7 +20,7 @@ def cases():
                 names[suite + name] = suite + name + "/*" * len(instance)
         assert names, f"{program} has no tests"
         for name, pattern in names.items():
-            yield pytest.param(program, pattern, id=name)
+            yield pytest.param(program, pattern, id=f"{program}:{name}")
 
 
 @pytest.mark.parametrize(("program", "pattern"), list(cases()))

@@ -1,12 +1,16 @@
 """Runs every linter on all code. With --fix, reformats first."""
 
+import functools
 import hashlib
 import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from tools import cuda_check
 
 LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
@@ -22,6 +26,7 @@ def passes(*command: str) -> bool:
     return subprocess.call(command) == 0
 
 
+@functools.cache
 def compiler_flags() -> list[str]:
     """Makes clang-tidy see the headers that the environment's GCC sees."""
     probe = [os.environ["CXX"], "-xc++", "-E", "-v", os.devnull]
@@ -39,6 +44,7 @@ def compiler_flags() -> list[str]:
         "-nostdlibinc",
         "-DHWY_COMPILE_ONLY_STATIC",
         "-I.",
+        "-Itests/host_cuda/include",
         "-isystembazel-bin/proto",
         f"-isystem{sys.prefix}/include",
         *(f"-isystem{path}" for path in folders if "c++" in path),
@@ -56,30 +62,32 @@ def with_includes(source: str) -> list[str]:
     return found
 
 
-def clang_tidy() -> bool:
+def each_passes(name: str, sources: list[str], check: Callable[[str], str]) -> bool:
     """Skips a source that has passed with the same content, headers and settings."""
-    print("lint: clang-tidy", flush=True)
-    flags = compiler_flags()
-    settings = [".clang-tidy", *files("*.proto")]
-    cache = Path(os.environ["RANKFOLD_CACHE"], "clang-tidy")
+    print(f"lint: {name}", flush=True)
+    settings = [".clang-tidy", *files("*.proto", "tools/env", "tests/host_cuda/include")]
+    settings += [__file__, cuda_check.__file__]
+    cache = Path(os.environ["RANKFOLD_CACHE"], "lint")
     cache.mkdir(exist_ok=True)
 
-    def check(source: str) -> bool:
-        inputs = [Path(name).read_bytes() for name in settings + with_includes(source)]
-        stamp = cache / hashlib.sha256(repr((source, flags, inputs)).encode()).hexdigest()
-        if stamp.exists():
-            return True
-        command = ["clang-tidy", "--quiet", source, "--", *flags]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode == 0:
+    def source_passes(source: str) -> bool:
+        inputs = [Path(file).read_bytes() for file in settings + with_includes(source)]
+        stamp = cache / hashlib.sha256(repr((name, source, inputs)).encode()).hexdigest()
+        faults = "" if stamp.exists() else check(source)
+        print(faults, end="", flush=True)
+        if not faults:
             stamp.touch()
-        else:
-            print(done.stdout or done.stderr, end="", flush=True)
-        return done.returncode == 0
+        return not faults
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(check, files("*.cc")))
+        results = list(pool.map(source_passes, sources))
     return all(results)
+
+
+def clang_tidy(source: str) -> str:
+    command = ["clang-tidy", "--quiet", source, "--", *compiler_flags()]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return "" if done.returncode == 0 else f"{done.stdout or done.stderr}{source} failed\n"
 
 
 def main(fix: bool) -> int:
@@ -97,7 +105,8 @@ def main(fix: bool) -> int:
         passes("ruff", "format", "--check"),
         passes("mypy", "--no-error-summary", *files("*.py", ":!tests")),
         passes("shellcheck", "--external-sources", "run", ".ci/run", *files("*.sh")),
-        clang_tidy(),
+        each_passes("nvcc", files("*.cu.cc"), cuda_check.check),
+        each_passes("clang-tidy", files("*.cc"), clang_tidy),
     ]
     print("lint: passed" if all(results) else "lint: FAILED")
     return 0 if all(results) else 1

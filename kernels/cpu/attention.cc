@@ -1,10 +1,11 @@
-#include "kernels/cpu/attention.h"
-
 #include <cmath>
 
+#include "kernels/cpu/cpu_passes.h"
+#include "kernels/cpu/key_set.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/token_dropout.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 // One head of one row.
@@ -46,15 +47,15 @@ void ForEachHead(const Attention& layer, const Visit& visit) {
 
 }  // namespace
 
-void Forward(const Attention& layer, Matrix output) {
+void CpuPasses::Forward(const Attention& layer, Matrix output) const {
   ForEachHead(layer, [&](KeySet& set, const Head& head, const Queries& asked) {
     set.Load(head.OfKeys(layer.keys), head.OfKeys(layer.values));
     set.Attend(asked, head.OfQueries(output));
   });
 }
 
-void Backward(const Attention& layer, ConstMatrix output_gradient,
-              const AttentionGradients& gradients) {
+void CpuPasses::Backward(const Attention& layer, ConstMatrix output_gradient,
+                         const AttentionGradients& gradients) const {
   ForEachHead(layer, [&](KeySet& set, const Head& head, const Queries& asked) {
     set.LoadForBackward(head.OfKeys(layer.keys), head.OfKeys(layer.values));
     set.AttendBackward(asked, head.OfQueries(output_gradient), {},
@@ -64,4 +65,4 @@ void Backward(const Attention& layer, ConstMatrix output_gradient,
   });
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

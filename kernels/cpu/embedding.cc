@@ -1,15 +1,15 @@
-#include "kernels/cpu/embedding.h"
-
 #include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "kernels/cpu/cpu_passes.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/token_dropout.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
-// A batch's tokens, grouped by id.
+// A batch's tokens, grouped by id, so that each id is computed once.
 class DistinctIds {
  public:
   using Use = std::pair<int64_t, int64_t>;  // An id and its token.
@@ -56,7 +56,7 @@ void SumEmbeddings(const EmbeddingNorm& layer, int64_t token, Matrix sum) {
 
 }  // namespace
 
-void Forward(const TtmLookup& layer, Matrix output) {
+void CpuPasses::Forward(const TtmLookup& layer, Matrix output) const {
   const DistinctIds distinct(layer.ids);
   InParallel(distinct.size(), 16, [&](int, Range range) {
     for (int64_t i = range.begin; i < range.end(); ++i) {
@@ -72,8 +72,8 @@ void Forward(const TtmLookup& layer, Matrix output) {
   });
 }
 
-void Backward(const TtmLookup& layer, ConstMatrix output_gradient,
-              Matrix left_gradient, Matrix right_gradient) {
+void CpuPasses::Backward(const TtmLookup& layer, ConstMatrix output_gradient,
+                         Matrix left_gradient, Matrix right_gradient) const {
   const DistinctIds distinct(layer.ids);
   PartialSums left_sums(layer.left.rows, layer.left.columns);
   PartialSums right_sums(layer.right.rows, layer.right.columns);
@@ -100,7 +100,7 @@ void Backward(const TtmLookup& layer, ConstMatrix output_gradient,
   Copy(right_sums.Total(), right_gradient);
 }
 
-void Forward(const EmbeddingNorm& layer, Matrix output) {
+void CpuPasses::Forward(const EmbeddingNorm& layer, Matrix output) const {
   InParallel(output.rows, kTokenTile, [&](int, Range tokens) {
     DropoutSeeds seeds(layer.dropout);
     for (int64_t token = tokens.begin; token < tokens.end(); ++token) {
@@ -112,8 +112,9 @@ void Forward(const EmbeddingNorm& layer, Matrix output) {
   });
 }
 
-void Backward(const EmbeddingNorm& layer, ConstMatrix output_gradient,
-              const EmbeddingNormGradients& gradients) {
+void CpuPasses::Backward(const EmbeddingNorm& layer,
+                         ConstMatrix output_gradient,
+                         const EmbeddingNormGradients& gradients) const {
   const int64_t width = layer.words.columns;
   PartialSums norm_sums(2, width);
   PartialSums position_sums(layer.positions.rows, width);
@@ -139,4 +140,4 @@ void Backward(const EmbeddingNorm& layer, ConstMatrix output_gradient,
   Copy(type_sums.Total(), gradients.types);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

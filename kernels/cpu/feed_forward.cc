@@ -1,9 +1,8 @@
-#include "kernels/cpu/feed_forward.h"
-
+#include "kernels/cpu/cpu_passes.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd/simd.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 // A panel of hidden units meets a whole group of tokens before the next panel
@@ -63,7 +62,7 @@ class BackwardPass {
 
 }  // namespace
 
-void Forward(const FeedForward& layer, Matrix output) {
+void CpuPasses::Forward(const FeedForward& layer, Matrix output) const {
   InParallel(output.rows, kTokenTile, [&](int, Range tokens) {
     Buffer up_buffer;
     Buffer hidden_buffer;
@@ -86,8 +85,8 @@ void Forward(const FeedForward& layer, Matrix output) {
   });
 }
 
-void Backward(const FeedForward& layer, ConstMatrix output_gradient,
-              const FeedForwardGradients& gradients) {
+void CpuPasses::Backward(const FeedForward& layer, ConstMatrix output_gradient,
+                         const FeedForwardGradients& gradients) const {
   Buffer up_buffer;
   Buffer down_buffer;
   const Matrix up_transposed = up_buffer.TransposeOf(layer.up);
@@ -106,4 +105,4 @@ void Backward(const FeedForward& layer, ConstMatrix output_gradient,
   Transpose(total.Rows(1 + layer.up.rows, layer.down.columns), gradients.down);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

@@ -1,6 +1,6 @@
 #include "kernels/cpu/key_set.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 // Two tiles of scores for 128 keys take half of the first-level cache.
@@ -56,4 +56,4 @@ void KeySet::AttendBackward(const Queries& queries,
   });
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

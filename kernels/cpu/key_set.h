@@ -2,29 +2,12 @@
 #define RANKFOLD_KERNELS_CPU_KEY_SET_H_
 
 #include <cstdint>
-#include <span>
 
 #include "kernels/cpu/matrix.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd/simd.h"
 
-namespace rankfold::cpu {
-
-// Which queries meet which keys.
-struct RowLayout {
-  std::span<const int64_t> offsets;
-  bool first_only;
-
-  int64_t rows() const { return std::ssize(offsets) - 1; }
-  Range KeysOf(int64_t row) const {
-    return {offsets[row], offsets[row + 1] - offsets[row]};
-  }
-  Range QueriesOf(int64_t row) const {
-    return first_only ? Range{row, 1} : KeysOf(row);
-  }
-  // Not counting padding.
-  int64_t queries() const { return first_only ? rows() : offsets.back(); }
-};
+namespace rankfold::fused::cpu {
 
 struct Queries {
   ConstMatrix vectors;
@@ -65,6 +48,6 @@ class KeySet {
   Buffer key_buffers_[3], value_buffers_[3], scores_, score_gradient_;
 };
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 
 #endif  // RANKFOLD_KERNELS_CPU_KEY_SET_H_

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 constexpr int64_t kLine = 16;
@@ -66,4 +66,4 @@ Matrix Buffer::TransposeOf(ConstMatrix matrix) {
   return transposed;
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

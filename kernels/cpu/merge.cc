@@ -1,11 +1,11 @@
-#include "kernels/cpu/merge.h"
-
 #include <vector>
 
+#include "kernels/cpu/cpu_passes.h"
 #include "kernels/cpu/matrix.h"
+#include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd/simd.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 // Gated cores, and the products of the run's first cores.
@@ -68,8 +68,6 @@ Matrix GradientOf(const Core& core) {
                                         core.modes * core.right_rank);
 }
 
-}  // namespace
-
 void Merge(std::span<const Core> run, float* product) {
   const Partials partials(run, run.size());
   const ConstMatrix whole = partials.product(run.size() - 1);
@@ -98,4 +96,22 @@ void MergeBackward(std::span<const Core> run, const float* product_gradient) {
   Ungate(run[0]);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace
+
+void CpuPasses::Forward(std::span<const MergeRun> runs) const {
+  InParallel(std::ssize(runs), 1, [&](int, Range range) {
+    for (const MergeRun& run : runs.subspan(range.begin, range.size)) {
+      Merge(run.cores, run.product);
+    }
+  });
+}
+
+void CpuPasses::Backward(std::span<const MergeRun> runs) const {
+  InParallel(std::ssize(runs), 1, [&](int, Range range) {
+    for (const MergeRun& run : runs.subspan(range.begin, range.size)) {
+      MergeBackward(run.cores, run.product);
+    }
+  });
+}
+
+}  // namespace rankfold::fused::cpu

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/simd/simd.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 int Threads() { return omp_get_max_threads(); }
 
@@ -41,4 +41,4 @@ ConstMatrix PartialSums::Total() {
   return parts_[0];
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

@@ -8,17 +8,10 @@
 #include "absl/functional/function_ref.h"
 #include "kernels/cpu/matrix.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 // Tokens in a tile: a multiple of every micro-kernel's rows.
 inline constexpr int64_t kTokenTile = 48;
-
-struct Range {
-  int64_t begin;
-  int64_t size;
-
-  int64_t end() const { return begin + size; }
-};
 
 // The number of OpenMP threads, which LibTorch shares.
 int Threads();
@@ -34,11 +27,6 @@ void ForEachTile(Range range, int64_t tile, const Visit& visit) {
   for (int64_t begin = range.begin; begin < range.end(); begin += tile) {
     visit(Range{begin, std::min(tile, range.end() - begin)});
   }
-}
-
-template <typename T>
-MatrixView<T> RowsOf(MatrixView<T> matrix, Range range) {
-  return matrix.Rows(range.begin, range.size);
 }
 
 // A matrix to which every part of an InParallel adds, each in its own copy.
@@ -59,6 +47,6 @@ class PartialSums {
   std::vector<Matrix> parts_;
 };
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 
 #endif  // RANKFOLD_KERNELS_CPU_PARALLEL_H_

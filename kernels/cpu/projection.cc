@@ -1,11 +1,10 @@
-#include "kernels/cpu/projection.h"
-
+#include "kernels/cpu/cpu_passes.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd/simd.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
-void Project(ConstMatrix x, ConstMatrix a, Matrix thin) {
+void CpuPasses::Project(ConstMatrix x, ConstMatrix a, Matrix thin) const {
   Buffer buffer;
   const Matrix aligned = buffer.CopyOf(a);
   InParallel(x.rows, kTokenTile, [&](int, Range tokens) {
@@ -15,8 +14,9 @@ void Project(ConstMatrix x, ConstMatrix a, Matrix thin) {
   });
 }
 
-void ProjectBackward(ConstMatrix x, ConstMatrix a, ConstMatrix thin_gradient,
-                     Matrix x_gradient, Matrix a_gradient) {
+void CpuPasses::ProjectBackward(ConstMatrix x, ConstMatrix a,
+                                ConstMatrix thin_gradient, Matrix x_gradient,
+                                Matrix a_gradient) const {
   Buffer buffer;
   const Matrix transposed = buffer.TransposeOf(a);
   // Summed transposed, so that the wide side fills the vectors.
@@ -32,4 +32,4 @@ void ProjectBackward(ConstMatrix x, ConstMatrix a, ConstMatrix thin_gradient,
   Transpose(sums.Total(), a_gradient);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

@@ -1,12 +1,13 @@
-#include "kernels/cpu/rank_attention.h"
-
 #include <algorithm>
 #include <vector>
 
+#include "kernels/cpu/cpu_passes.h"
+#include "kernels/cpu/key_set.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/cpu/token_dropout.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 int64_t RowOf(const RowLayout& layout, int64_t query) {
@@ -160,7 +161,7 @@ class BackwardPass {
 
 }  // namespace
 
-void Forward(const RankAttention& layer, Matrix output) {
+void CpuPasses::Forward(const RankAttention& layer, Matrix output) const {
   const RowLayout& layout = layer.layout;
   InParallel(layout.queries(), Grain(layout), [&](int, Range queries) {
     Walk walk(layer);
@@ -182,9 +183,10 @@ void Forward(const RankAttention& layer, Matrix output) {
   });
 }
 
-void Backward(const RankAttention& layer, ConstMatrix output_gradient,
-              const RankAttentionGradients& gradients) {
+void CpuPasses::Backward(const RankAttention& layer,
+                         ConstMatrix output_gradient,
+                         const RankAttentionGradients& gradients) const {
   BackwardPass(layer, output_gradient, gradients).Run();
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

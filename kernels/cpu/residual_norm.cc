@@ -1,8 +1,8 @@
-#include "kernels/cpu/residual_norm.h"
-
+#include "kernels/cpu/cpu_passes.h"
 #include "kernels/cpu/parallel.h"
+#include "kernels/cpu/token_dropout.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 namespace {
 
 void SumBeforeNorm(const ResidualNorm& layer, ConstMatrix b, Range tile,
@@ -21,7 +21,15 @@ void SumBeforeNorm(const ResidualNorm& layer, ConstMatrix b, Range tile,
 
 }  // namespace
 
-void Forward(const ResidualNorm& layer, Matrix output) {
+void CpuPasses::DropTokens(ConstMatrix x, const TokenDropout& dropout,
+                           Matrix output) const {
+  InParallel(x.rows, kTokenTile, [&](int, Range tokens) {
+    DropoutSeeds seeds(dropout);
+    Drop(RowsOf(x, tokens), seeds.For(tokens), RowsOf(output, tokens));
+  });
+}
+
+void CpuPasses::Forward(const ResidualNorm& layer, Matrix output) const {
   Buffer b_buffer;
   const Matrix b = b_buffer.CopyOf(layer.b);
   InParallel(output.rows, kTokenTile, [&](int, Range tokens) {
@@ -36,8 +44,8 @@ void Forward(const ResidualNorm& layer, Matrix output) {
   });
 }
 
-void Backward(const ResidualNorm& layer, ConstMatrix output_gradient,
-              const ResidualNormGradients& gradients) {
+void CpuPasses::Backward(const ResidualNorm& layer, ConstMatrix output_gradient,
+                         const ResidualNormGradients& gradients) const {
   const int64_t width = output_gradient.columns;
   const int64_t rank = layer.b.rows;
   Buffer b_buffer;
@@ -74,4 +82,4 @@ void Backward(const ResidualNorm& layer, ConstMatrix output_gradient,
   Copy(total.Rows(3, rank), gradients.b);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu

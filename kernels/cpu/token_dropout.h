@@ -8,13 +8,7 @@
 #include "kernels/cpu/simd/simd.h"
 #include "kernels/dropout_rule.h"
 
-namespace rankfold::cpu {
-
-struct TokenDropout {
-  const int64_t* keys;
-  double probability;
-  int64_t site;
-};
+namespace rankfold::fused::cpu {
 
 // Turns tokens' keys into the seeds of a tile's rows. One for each thread.
 class DropoutSeeds {
@@ -39,6 +33,6 @@ class DropoutSeeds {
   std::vector<uint32_t> seeds_;
 };
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 
 #endif  // RANKFOLD_KERNELS_CPU_TOKEN_DROPOUT_H_

@@ -1,7 +1,6 @@
 // Every fused kernel against its FP64 reference, in values and gradients, on
-// every instruction set that this machine has.
+// each backend that the test program links.
 
-#include <ATen/Parallel.h>
 #include <ATen/ops/full.h>
 
 #include <cmath>
@@ -9,9 +8,8 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
-#include "hwy/highway.h"
-#include "hwy/targets.h"
 #include "kernels/kernels.h"
+#include "tests/kernels/backends.h"
 #include "tests/support/tensors.h"
 
 namespace rankfold {
@@ -25,14 +23,10 @@ using Function = std::function<Tensor(const Kernels&, const Tensors&)>;
 constexpr double kTolerance = 5e-5;
 constexpr double kFloor = 2e-5;
 
-class FusedKernelsTest
-    : public testing::TestWithParam<std::tuple<int64_t, int>> {
+class FusedKernelsTest : public testing::TestWithParam<Backend> {
  protected:
-  void SetUp() override {
-    hwy::SetSupportedTargetsForTest(std::get<0>(GetParam()));
-    at::set_num_threads(std::get<1>(GetParam()));
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+  void SetUp() override { undo_ = GetParam().select(); }
+  void TearDown() override { undo_(); }
 
   // The output, then each input's gradient.
   static Tensors Differentiate(const Function& function, const Kernels& kernels,
@@ -56,12 +50,17 @@ class FusedKernelsTest
         Differentiate(function, ReferenceKernels(), inputs, at::kDouble);
     const Tensors actual =
         Differentiate(function, FusedKernels(), inputs, at::kFloat);
-    const Tensors again =
-        Differentiate(function, FusedKernels(), inputs, at::kFloat);
+    const double looseness = GetParam().looseness;
     for (size_t i = 0; i < expected.size(); ++i) {
       SCOPED_TRACE(i == 0 ? "the output" : absl::StrCat("gradient ", i - 1));
-      EXPECT_TRUE(Close(actual[i], expected[i], kTolerance, kFloor));
-      EXPECT_TRUE(actual[i].equal(again[i]));
+      EXPECT_TRUE(Close(actual[i], expected[i], kTolerance * looseness,
+                        kFloor * looseness));
+    }
+    if (!GetParam().repeats) return;
+    const Tensors again =
+        Differentiate(function, FusedKernels(), inputs, at::kFloat);
+    for (size_t i = 0; i < actual.size(); ++i) {
+      EXPECT_TRUE(actual[i].equal(again[i])) << i;
     }
   }
 
@@ -86,6 +85,9 @@ class FusedKernelsTest
   }
 
   Random random_;
+
+ private:
+  std::function<void()> undo_;
 };
 
 TEST_P(FusedKernelsTest, FeedForwardSublayer) {
@@ -237,6 +239,21 @@ TEST_P(FusedKernelsTest, MergeCores) {
   });
 }
 
+TEST_P(FusedKernelsTest, MergesMoreCoresThanOneLaunchHolds) {
+  Tensors inputs = {random_.Normal({30, 3})};
+  for (int core = 0; core < 60; ++core) {
+    inputs.push_back(random_.Normal({3, 25, 3}));
+  }
+  ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+    std::vector<CoreRun> runs;
+    runs.reserve(30);
+    for (int64_t i = 0; i < 30; ++i) {
+      runs.push_back({{t[2 * i + 1], t[2 * i + 2]}, {i, -1}});
+    }
+    return at::cat(kernels.MergeCores(runs, t[0]));
+  });
+}
+
 TEST_P(FusedKernelsTest, AdamW) {
   for (const int64_t size : {1, 37, 30001}) {
     const Tensor start = random_.Normal({size});
@@ -290,14 +307,9 @@ TEST_P(FusedKernelsTest, NanReachesTheOutput) {
           .item<bool>());
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    EachTarget, FusedKernelsTest,
-    testing::Combine(testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                     testing::Values(1, 3)),
-    [](const auto& parameter) {
-      return absl::StrCat(hwy::TargetName(std::get<0>(parameter.param)), "_",
-                          std::get<1>(parameter.param), "threads");
-    });
+INSTANTIATE_TEST_SUITE_P(EachBackend, FusedKernelsTest,
+                         testing::ValuesIn(Backends()),
+                         testing::PrintToStringParamName());
 
 TEST(DropoutTest, KeepsTheStatedShareAndDiffersBySiteAndToken) {
   const Tensor ones = at::full({400, 500}, 1.0F);

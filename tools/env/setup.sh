@@ -36,18 +36,19 @@ find_installer() {
   echo "$binary"
 }
 
-# The folder is named after the pins, so changing one makes a new environment.
-activate_environment() {
+# Installs the packages that a file in this folder lists, and prints their prefix.
+# That is named after the pins, so changing one makes a new environment.
+install_environment() {
   [[ $(uname -sm) == "Linux x86_64" ]] || die "Rankfold builds on Linux x86-64 only"
   local packages prefix
-  mapfile -t packages < <(grep -v -e '^#' -e '^$' "${BASH_SOURCE[0]%/*}/packages.txt")
+  mapfile -t packages < <(grep -v -e '^#' -e '^$' "${BASH_SOURCE[0]%/*}/$1")
   prefix=$RANKFOLD_CACHE/env-$(echo "${packages[*]}" | sha256sum | cut -c1-12)
   mkdir -p "$RANKFOLD_CACHE"
   (
     flock 9
     [[ -e $prefix/.complete ]] && exit
     installer=$(find_installer) || exit
-    echo "Installing the build environment in $prefix (once; a 1 GB download)" >&2
+    echo "Installing tools/env/$1 in $prefix (once; up to 1 GB to download)" >&2
     rm -rf "$prefix"
     MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$RANKFOLD_CACHE/mamba} \
       "$installer" create --yes --quiet --prefix "$prefix" \
@@ -55,7 +56,12 @@ activate_environment() {
       die "the environment could not be installed; see the messages above"
     touch "$prefix/.complete"
   ) 9>"$RANKFOLD_CACHE/install.lock" || exit
+  echo "$prefix"
+}
 
+activate_environment() {
+  local prefix
+  prefix=$(install_environment packages.txt) || exit
   export RANKFOLD_CACHE
   export CONDA_PREFIX=$prefix
   export PATH=$prefix/bin:$PATH

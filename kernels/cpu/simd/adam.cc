@@ -6,7 +6,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace rankfold::cpu::HWY_NAMESPACE {
+namespace rankfold::fused::cpu::HWY_NAMESPACE {
 
 void AdamTile(AdamSpan span, AdamCoefficients c) {
   ForEachPiece(span.size, [=](auto piece) HWY_ATTR {
@@ -30,11 +30,11 @@ void AdamTile(AdamSpan span, AdamCoefficients c) {
   });
 }
 
-}  // namespace rankfold::cpu::HWY_NAMESPACE
+}  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 HWY_EXPORT(AdamTile);
 
@@ -42,5 +42,5 @@ void AdamUpdate(const AdamSpan& span, const AdamCoefficients& coefficients) {
   HWY_DYNAMIC_DISPATCH(AdamTile)(span, coefficients);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 #endif

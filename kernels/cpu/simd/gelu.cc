@@ -6,7 +6,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace rankfold::cpu::HWY_NAMESPACE {
+namespace rankfold::fused::cpu::HWY_NAMESPACE {
 namespace {
 
 struct Normal {
@@ -58,11 +58,11 @@ void GeluBackwardTile(Matrix x, Matrix gradient, float* bias_gradient) {
   });
 }
 
-}  // namespace rankfold::cpu::HWY_NAMESPACE
+}  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 HWY_EXPORT(GeluTile);
 HWY_EXPORT(GeluBackwardTile);
@@ -73,5 +73,5 @@ void GeluBackward(Matrix x, Matrix gradient, float* bias_gradient) {
   HWY_DYNAMIC_DISPATCH(GeluBackwardTile)(x, gradient, bias_gradient);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 #endif

@@ -11,7 +11,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace rankfold::cpu::HWY_NAMESPACE {
+namespace rankfold::fused::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr bool kManyRegisters = HWY_TARGET <= HWY_AVX3;
@@ -128,11 +128,11 @@ void MultiplyTile(ConstMatrix a, bool transposed, ConstMatrix b,
   }
 }
 
-}  // namespace rankfold::cpu::HWY_NAMESPACE
+}  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 HWY_EXPORT(MultiplyTile);
 
@@ -149,5 +149,5 @@ void TransposedMultiplyAdd(ConstMatrix a, ConstMatrix b, Matrix c) {
   HWY_DYNAMIC_DISPATCH(MultiplyTile)(a, true, b, c, c);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 #endif

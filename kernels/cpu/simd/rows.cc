@@ -10,7 +10,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace rankfold::cpu::HWY_NAMESPACE {
+namespace rankfold::fused::cpu::HWY_NAMESPACE {
 namespace {
 
 struct Moments {
@@ -106,11 +106,11 @@ void NormaliseBackwardTile(Matrix x, NormWeights norm, ConstMatrix gradient,
   }
 }
 
-}  // namespace rankfold::cpu::HWY_NAMESPACE
+}  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 HWY_EXPORT(AddTile);
 HWY_EXPORT(DropTile);
@@ -135,5 +135,5 @@ void NormaliseBackward(Matrix x, const NormWeights& norm, ConstMatrix gradient,
                                               norm_gradient);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 #endif

@@ -4,12 +4,13 @@
 #include <cstdint>
 
 #include "kernels/cpu/matrix.h"
+#include "kernels/pass_arguments.h"
 
 // Single-threaded routines on tiles that fit in cache. Each is compiled for
 // several instruction sets, and the best is chosen at run time. Any size may be
 // 0, nothing needs padding, and nothing outside a view is touched.
 
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 // c = a * b, plus `bias` in every row if it is given.
 void Multiply(ConstMatrix a, ConstMatrix b, Matrix c,
@@ -52,25 +53,12 @@ void SoftmaxBackward(Matrix scores, float scale, RowDropout dropout,
                      const float* log_sums, Matrix mass,
                      ConstMatrix mass_gradient, Matrix gradient);
 
-struct NormWeights {
-  const float* weight;
-  const float* bias;
-  float epsilon;
-};
-
 // LayerNorm, in place.
 void Normalise(Matrix x, const NormWeights& norm);
 // Overwrites `x`. `gradient` and `x_gradient` may be the same. Adds to the two
 // rows of `norm_gradient`: the weight's and the bias's.
 void NormaliseBackward(Matrix x, const NormWeights& norm, ConstMatrix gradient,
                        Matrix x_gradient, Matrix norm_gradient);
-
-struct AdamSpan {
-  float *values, *gradients, *first_moments, *second_moments;
-  // May be null.
-  const float* pull;
-  int64_t size;
-};
 
 struct AdamCoefficients {
   float gradient_scale, l2;
@@ -87,6 +75,6 @@ struct AdamCoefficients {
 
 void AdamUpdate(const AdamSpan& span, const AdamCoefficients& coefficients);
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 
 #endif  // RANKFOLD_KERNELS_CPU_SIMD_SIMD_H_

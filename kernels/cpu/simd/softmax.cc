@@ -9,7 +9,7 @@
 #include "kernels/cpu/simd/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace rankfold::cpu::HWY_NAMESPACE {
+namespace rankfold::fused::cpu::HWY_NAMESPACE {
 
 // Each stage runs over all rows before the next, so that one row's reduction
 // overlaps the next row's arithmetic.
@@ -84,11 +84,11 @@ void SoftmaxBackwardTile(Matrix scores, float scale, RowDropout dropout,
   }
 }
 
-}  // namespace rankfold::cpu::HWY_NAMESPACE
+}  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace rankfold::cpu {
+namespace rankfold::fused::cpu {
 
 HWY_EXPORT(SoftmaxTile);
 HWY_EXPORT(SoftmaxBackwardTile);
@@ -105,5 +105,5 @@ void SoftmaxBackward(Matrix scores, float scale, RowDropout dropout,
                                             mass, mass_gradient, gradient);
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused::cpu
 #endif

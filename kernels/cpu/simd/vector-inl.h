@@ -13,7 +13,7 @@
 #include "kernels/dropout_rule.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace rankfold::cpu::HWY_NAMESPACE {
+namespace rankfold::fused::cpu::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -106,7 +106,7 @@ class RowMask {
   int32_t threshold_;
 };
 
-}  // namespace rankfold::cpu::HWY_NAMESPACE
+}  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

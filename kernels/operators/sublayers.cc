@@ -1,14 +1,10 @@
 // The two fused halves of a transformer block. Each projects x to a thin
 // matrix, works in rank space, and expands the result into the residual sum.
 
-#include "kernels/cpu/feed_forward.h"
-#include "kernels/cpu/operators/views.h"
-#include "kernels/cpu/projection.h"
-#include "kernels/cpu/rank_attention.h"
-#include "kernels/cpu/residual_norm.h"
 #include "kernels/kernels.h"
+#include "kernels/operators/views.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused {
 namespace {
 
 using at::Tensor;
@@ -37,15 +33,15 @@ EndingGradients EndingBackward(const ResidualNorm& ending,
       incoming.new_empty({ending.input.rows, ending.b.rows}),
       EmptyLike(incoming), incoming.new_empty({ending.b.rows, width}),
       incoming.new_empty({width}), incoming.new_empty({2, width})};
-  Backward(ending, View(incoming, ending.input.rows, width),
-           {View(out.thin), View(out.b), View(out.bias), View(out.residual),
-            View(out.norm)});
+  PassesFor(incoming).Backward(ending, View(incoming, ending.input.rows, width),
+                               {View(out.thin), View(out.b), View(out.bias),
+                                View(out.residual), View(out.norm)});
   return out;
 }
 
 Tensor Projected(const Tensor& x, const Tensor& a) {
   Tensor thin = x.new_empty({x.size(0), a.size(1)});
-  Project(View(x), View(a, x.size(1), a.size(1)), View(thin));
+  PassesFor(x).Project(View(x), View(a, x.size(1), a.size(1)), View(thin));
   return thin;
 }
 
@@ -66,8 +62,9 @@ class FeedForwardSublayer {
     const Tensor before = Projected(x_, a_);
     const Tensor after = x_.new_empty({x_.size(0), down_.size(1)});
     const Tensor output = EmptyLike(x_);
-    Forward(Middle(before), View(after));
-    Forward(Ending(after, ending_, x_, epsilon_, dropout_), View(output));
+    PassesFor(x_).Forward(Middle(before), View(after));
+    PassesFor(x_).Forward(Ending(after, ending_, x_, epsilon_, dropout_),
+                          View(output));
     return {output, before, after};
   }
 
@@ -80,10 +77,10 @@ class FeedForwardSublayer {
     const Tensor up = EmptyLike(up_);
     const Tensor bias = EmptyLike(bias_);
     const Tensor down = EmptyLike(down_);
-    Backward(Middle(before), View(end.thin),
-             {View(thin), View(up), View(bias), View(down)});
-    ProjectBackward(View(x_), View(a_), View(thin), View(end.residual),
-                    View(a));
+    PassesFor(x_).Backward(Middle(before), View(end.thin),
+                           {View(thin), View(up), View(bias), View(down)});
+    PassesFor(x_).ProjectBackward(View(x_), View(a_), View(thin),
+                                  View(end.residual), View(a));
     return {end.residual, a,        up,          bias,       down,
             end.b,        end.bias, end.norm[0], end.norm[1]};
   }
@@ -130,9 +127,10 @@ class AttentionSublayer {
     const Tensor log_sums = x_.new_empty({queries_, heads_});
     const Tensor after = x_.new_zeros({queries_, mixing_.size(1)});
     const Tensor output = EmptyLike(residual_);
-    Forward(Middle(OfQueries(before), before, log_sums), View(after));
-    Forward(Ending(after, ending_, residual_, epsilon_, dropout_),
-            View(output));
+    PassesFor(x_).Forward(Middle(OfQueries(before), before, log_sums),
+                          View(after));
+    PassesFor(x_).Forward(Ending(after, ending_, residual_, epsilon_, dropout_),
+                          View(output));
     return {output, before, log_sums, after};
   }
 
@@ -144,16 +142,18 @@ class AttentionSublayer {
     const Tensor asked = OfQueries(thin);
     const Tensor scoring = EmptyLike(scoring_);
     const Tensor mixing = EmptyLike(mixing_);
-    Backward(Middle(OfQueries(before), before, rest.at(1)), View(end.thin),
-             {QueryPart(asked), KeyPart(thin), ValuePart(thin), View(scoring),
-              View(mixing)});
+    PassesFor(x_).Backward(Middle(OfQueries(before), before, rest.at(1)),
+                           View(end.thin),
+                           {QueryPart(asked), KeyPart(thin), ValuePart(thin),
+                            View(scoring), View(mixing)});
     Tensor x = end.residual;
     if (layout_.first_only) {
       thin.index_add_(0, firsts_, asked);
       x = ZerosLike(x_).index_add_(0, firsts_, end.residual);
     }
     const Tensor a = EmptyLike(a_);
-    ProjectBackward(View(x_), View(a_), View(thin), View(x), View(a));
+    PassesFor(x_).ProjectBackward(View(x_), View(a_), View(thin), View(x),
+                                  View(a));
     return {x, a, scoring, mixing, end.b, end.bias, end.norm[0], end.norm[1]};
   }
 
@@ -204,4 +204,4 @@ const auto kFeedForward =
 const auto kAttention = Register<AttentionSublayer>("attention_sublayer");
 
 }  // namespace
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused

@@ -1,29 +1,25 @@
 // Operators whose cost does not depend on the batch.
 
-#include <cmath>
 #include <vector>
 
-#include "kernels/cpu/merge.h"
-#include "kernels/cpu/operators/views.h"
-#include "kernels/cpu/parallel.h"
+#include "kernels/operators/views.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused {
 namespace {
 
 using at::Tensor;
-using Run = std::vector<Core>;
 
 // `tensors` is the gates, then the cores. `integers` has, for each run, its
 // length and then its cores' gate rows. `gradients` is empty, or like
 // `tensors`.
-std::vector<Run> ReadRuns(at::TensorList tensors, at::IntArrayRef integers,
-                          const Tensors& gradients) {
+std::vector<MergeRun> ReadRuns(at::TensorList tensors, at::IntArrayRef integers,
+                               const Tensors& gradients) {
   const Matrix gates = View(tensors.at(0));
-  std::vector<Run> runs;
+  std::vector<MergeRun> runs;
   size_t index = 1;
   for (size_t at = 0; at < integers.size(); at += integers[at] + 1) {
     TORCH_CHECK(integers[at] > 0, "a run needs a core");
-    Run& run = runs.emplace_back();
+    std::vector<Core>& run = runs.emplace_back().cores;
     for (const int64_t row : integers.slice(at + 1, integers[at])) {
       const Tensor& tensor = tensors.at(index);
       Core core{View(tensor).data, tensor.size(0), 1, tensor.size(-1)};
@@ -47,19 +43,16 @@ std::vector<Run> ReadRuns(at::TensorList tensors, at::IntArrayRef integers,
 
 Tensors MergeCores(at::TensorList tensors, at::IntArrayRef integers,
                    at::ArrayRef<double> reals) {
-  const std::vector<Run> runs = ReadRuns(tensors, integers, {});
+  std::vector<MergeRun> runs = ReadRuns(tensors, integers, {});
   Tensors products;
-  for (const Run& run : runs) {
+  for (auto& [cores, product] : runs) {
     int64_t modes = 1;
-    for (const Core& core : run) modes *= core.modes;
+    for (const Core& core : cores) modes *= core.modes;
     products.push_back(tensors[0].new_empty(
-        {run.front().left_rank, modes, run.back().right_rank}));
+        {cores.front().left_rank, modes, cores.back().right_rank}));
+    product = View(products.back()).data;
   }
-  InParallel(std::ssize(runs), 1, [&](int, Range range) {
-    for (int64_t i = range.begin; i < range.end(); ++i) {
-      Merge(runs[i], products[i].data_ptr<float>());
-    }
-  });
+  PassesFor(tensors[0]).Forward(runs);
   return products;
 }
 
@@ -72,12 +65,11 @@ Tensors MergeCoresBackward(at::TensorList tensors, at::IntArrayRef integers,
   for (size_t i = 1; i < inputs; ++i) {
     gradients.push_back(EmptyLike(tensors[i]));
   }
-  const std::vector<Run> runs = ReadRuns(tensors, integers, gradients);
-  InParallel(std::ssize(runs), 1, [&](int, Range range) {
-    for (int64_t i = range.begin; i < range.end(); ++i) {
-      MergeBackward(runs[i], tensors[inputs + i].data_ptr<float>());
-    }
-  });
+  std::vector<MergeRun> runs = ReadRuns(tensors, integers, gradients);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    runs[i].product = View(tensors[inputs + i]).data;
+  }
+  PassesFor(tensors[0]).Backward(runs);
   return gradients;
 }
 
@@ -92,26 +84,9 @@ Tensors AdamW(at::TensorList tensors, at::IntArrayRef integers,
                      tensors.size() > 5 ? flat(5) : nullptr,
                      size};
   const float* controls = View(tensors.at(4), 1, 4).data;
-  const double rate = controls[0];
-  const double step = controls[1];
-  const double beta1 = reals.at(0);
-  const double beta2 = reals.at(1);
-  const AdamCoefficients coefficients{
-      .gradient_scale = controls[2],
-      .l2 = controls[3],
-      .first_blend = static_cast<float>(1 - beta1),
-      .second_blend = static_cast<float>(1 - beta2),
-      .step_size = static_cast<float>(rate / (1 - std::pow(beta1, step))),
-      .second_correction = static_cast<float>(1 / (1 - std::pow(beta2, step))),
-      .epsilon = static_cast<float>(reals.at(2)),
-      .decay = static_cast<float>(1 - rate * reals.at(3))};
-  InParallel(size, 8192, [&](int, Range range) {
-    const int64_t at = range.begin;
-    AdamUpdate({all.values + at, all.gradients + at, all.first_moments + at,
-                all.second_moments + at,
-                all.pull == nullptr ? nullptr : all.pull + at, range.size},
-               coefficients);
-  });
+  PassesFor(tensors[0])
+      .AdamW(all,
+             {controls, reals.at(0), reals.at(1), reals.at(2), reals.at(3)});
   return {};
 }
 
@@ -119,4 +94,4 @@ const Registration kMerge("merge_cores", MergeCores, MergeCoresBackward);
 const Registration kAdamW("adamw_", AdamW, nullptr);
 
 }  // namespace
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused

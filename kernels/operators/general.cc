@@ -1,11 +1,8 @@
 // Operators for blocks whose layers are not all low-rank.
 
-#include "kernels/cpu/attention.h"
-#include "kernels/cpu/operators/views.h"
-#include "kernels/cpu/parallel.h"
-#include "kernels/cpu/residual_norm.h"
+#include "kernels/operators/views.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused {
 namespace {
 
 using at::Tensor;
@@ -29,10 +26,7 @@ class DropOperator {
     Tensor output = EmptyLike(x_);
     const Matrix to = View(output);
     const Matrix from = View(tensor, x_.size(0), to.columns);
-    InParallel(from.rows, kTokenTile, [&](int, Range tokens) {
-      DropoutSeeds seeds(dropout_);
-      Drop(RowsOf(from, tokens), seeds.For(tokens), RowsOf(to, tokens));
-    });
+    PassesFor(x_).DropTokens(from, dropout_, to);
     return output;
   }
 
@@ -53,7 +47,7 @@ class DropAddNormOperator {
 
   Tensors Run() const {
     const Tensor output = EmptyLike(y_);
-    Forward(layer_, View(output));
+    PassesFor(y_).Forward(layer_, View(output));
     return {output};
   }
 
@@ -61,7 +55,7 @@ class DropAddNormOperator {
     const Tensor y = EmptyLike(y_);
     const Tensor residual = EmptyLike(y_);
     const Tensor norm = y_.new_empty({2, y_.size(1)});
-    Backward(
+    PassesFor(y_).Backward(
         layer_, View(rest.at(0), y_.size(0), y_.size(1)),
         {.input = View(y), .residual = View(residual), .norm = View(norm)});
     return {y, residual, norm[0], norm[1]};
@@ -95,15 +89,16 @@ class AttentionOperator {
     const Tensor output = ZerosLike(queries_);
     const Tensor log_sums = keys_.new_empty({layer_.heads, queries_.size(0)});
     layer_.log_sums = View(log_sums);
-    Forward(layer_, View(output));
+    PassesFor(keys_).Forward(layer_, View(output));
     return {output, log_sums};
   }
 
   Tensors RunBackward(at::TensorList rest) {
     Tensors out = {ZerosLike(queries_), ZerosLike(keys_), ZerosLike(keys_)};
     layer_.log_sums = View(rest.at(0), layer_.heads, queries_.size(0));
-    Backward(layer_, View(rest.at(1), queries_.size(0), queries_.size(1)),
-             {View(out[0]), View(out[1]), View(out[2])});
+    PassesFor(keys_).Backward(
+        layer_, View(rest.at(1), queries_.size(0), queries_.size(1)),
+        {View(out[0]), View(out[1]), View(out[2])});
     return out;
   }
 
@@ -119,4 +114,4 @@ const auto kDropAddNorm = Register<DropAddNormOperator>("drop_add_norm");
 const auto kAttention = Register<AttentionOperator>("attention");
 
 }  // namespace
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused

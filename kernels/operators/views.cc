@@ -1,11 +1,11 @@
-#include "kernels/cpu/operators/views.h"
+#include "kernels/operators/views.h"
 
 #include <torch/library.h>
 
 #include <algorithm>
 #include <string>
 
-namespace rankfold::cpu {
+namespace rankfold::fused {
 
 Matrix View(const at::Tensor& tensor) {
   TORCH_CHECK(tensor.is_contiguous() && tensor.dim() > 0,
@@ -33,6 +33,7 @@ std::span<const int64_t> Indices(const at::Tensor& tensor, int64_t count,
               "a fused kernel expected ", count, " indices but got ",
               tensor.sizes());
   const std::span<const int64_t> indices(tensor.data_ptr<int64_t>(), count);
+  if (!tensor.is_cpu()) return indices;
   for (const int64_t index : indices) {
     TORCH_CHECK_INDEX(index >= 0 && index < limit, "index ", index,
                       " is not from 0 to ", limit - 1);
@@ -54,7 +55,8 @@ TokenDropout DropoutOf(const at::Tensor& keys, int64_t tokens,
 RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only) {
   const auto values = Indices(offsets, offsets.numel(), tokens + 1);
   TORCH_CHECK(
-      !values.empty() && values[0] == 0 && std::ranges::is_sorted(values),
+      !values.empty() && (!offsets.is_cpu() ||
+                          (values[0] == 0 && std::ranges::is_sorted(values))),
       "row offsets must rise from 0");
   return {values, first_only};
 }
@@ -62,13 +64,13 @@ RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only) {
 Registration::Registration(const char* name, Operator* forward,
                            Operator* backward) {
   // Never destroyed, because that would take the kernels away again.
-  static auto* const library =
-      new torch::Library(torch::Library::IMPL, "rankfold",
-                         c10::DispatchKey::CPU, __FILE__, __LINE__);
+  static auto* const library = new torch::Library(
+      torch::Library::IMPL, "rankfold",
+      c10::DispatchKey::CompositeExplicitAutograd, __FILE__, __LINE__);
   library->impl(name, forward);
   if (backward != nullptr) {
     library->impl((std::string(name) + "_backward").c_str(), backward);
   }
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused

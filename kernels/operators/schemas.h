@@ -1,5 +1,5 @@
-#ifndef RANKFOLD_KERNELS_OPERATORS_H_
-#define RANKFOLD_KERNELS_OPERATORS_H_
+#ifndef RANKFOLD_KERNELS_OPERATORS_SCHEMAS_H_
+#define RANKFOLD_KERNELS_OPERATORS_SCHEMAS_H_
 
 #include <ATen/core/Tensor.h>
 
@@ -21,4 +21,4 @@ using Operator = Tensors(at::TensorList tensors, at::IntArrayRef integers,
 
 }  // namespace rankfold
 
-#endif  // RANKFOLD_KERNELS_OPERATORS_H_
+#endif  // RANKFOLD_KERNELS_OPERATORS_SCHEMAS_H_

@@ -1,7 +1,6 @@
-#include "kernels/cpu/embedding.h"
-#include "kernels/cpu/operators/views.h"
+#include "kernels/operators/views.h"
 
-namespace rankfold::cpu {
+namespace rankfold::fused {
 namespace {
 
 using at::Tensor;
@@ -24,14 +23,15 @@ class TtmLookupOperator {
 
   Tensors Run() const {
     const Tensor output = left_.new_empty({std::ssize(layer_.ids), Width()});
-    Forward(layer_, View(output));
+    PassesFor(left_).Forward(layer_, View(output));
     return {output};
   }
 
   Tensors RunBackward(at::TensorList rest) const {
     Tensors out = {EmptyLike(left_), EmptyLike(right_)};
-    Backward(layer_, View(rest.at(0), std::ssize(layer_.ids), Width()),
-             View(out[0]), View(out[1]));
+    PassesFor(left_).Backward(layer_,
+                              View(rest.at(0), std::ssize(layer_.ids), Width()),
+                              View(out[0]), View(out[1]));
     return out;
   }
 
@@ -62,7 +62,7 @@ class EmbeddingNormOperator {
 
   Tensors Run() const {
     const Tensor output = EmptyLike(words_);
-    Forward(layer_, View(output));
+    PassesFor(words_).Forward(layer_, View(output));
     return {output};
   }
 
@@ -71,8 +71,9 @@ class EmbeddingNormOperator {
     const Tensor positions = EmptyLike(positions_);
     const Tensor types = EmptyLike(types_);
     const Tensor norm = words.new_empty({2, words.size(1)});
-    Backward(layer_, View(rest.at(0), words.size(0), words.size(1)),
-             {View(words), View(positions), View(types), View(norm)});
+    PassesFor(words_).Backward(
+        layer_, View(rest.at(0), words.size(0), words.size(1)),
+        {View(words), View(positions), View(types), View(norm)});
     return {words, positions, types, norm[0], norm[1]};
   }
 
@@ -87,4 +88,4 @@ const auto kTtmLookup = Register<TtmLookupOperator>("ttm_lookup");
 const auto kEmbeddingNorm = Register<EmbeddingNormOperator>("embedding_norm");
 
 }  // namespace
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused

@@ -1,26 +1,24 @@
-#ifndef RANKFOLD_KERNELS_CPU_OPERATORS_VIEWS_H_
-#define RANKFOLD_KERNELS_CPU_OPERATORS_VIEWS_H_
+#ifndef RANKFOLD_KERNELS_OPERATORS_VIEWS_H_
+#define RANKFOLD_KERNELS_OPERATORS_VIEWS_H_
 
 #include <ATen/core/Tensor.h>
 
 #include <span>
 
-#include "kernels/cpu/key_set.h"
-#include "kernels/cpu/matrix.h"
-#include "kernels/cpu/simd/simd.h"
-#include "kernels/cpu/token_dropout.h"
-#include "kernels/operators.h"
+#include "kernels/operators/devices.h"
+#include "kernels/operators/schemas.h"
 
 // Checked views of tensors. The passes trust their sizes, so these throw
 // c10::Error on anything that would take a pass out of bounds.
 
-namespace rankfold::cpu {
+namespace rankfold::fused {
 
 // Contiguous FP32, with the first axis as rows. A vector is one row.
 Matrix View(const at::Tensor& tensor);
 Matrix View(const at::Tensor& tensor, int64_t rows, int64_t columns);
 
-// `count` values, each from 0 up to `limit`.
+// `count` values, each from 0 up to `limit`. Values are checked only on the
+// CPU, because a step must read nothing back from a GPU.
 std::span<const int64_t> Indices(const at::Tensor& tensor, int64_t count,
                                  int64_t limit);
 
@@ -37,7 +35,7 @@ inline at::Tensor ZerosLike(const at::Tensor& tensor) {
   return tensor.new_zeros(tensor.sizes());
 }
 
-// Makes `forward` and `backward` the CPU kernels of an operator.
+// Makes `forward` and `backward` an operator's kernels, on every device.
 struct Registration {
   Registration(const char* name, Operator* forward, Operator* backward);
 };
@@ -56,6 +54,6 @@ Registration Register(const char* name) {
       });
 }
 
-}  // namespace rankfold::cpu
+}  // namespace rankfold::fused
 
-#endif  // RANKFOLD_KERNELS_CPU_OPERATORS_VIEWS_H_
+#endif  // RANKFOLD_KERNELS_OPERATORS_VIEWS_H_

@@ -1,0 +1,320 @@
+// Attention for both the ordinary and the rank-space form. A block has one head
+// of one row, and scores exist only a tile at a time in its shared memory.
+
+#include <cmath>
+
+#include "kernels/cuda/block_product.h"
+#include "kernels/cuda/products.h"
+
+namespace rankfold::fused::cuda {
+namespace {
+
+// Row lengths are known only on the device, so this many blocks share a row.
+constexpr unsigned kBlocksInRow = 2;
+
+// A matrix whose columns are split among the heads, or shared by them.
+template <typename T>
+struct ByHead {
+  MatrixView<T> all;
+  int64_t width;
+  int64_t step;
+
+  __device__ MatrixView<T> Of(Range tokens) const {
+    return RowsOf(all, tokens).Columns(blockIdx.y * step, width);
+  }
+};
+
+template <typename T>
+ByHead<T> Split(MatrixView<T> matrix, int64_t heads) {
+  return {matrix, matrix.columns / heads, matrix.columns / heads};
+}
+
+template <typename T>
+ByHead<T> Whole(MatrixView<T> matrix) {
+  return {matrix, matrix.columns, 0};
+}
+
+struct Problem {
+  ByHead<const float> queries, keys, values;
+  // If it is wider than the values, they get a last column of ones.
+  ByHead<float> context;
+  RowLayout layout;
+  int64_t heads;
+  float scale;
+  Mask mask;
+  // (heads, queries)
+  float* log_sums;
+};
+
+struct Gradients {
+  ByHead<const float> context;
+  ByHead<float> queries, keys, values;
+};
+
+template <typename T>
+struct Memory {
+  Stage<T> stage;
+  Tile scores;
+  // For each query of the tile.
+  float log_sums[kTile];
+  float totals[kTile];
+  uint32_t seeds[kTile];
+};
+
+// One tile of queries, on its way through the keys of its row.
+template <typename T>
+class QueryTile {
+ public:
+  __device__ QueryTile(const Problem& problem, Range queries)
+      : p_(problem),
+        memory_(Shared<Memory<T>>()),
+        queries_(queries),
+        keys_(problem.layout.KeysOf(blockIdx.x)) {}
+
+  __device__ void FindLogSums() const {
+    float largest = -INFINITY;
+    float sum = 0;
+    ForEachKeyTile([&](Range keys) {
+      Score(keys, [](int, int64_t, float score) { return score; });
+      for (int j = 0; j < keys.size && HasQuery(); ++j) {
+        const float score = memory_.scores.at[Thread()][j];
+        const float next = fmaxf(largest, score);
+        sum = sum * expf(largest - next) + expf(score - next);
+        largest = next;
+      }
+    });
+    if (HasQuery()) LogSum() = largest + logf(sum);
+  }
+
+  __device__ void Attend() const {
+    Begin();
+    ForEachKeyTile([&](Range keys) {
+      Score(keys, [&](int i, int64_t place, float score) {
+        return p_.mask.Apply(expf(score - memory_.log_sums[i]),
+                             memory_.seeds[i], place);
+      });
+      const ConstMatrix values = p_.values.Of(keys);
+      BlockProduct(
+          memory_.stage, {queries_.size, p_.context.width, keys.size},
+          Plain(memory_.scores.View()),
+          Reading<true>([=](int j, int c) { return ValueOf(values, j, c); }),
+          AddTo(p_.context.Of(queries_)));
+    });
+  }
+
+  // With p the softmax, w the weights after dropout and g their gradient, the
+  // scores' gradient is w * g - p * sum(w * g). That sum is the product of the
+  // context with its own gradient.
+  __device__ void Differentiate(const Gradients& gradients) const {
+    const ConstMatrix incoming = gradients.context.Of(queries_);
+    if (HasQuery()) {
+      const float* context = p_.context.Of(queries_).Row(Thread());
+      float total = 0;
+      for (int c = 0; c < incoming.columns; ++c) {
+        total += context[c] * incoming.Row(Thread())[c];
+      }
+      memory_.totals[Thread()] = total;
+    }
+    Begin();
+    Tile& tile = memory_.scores;
+    const auto weight = [&](int i, int j) {
+      return fmaxf(tile.at[i][j], 0) * p_.mask.scale();
+    };
+    ForEachKeyTile([&](Range keys) {
+      // The sign marks a dropped weight, so one tile holds both p and w.
+      Score(keys, [&](int i, int64_t place, float score) {
+        const float softmax = expf(score - memory_.log_sums[i]);
+        return p_.mask.Keeps(memory_.seeds[i], place) ? softmax : -softmax;
+      });
+      const ConstMatrix values = p_.values.Of(keys);
+      BlockProduct(memory_.stage, {keys.size, values.columns, queries_.size},
+                   Reading<false>([&](int j, int i) { return weight(i, j); }),
+                   Plain(incoming), AtomicAddTo(gradients.values.Of(keys)));
+      BlockProduct(memory_.stage, {queries_.size, keys.size, incoming.columns},
+                   Plain(incoming), Reading<false>([=](int c, int j) {
+                     return ValueOf(values, j, c);
+                   }),
+                   [&](int i, int j, float value) {
+                     tile.at[i][j] =
+                         p_.scale * (weight(i, j) * value -
+                                     fabsf(tile.at[i][j]) * memory_.totals[i]);
+                   });
+      BlockProduct(memory_.stage, {queries_.size, p_.keys.width, keys.size},
+                   Plain(tile.View()), Plain(p_.keys.Of(keys)),
+                   AddTo(gradients.queries.Of(queries_)));
+      BlockProduct(memory_.stage, {keys.size, p_.keys.width, queries_.size},
+                   Transposed(tile.View()), Plain(p_.queries.Of(queries_)),
+                   AtomicAddTo(gradients.keys.Of(keys)));
+    });
+  }
+
+ private:
+  __device__ static float ValueOf(ConstMatrix values, int key, int column) {
+    return column < values.columns ? values.Row(key)[column] : 1.0F;
+  }
+
+  // Thread i looks after query i.
+  __device__ bool HasQuery() const { return Thread() < queries_.size; }
+  __device__ float& LogSum() const {
+    return p_
+        .log_sums[blockIdx.y * p_.queries.all.rows + queries_.begin + Thread()];
+  }
+
+  // Score's barriers come before these are read.
+  __device__ void Begin() const {
+    if (!HasQuery()) return;
+    memory_.log_sums[Thread()] = LogSum();
+    memory_.seeds[Thread()] =
+        p_.mask.Seed(queries_.begin + Thread(), blockIdx.y);
+  }
+
+  template <typename Visit>
+  __device__ void ForEachKeyTile(const Visit& visit) const {
+    for (int64_t tile = 0; tile * kTile < keys_.size; ++tile) {
+      const Range keys = TileOf(tile, kTile, keys_.size);
+      visit(Range{keys_.begin + keys.begin, keys.size});
+    }
+  }
+
+  // Fills the tile with transform(query, the key's place in its row, score).
+  template <typename Transform>
+  __device__ void Score(Range keys, const Transform& transform) const {
+    BlockProduct(memory_.stage, {queries_.size, keys.size, p_.keys.width},
+                 Plain(p_.queries.Of(queries_)), Transposed(p_.keys.Of(keys)),
+                 [&](int i, int j, float value) {
+                   memory_.scores.at[i][j] = transform(
+                       i, keys.begin - keys_.begin + j, value * p_.scale);
+                 });
+  }
+
+  const Problem& p_;
+  Memory<T>& memory_;
+  Range queries_;
+  Range keys_;
+};
+
+template <typename T, typename Visit>
+__device__ void ForEachQueryTile(const Problem& problem, const Visit& visit) {
+  const Range row = problem.layout.QueriesOf(blockIdx.x);
+  for (int64_t tile = blockIdx.z; tile * kTile < row.size;
+       tile += kBlocksInRow) {
+    const Range queries = TileOf(tile, kTile, row.size);
+    visit(QueryTile<T>(problem, {row.begin + queries.begin, queries.size}));
+  }
+}
+
+template <typename T>
+__global__ void ForwardKernel(const __grid_constant__ Problem problem) {
+  ForEachQueryTile<T>(problem, [](const QueryTile<T>& tile) {
+    tile.FindLogSums();
+    tile.Attend();
+  });
+}
+
+template <typename T>
+__global__ void BackwardKernel(const __grid_constant__ Problem problem,
+                               const __grid_constant__ Gradients gradients) {
+  ForEachQueryTile<T>(problem, [&](const QueryTile<T>& tile) {
+    tile.Attend();
+    tile.Differentiate(gradients);
+  });
+}
+
+// Computes the context, and adds to `gradients` if they are given.
+void Run(const Runtime& runtime, const Problem& problem,
+         const Gradients* gradients = nullptr) {
+  Zero(runtime, problem.context.all);
+  const dim3 grid(problem.layout.rows(), problem.heads,
+                  problem.layout.first_only ? 1 : kBlocksInRow);
+  WithOperandType(runtime, [&]<typename T>(T) {
+    if (gradients == nullptr) {
+      Launch(runtime, ForwardKernel<T>, grid, problem);
+    } else {
+      Launch(runtime, BackwardKernel<T>, grid, problem, *gradients);
+    }
+  });
+}
+
+Problem ProblemOf(const Attention& layer, Matrix context) {
+  const ByHead<const float> keys = Split(layer.keys, layer.heads);
+  return {Split(layer.queries, layer.heads),
+          keys,
+          Split(layer.values, layer.heads),
+          Split(context, layer.heads),
+          layer.layout,
+          layer.heads,
+          1 / std::sqrt(static_cast<float>(keys.width)),
+          Mask(layer.dropout),
+          layer.log_sums.data};
+}
+
+// Every head's queries and context in rank space, for the length of one pass.
+struct RankSpace {
+  RankSpace(const Runtime& runtime, const RankAttention& layer)
+      : scoring(layer.scoring.Rows(0, layer.queries.columns)),
+        asked(runtime, layer.queries.rows, scoring.columns),
+        context(runtime, layer.queries.rows, layer.mixing.rows),
+        problem{Split<const float>(asked.view, layer.heads),
+                Whole(layer.keys),
+                Whole(layer.values),
+                Split(context.view, layer.heads),
+                layer.layout,
+                layer.heads,
+                1,
+                Mask(layer.dropout),
+                layer.log_sums.data} {
+    Multiply(runtime, layer.queries, scoring, asked.view,
+             layer.scoring.Row(scoring.rows));
+  }
+
+  // Without its bias.
+  ConstMatrix scoring;
+  Scratch asked, context;
+  Problem problem;
+};
+
+}  // namespace
+
+void CudaPasses::Forward(const Attention& layer, Matrix output) const {
+  Run(runtime_, ProblemOf(layer, output));
+}
+
+void CudaPasses::Backward(const Attention& layer, ConstMatrix output_gradient,
+                          const AttentionGradients& gradients) const {
+  const Scratch context(runtime_, output_gradient.rows,
+                        output_gradient.columns);
+  const Gradients split{Split(output_gradient, layer.heads),
+                        Split(gradients.queries, layer.heads),
+                        Split(gradients.keys, layer.heads),
+                        Split(gradients.values, layer.heads)};
+  Run(runtime_, ProblemOf(layer, context.view), &split);
+}
+
+void CudaPasses::Forward(const RankAttention& layer, Matrix output) const {
+  const RankSpace space(runtime_, layer);
+  Run(runtime_, space.problem);
+  Multiply(runtime_, space.context.view, layer.mixing, output);
+}
+
+void CudaPasses::Backward(const RankAttention& layer,
+                          ConstMatrix output_gradient,
+                          const RankAttentionGradients& gradients) const {
+  const RankSpace space(runtime_, layer);
+  const Scratch context(runtime_, layer.queries.rows, layer.mixing.rows);
+  const Scratch asked(runtime_, layer.queries.rows, layer.scoring.columns);
+  MultiplyByTransposed(runtime_, output_gradient, layer.mixing, context.view);
+  Zero(runtime_, asked.view);
+  const Gradients split{Split<const float>(context.view, layer.heads),
+                        Split(asked.view, layer.heads), Whole(gradients.keys),
+                        Whole(gradients.values)};
+  Run(runtime_, space.problem, &split);
+  const int64_t rank = space.scoring.rows;
+  SumOverTokens(runtime_, space.context.view, output_gradient,
+                gradients.mixing);
+  SumOverTokens(runtime_, layer.queries, asked.view,
+                gradients.scoring.Rows(0, rank));
+  SumRows(runtime_, asked.view, gradients.scoring.Rows(rank, 1));
+  MultiplyByTransposed(runtime_, asked.view, space.scoring, gradients.queries);
+}
+
+}  // namespace rankfold::fused::cuda

@@ -1,0 +1,65 @@
+#ifndef RANKFOLD_KERNELS_CUDA_CUDA_PASSES_H_
+#define RANKFOLD_KERNELS_CUDA_CUDA_PASSES_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "kernels/passes.h"
+
+namespace rankfold::fused::cuda {
+
+// What tensor cores round a product's operands to. Sums are always FP32.
+enum class Operands : uint8_t { kTf32, kBf16 };
+
+// What the passes need from their host. Both must be safe during graph capture.
+struct Runtime {
+  // The current cudaStream_t.
+  std::function<void*()> stream;
+  // Device memory for so many floats, which is freed in the stream's order.
+  std::function<std::shared_ptr<float>(int64_t)> allocate;
+  Operands operands = Operands::kTf32;
+};
+
+// Queues kernels on the runtime's stream, and never waits or reads back. Sums
+// across blocks are atomic, so their last bits vary from run to run. A launch
+// that fails throws std::runtime_error.
+class CudaPasses final : public Passes {
+ public:
+  explicit CudaPasses(Runtime runtime) : runtime_(std::move(runtime)) {}
+
+  void Project(ConstMatrix x, ConstMatrix a, Matrix thin) const override;
+  void ProjectBackward(ConstMatrix x, ConstMatrix a, ConstMatrix thin_gradient,
+                       Matrix x_gradient, Matrix a_gradient) const override;
+  void DropTokens(ConstMatrix x, const TokenDropout& dropout,
+                  Matrix output) const override;
+  void Forward(const ResidualNorm& layer, Matrix output) const override;
+  void Backward(const ResidualNorm& layer, ConstMatrix output_gradient,
+                const ResidualNormGradients& gradients) const override;
+  void Forward(const FeedForward& layer, Matrix output) const override;
+  void Backward(const FeedForward& layer, ConstMatrix output_gradient,
+                const FeedForwardGradients& gradients) const override;
+  void Forward(const Attention& layer, Matrix output) const override;
+  void Backward(const Attention& layer, ConstMatrix output_gradient,
+                const AttentionGradients& gradients) const override;
+  void Forward(const RankAttention& layer, Matrix output) const override;
+  void Backward(const RankAttention& layer, ConstMatrix output_gradient,
+                const RankAttentionGradients& gradients) const override;
+  void Forward(const EmbeddingNorm& layer, Matrix output) const override;
+  void Backward(const EmbeddingNorm& layer, ConstMatrix output_gradient,
+                const EmbeddingNormGradients& gradients) const override;
+  void Forward(const TtmLookup& layer, Matrix output) const override;
+  void Backward(const TtmLookup& layer, ConstMatrix output_gradient,
+                Matrix left_gradient, Matrix right_gradient) const override;
+  void Forward(std::span<const MergeRun> runs) const override;
+  void Backward(std::span<const MergeRun> runs) const override;
+  void AdamW(const AdamSpan& span, const AdamRule& rule) const override;
+
+ private:
+  Runtime runtime_;
+};
+
+}  // namespace rankfold::fused::cuda
+
+#endif  // RANKFOLD_KERNELS_CUDA_CUDA_PASSES_H_

@@ -1,0 +1,19 @@
+#ifndef RANKFOLD_KERNELS_OPERATORS_DEVICES_H_
+#define RANKFOLD_KERNELS_OPERATORS_DEVICES_H_
+
+#include <ATen/core/Tensor.h>
+
+#include "kernels/passes.h"
+
+namespace rankfold::fused {
+
+// Throws c10::Error for a kind of device that has none.
+const Passes& PassesFor(const at::Tensor& tensor);
+
+// Sets the passes for a kind of device, and returns the previous ones or null.
+// The CPU's are set from the start. Not thread-safe.
+const Passes* SetPasses(c10::DeviceType device, const Passes* passes);
+
+}  // namespace rankfold::fused
+
+#endif  // RANKFOLD_KERNELS_OPERATORS_DEVICES_H_

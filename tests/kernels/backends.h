@@ -1,0 +1,31 @@
+#ifndef RANKFOLD_TESTS_KERNELS_BACKENDS_H_
+#define RANKFOLD_TESTS_KERNELS_BACKENDS_H_
+
+#include <functional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+namespace rankfold {
+
+// One way of running the fused kernels.
+struct Backend {
+  std::string name;
+  // Makes FusedKernels() run this way, and returns what undoes that.
+  std::function<std::function<void()>()> select;
+  // A multiple of FP32's tolerance, for products that round their operands.
+  double looseness = 1;
+  // Whether a second run must give the same bits.
+  bool repeats = true;
+};
+
+inline void PrintTo(const Backend& backend, std::ostream* out) {
+  *out << backend.name;
+}
+
+// Each test program links its own.
+std::vector<Backend> Backends();
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_TESTS_KERNELS_BACKENDS_H_
