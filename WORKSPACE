@@ -1,5 +1,6 @@
 workspace(name = "rankfold")
 
+load("//tools/bazel:cuda.bzl", "cuda_environment")
 load("//tools/bazel:env.bzl", "pinned_environment")
 
 # Bazel would download rules_cc; the native rules are all that Rankfold needs.
@@ -9,3 +10,6 @@ local_repository(
 )
 
 pinned_environment(name = "env")
+
+# Only `manual` targets use it, so a CPU build never needs it.
+cuda_environment(name = "cuda")

@@ -7,6 +7,13 @@
 
 namespace rankfold {
 
+// The reason of a worker's fault after which the job goes on without graphs.
+inline constexpr char kCaptureFailed[] = "GRAPH_CAPTURE_FAILED";
+
+inline bool OnGpu(const v1::JobSpec& spec) {
+  return spec.resources().device() == v1::ResourceSpec::DEVICE_CUDA;
+}
+
 inline bool IsFinal(v1::Job::State state) {
   return state == v1::Job::STATE_SUCCEEDED || state == v1::Job::STATE_FAILED ||
          state == v1::Job::STATE_CANCELLED;

@@ -1,15 +1,18 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:cuda.bzl", "cuda_objects")
 
 package(default_visibility = ["//tests:__subpackages__"])
 
+PASS_HEADERS = [
+    "dropout_rule.h",
+    "matrix_view.h",
+    "pass_arguments.h",
+    "passes.h",
+]
+
 cc_library(
     name = "passes",
-    hdrs = [
-        "dropout_rule.h",
-        "matrix_view.h",
-        "pass_arguments.h",
-        "passes.h",
-    ],
+    hdrs = PASS_HEADERS,
 )
 
 cc_library(
@@ -37,7 +40,7 @@ cc_library(
     ],
 )
 
-# The tests compile these for the host, and tools/lint.py with nvcc.
+# The tests compile these for the host too.
 filegroup(
     name = "cuda_sources",
     srcs = glob(["cuda/*"]),
@@ -46,10 +49,16 @@ filegroup(
 cc_library(
     name = "kernels",
     srcs = [
+        "checked_kernels.cc",
         "fused_kernels.cc",
+        "graph/step_runner.cc",
         "reference/reference_kernels.cc",
     ] + glob(["operators/*"]),
     hdrs = [
+        "checked_kernels.h",
+        "graph/accelerator.h",
+        "graph/step_runner.h",
+        "graph/trainable.h",
         "kernels.h",
         "operators/devices.h",
     ],
@@ -59,5 +68,38 @@ cc_library(
         "@env//:torch",
     ],
     # Nothing refers to the operators' registrations.
+    alwayslink = True,
+)
+
+cuda_objects(
+    name = "cuda_objects",
+    srcs = glob(["cuda/*.cu.cc"]),
+    hdrs = glob(["cuda/*.h"]) + PASS_HEADERS,
+)
+
+# A program links one of the next two, for OpenAccelerator.
+cc_library(
+    name = "no_accelerator",
+    srcs = ["graph/no_accelerator.cc"],
+    visibility = ["//core:trainers"],
+    deps = [":kernels"],
+    alwayslink = True,
+)
+
+cc_library(
+    name = "cuda_accelerator",
+    srcs = [
+        "cuda/cuda_passes.h",
+        "graph/cuda_accelerator.cc",
+        "graph/cuda_accelerator.h",
+        ":cuda_objects",
+    ],
+    tags = ["manual"],
+    visibility = ["//core:trainers"],
+    # do not sort: the first folder that is searched decides which LibTorch is used.
+    deps = [
+        "@cuda//:torch_cuda",
+        ":kernels",
+    ],
     alwayslink = True,
 )

@@ -50,6 +50,8 @@ struct AttentionLayout {
   // Whether only each row's first token asks, so that the result has one
   // vector for each row.
   bool first_only = false;
+  // No row has more tokens than this. 0 promises nothing.
+  int64_t longest = 0;
 };
 
 struct AttentionFactors {

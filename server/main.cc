@@ -45,8 +45,11 @@ int Main(int argc, char** argv) {
                  "Where jobs, data and models are kept")
       ->type_name("DIR");
   app.add_option("--cpu-slots", options.cpu_slots,
-                 "How many jobs run at once, sharing the cores")
+                 "How many CPU jobs run at once, sharing the cores")
       ->check(CLI::Range(1, 256));
+  app.add_option("--gpu-slots", options.gpu_slots,
+                 "How many jobs run at once on each GPU. 0 uses no GPU")
+      ->check(CLI::Range(0, 16));
   app.add_option("--retries", options.retries,
                  "How often a job starts again after its worker crashes")
       ->check(CLI::Range(0, 100));

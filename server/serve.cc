@@ -16,6 +16,7 @@
 #include "server/api/rpc_metrics.h"
 #include "server/api/training_service.h"
 #include "server/api/worker_service.h"
+#include "server/launch/gpus.h"
 #include "server/telemetry/metrics_endpoint.h"
 
 namespace rankfold {
@@ -60,9 +61,30 @@ std::string WithPort(const std::string& address, int port) {
   return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
 }
 
-JobPlanner::Machine ThisMachine(int slots) {
+GpuSurvey GpusToUse(const ServerOptions& options, bool has_worker) {
+  if (options.gpu_slots == 0) return {.problems = {"--gpu-slots is 0"}};
+  GpuSurvey survey = FindGpus();
+  if (!has_worker && !survey.usable.empty()) {
+    survey = {.problems = {
+                  "rankfold-worker-cuda is missing; run `./run build --cuda`"}};
+  }
+  for (const std::string& problem : survey.problems) LOG(WARNING) << problem;
+  for (const Gpu& gpu : survey.usable) {
+    LOG(INFO) << "using " << gpu.name << ", " << gpu.uuid;
+  }
+  return survey;
+}
+
+JobPlanner::Machine ThisMachine(int slots, const GpuSurvey& gpus) {
   const int cores = UsableCores();
-  return {cores, std::max(1, cores / slots), UsableMemory()};
+  JobPlanner::Machine machine{cores, std::max(1, cores / slots),
+                              UsableMemory()};
+  for (const Gpu& gpu : gpus.usable) {
+    machine.gpu_bytes = std::max(machine.gpu_bytes, gpu.memory_bytes);
+  }
+  machine.why_no_gpu =
+      gpus.problems.empty() ? "it found none" : gpus.problems[0];
+  return machine;
 }
 
 }  // namespace
@@ -76,8 +98,10 @@ absl::Status Serve(const ServerOptions& options,
                    StateDirectory::Open(options.state_directory));
   const std::string worker_address =
       state.handle.SocketAddress("scratch/workers.sock");
-  const auto launcher =
-      MakeLocalLauncher(program, worker_address, state.scratch);
+  const auto gpu_program = SiblingProgram("rankfold-worker-cuda");
+  const GpuSurvey gpus = GpusToUse(options, gpu_program.ok());
+  const auto launcher = MakeLocalLauncher(program, gpu_program.value_or(""),
+                                          worker_address, state.scratch);
 
   ServerMetrics metrics;
   Listener api;
@@ -86,9 +110,9 @@ absl::Status Serve(const ServerOptions& options,
     health.SetServingStatus("", ready);
     health.SetServingStatus(v1::TrainingService::service_full_name(), ready);
   };
-  Scheduler scheduler(
-      {options.cpu_slots, options.retries + 1, options.is_private, set_ready},
-      *state.jobs, *launcher, metrics);
+  Scheduler scheduler({options.cpu_slots, gpus.usable, options.gpu_slots,
+                       options.retries + 1, options.is_private, set_ready},
+                      *state.jobs, *launcher, metrics);
   // Before any client can call, so that the queue keeps its order.
   RETURN_IF_ERROR(scheduler.Recover());
 
@@ -107,7 +131,7 @@ absl::Status Serve(const ServerOptions& options,
   WorkerService worker_service(state.files, scheduler);
   ASSIGN_OR_RETURN(Listener workers,
                    Listen(worker_address, worker_service, metrics));
-  JobPlanner planner(state.files, ThisMachine(options.cpu_slots));
+  JobPlanner planner(state.files, ThisMachine(options.cpu_slots, gpus));
   TrainingService training_service(state, planner, scheduler);
   ASSIGN_OR_RETURN(api, Listen(options.listen, training_service, metrics));
   set_ready(true);

@@ -16,6 +16,8 @@ struct ServerOptions {
   std::string metrics_listen = "127.0.0.1:7451";
   std::string state_directory;
   int cpu_slots = 1;
+  // On each GPU.
+  int gpu_slots = 1;
   int retries = 2;
   // Serves one command of the CLI, so no operator will repair it.
   bool is_private = false;

@@ -26,6 +26,34 @@ cc_library(
     alwayslink = True,
 )
 
+cc_library(
+    name = "simulated_gpu",
+    srcs = [
+        "simulated_gpu/simulated_gpu.cc",
+        "simulated_gpu/tape.cc",
+    ],
+    hdrs = glob(["simulated_gpu/*.h"]),
+    copts = QUICK,
+    deps = ["//kernels"],
+)
+
+cc_binary(
+    name = "simulated_worker",
+    srcs = ["simulated_gpu/faulty_gpu.cc"],
+    copts = QUICK,
+    deps = [
+        ":simulated_gpu",
+        "//kernels:cpu_passes",
+        "//server/worker:main",
+    ],
+)
+
+cc_binary(
+    name = "simulated_nvml.so",
+    srcs = ["simulated_gpu/nvml.cc"],
+    linkshared = True,
+)
+
 # Linking LibTorch is slow, so there are few test programs.
 cc_test(
     name = "service_test",
@@ -48,14 +76,17 @@ cc_test(
 cc_test(
     name = "training_test",
     srcs = [
+        "core/capture_test.cc",
         "core/comera_test.cc",
         "core/learner_test.cc",
         "core/tensor_trains_test.cc",
         "kernels/cpu_backends.cc",
+        "kernels/step_runner_test.cc",
     ],
     copts = QUICK,
     deps = [
         ":kernel_cases",
+        ":simulated_gpu",
         "//core/train",
         "//kernels:cpu_passes",
     ],

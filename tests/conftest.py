@@ -18,6 +18,22 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run only the tests that need a real GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        items[:] = [item for item in items if item.get_closest_marker("gpu")]
+
+
+@pytest.fixture(autouse=True)
+def hide_gpus(request, monkeypatch):
+    """The other tests expect a CPU's results."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
 @pytest.fixture(scope="session")
 def spec(tmp_path_factory):
     """A job on real text that takes about a second."""

@@ -10,8 +10,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tools import cuda_check
-
 LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
 
@@ -27,13 +25,14 @@ def passes(*command: str) -> bool:
 
 
 @functools.cache
-def compiler_flags() -> list[str]:
+def compiler_flags(real_cuda: bool) -> list[str]:
     """Makes clang-tidy see the headers that the environment's GCC sees."""
     probe = [os.environ["CXX"], "-xc++", "-E", "-v", os.devnull]
     output = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
     search = output.split("<...> search starts here:")[1].split("End of search list")[0]
     # GCC's own intrinsics are for GCC alone.
     folders = [path for path in search.split() if not Path(path, "xmmintrin.h").exists()]
+    cuda = os.environ["RANKFOLD_CUDA_PREFIX"]
     return [
         "-std=c++20",
         "-Wall",
@@ -44,9 +43,13 @@ def compiler_flags() -> list[str]:
         "-nostdlibinc",
         "-DHWY_COMPILE_ONLY_STATIC",
         "-I.",
-        "-Itests/host_cuda/include",
+        f"-isystem{cuda}/targets/x86_64-linux/include"
+        if real_cuda
+        else "-Itests/host_cuda/include",
         "-isystembazel-bin/proto",
         f"-isystem{sys.prefix}/include",
+        f"-isystem{sys.prefix}/include/torch/csrc/api/include",
+        f"-isystem{cuda}/include",
         *(f"-isystem{path}" for path in folders if "c++" in path),
         *(f"-idirafter{path}" for path in folders if "c++" not in path),
     ]
@@ -66,7 +69,7 @@ def each_passes(name: str, sources: list[str], check: Callable[[str], str]) -> b
     """Skips a source that has passed with the same content, headers and settings."""
     print(f"lint: {name}", flush=True)
     settings = [".clang-tidy", *files("*.proto", "tools/env", "tests/host_cuda/include")]
-    settings += [__file__, cuda_check.__file__]
+    settings.append(__file__)
     cache = Path(os.environ["RANKFOLD_CACHE"], "lint")
     cache.mkdir(exist_ok=True)
 
@@ -85,7 +88,13 @@ def each_passes(name: str, sources: list[str], check: Callable[[str], str]) -> b
 
 
 def clang_tidy(source: str) -> str:
-    command = ["clang-tidy", "--quiet", source, "--", *compiler_flags()]
+    command = [
+        "clang-tidy",
+        "--quiet",
+        source,
+        "--",
+        *compiler_flags(source.endswith("cuda_accelerator.cc")),
+    ]
     done = subprocess.run(command, capture_output=True, text=True)
     return "" if done.returncode == 0 else f"{done.stdout or done.stderr}{source} failed\n"
 
@@ -105,7 +114,6 @@ def main(fix: bool) -> int:
         passes("ruff", "format", "--check"),
         passes("mypy", "--no-error-summary", *files("*.py", ":!tests")),
         passes("shellcheck", "--external-sources", "run", ".ci/run", *files("*.sh")),
-        each_passes("nvcc", files("*.cu.cc"), cuda_check.check),
         each_passes("clang-tidy", files("*.cc"), clang_tidy),
     ]
     print("lint: passed" if all(results) else "lint: FAILED")

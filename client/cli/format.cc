@@ -85,6 +85,18 @@ std::string FormatEvaluation(const v1::Evaluation& evaluation) {
       FormatCount(evaluation.rows()), " rows");
 }
 
+std::string FormatGpuCheck(const v1::GpuCheck& check) {
+  std::string out = "GPU check: ";
+  for (const std::string& mismatch : check.kernel_mismatches()) {
+    out += mismatch + "; ";
+  }
+  if (!check.graph_mismatch().empty()) out += check.graph_mismatch() + "; ";
+  absl::StrAppend(&out, "training on ",
+                  check.custom_kernels() ? "fused" : "reference", " kernels, ",
+                  check.cuda_graphs() ? "with" : "without", " CUDA Graphs");
+  return Printable(out, 2000);
+}
+
 std::string ShortLayerName(const std::string& name) {
   return absl::StrReplaceAll(Printable(name, 100), {{"bert.encoder.layer.", ""},
                                                     {"bert.embeddings.", ""},
@@ -136,8 +148,9 @@ std::string FormatPlan(const v1::Plan& plan) {
              {"At the start", FormatSize(plan.size())},
              {"Training",
               absl::StrCat(FormatCount(plan.total_steps()), " steps of ",
-                           spec.training().batch_size(),
-                           " rows; threads: ", spec.resources().threads())},
+                           spec.training().batch_size(), " rows on ",
+                           ShortName(spec.resources().device()),
+                           "; threads: ", spec.resources().threads())},
              {"Peak memory",
               "about " + FormatBytes(plan.estimated_memory_bytes())}}));
 }

@@ -76,6 +76,8 @@ std::string Milestone(const v1::Event& event) {
     case v1::Event::kEvaluation:
       return absl::StrCat("step ", event.evaluation().step(), ": ",
                           FormatEvaluation(event.evaluation()));
+    case v1::Event::kGpuCheck:
+      return FormatGpuCheck(event.gpu_check());
     case v1::Event::kNotice:
       return Printable(event.notice().message(), 2000);
     default:

@@ -34,11 +34,13 @@ at::Tensor Flatten(const std::vector<Parameter*>& members,
 
 }  // namespace
 
-Parameters::Parameters(int64_t seed)
-    : generator_(at::detail::createCPUGenerator(Mix64(seed))) {}
+Parameters::Parameters(int64_t seed, at::Device device)
+    : generator_(at::detail::createCPUGenerator(Mix64(seed))),
+      device_(device) {}
 
-Parameter& Parameters::Add(std::string name, Role role, at::Tensor value) {
-  return all_.emplace_back(Parameter{std::move(name), role, std::move(value)});
+Parameter& Parameters::Add(std::string name, Role role,
+                           const at::Tensor& value) {
+  return all_.emplace_back(Parameter{std::move(name), role, value.to(device_)});
 }
 
 Parameter& Parameters::AddNormal(std::string name, Role role,

@@ -35,10 +35,11 @@ struct ParameterGroup {
 // Owns a model's parameters, their gradients and the optimizer's state.
 class Parameters {
  public:
-  explicit Parameters(int64_t seed);
+  // Values are drawn on the CPU, so they are the same for every device.
+  explicit Parameters(int64_t seed, at::Device device = at::kCPU);
 
   // The references stay valid. Values are drawn in the order of the calls.
-  Parameter& Add(std::string name, Role role, at::Tensor value);
+  Parameter& Add(std::string name, Role role, const at::Tensor& value);
   Parameter& AddNormal(std::string name, Role role, at::IntArrayRef shape,
                        double deviation);
   Parameter& AddUniform(std::string name, int64_t size, double bound);
@@ -55,11 +56,13 @@ class Parameters {
   // Moves all parameters into new flat buffers, with zero gradients.
   void Pack();
 
+  at::Device device() const { return device_; }
   const std::deque<Parameter>& all() const { return all_; }
   const std::vector<ParameterGroup>& groups() const { return groups_; }
 
  private:
   at::Generator generator_;
+  at::Device device_;
   int state_count_ = 0;
   std::deque<Parameter> all_;
   std::vector<ParameterGroup> groups_;

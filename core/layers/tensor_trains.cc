@@ -127,7 +127,7 @@ TensorTrains::TensorTrains(const std::vector<v1::LayerPlan>& layers,
           share / std::sqrt(shape.back())));
     }
   }
-  live_ = LiveFlags(ranks);
+  live_ = LiveFlags(ranks).to(parameters.device());
   gates_ = &parameters.Add("gates", Role::kGate, live_.to(at::kFloat));
 }
 

@@ -107,11 +107,13 @@ UpdateTerms Comera::Terms(const Tensor& loss) {
   return terms;
 }
 
+bool Comera::ActsAfter(int64_t steps_taken) const {
+  return steps_taken % compact_every_ == 0 || steps_taken == late_start_ ||
+         steps_taken == plan_.total_steps();
+}
+
 bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
-  if (steps_taken % compact_every_ != 0 && steps_taken != late_start_ &&
-      steps_taken != plan_.total_steps()) {
-    return false;
-  }
+  if (!ActsAfter(steps_taken)) return false;
   if (steps_taken == 0) Enter(v1::STAGE_EARLY, 0, emit);
   if (stage_ == v1::STAGE_LATE) KeepToDeadline(steps_taken, emit);
   const bool compacted = trains_.Compact();

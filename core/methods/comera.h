@@ -33,6 +33,10 @@ class Comera : public Method {
   void AfterForward() override { trains_.Release(); }
   UpdateTerms Terms(const at::Tensor& loss) override;
   void AfterUpdate() override { control_.Prune(target_size_); }
+  std::vector<at::Tensor> State() const override {
+    return {trains_.live(), loss_sum_, loss_weight_};
+  }
+  bool ActsAfter(int64_t steps_taken) const override;
   bool BetweenSteps(int64_t steps_taken, const EventSink& emit) override;
 
   v1::Stage stage() const override { return stage_; }

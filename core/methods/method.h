@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/layers/layers.h"
 #include "core/optim/adamw.h"
@@ -34,6 +35,12 @@ class Method : public LayerFactory {
   virtual void AfterForward() {}
   virtual UpdateTerms Terms(const at::Tensor& loss) { return {}; }
   virtual void AfterUpdate() {}
+
+  // The method's own tensors that those four change in place.
+  virtual std::vector<at::Tensor> State() const { return {}; }
+
+  // Whether BetweenSteps will read tensors back, and so wait for the device.
+  virtual bool ActsAfter(int64_t steps_taken) const { return false; }
 
   // Runs before the first step and after each one. Returns whether it replaced
   // any tensor that a step uses.

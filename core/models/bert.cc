@@ -123,6 +123,7 @@ class BertClassifier : public Model {
  public:
   explicit BertClassifier(const Builder& builder)
       : spec_(builder.plan.spec().model()),
+        max_length_(builder.plan.spec().data().max_length()),
         kernels_(builder.kernels),
         words_(builder.factory.MakeEmbedding(builder.Layer(bert::kWords))),
         positions_(builder.Table(bert::kPositions, spec_.positions())),
@@ -143,7 +144,9 @@ class BertClassifier : public Model {
     Tensor x = kernels_.EmbeddingNorm(
         words_->Lookup(batch.ids), {positions_.value, batch.positions},
         {types_.value, batch.types}, norm_.Get(), sites.Next());
-    AttentionLayout layout{batch.offsets, spec_.heads()};
+    AttentionLayout layout{.offsets = batch.offsets,
+                           .heads = spec_.heads(),
+                           .longest = max_length_};
     for (const Block& block : blocks_) {
       // The head reads only each row's first token.
       if (&block == &blocks_.back()) {
@@ -160,6 +163,7 @@ class BertClassifier : public Model {
 
  private:
   v1::ModelSpec spec_;
+  int max_length_;
   const Kernels& kernels_;
   std::unique_ptr<Embedding> words_;
   const Parameter& positions_;

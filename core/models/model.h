@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <vector>
 
 #include "core/data/batches.h"
 #include "core/layers/layers.h"
@@ -13,6 +14,11 @@ namespace rankfold {
 // A PackedBatch as int64 tensors.
 struct Batch {
   static Batch From(const PackedBatch& packed);
+  // The inverse of Tensors.
+  static Batch Of(const std::vector<at::Tensor>& tensors);
+
+  std::vector<at::Tensor> Tensors() const;
+  Batch To(at::Device device) const;
 
   at::Tensor ids, positions, types, keys, offsets, labels;
 };

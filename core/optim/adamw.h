@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <vector>
 
 #include "core/layers/parameters.h"
 #include "kernels/kernels.h"
@@ -42,6 +43,9 @@ class AdamW {
 
   // The rate of the latest update, as a scalar.
   const at::Tensor& learning_rate() const { return rate_; }
+
+  // What an update changes, apart from the parameters' buffers.
+  std::vector<at::Tensor> State() const { return {step_, rate_}; }
 
  private:
   at::Tensor ClipScale() const;

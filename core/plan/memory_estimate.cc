@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "common/job_states.h"
 #include "core/plan/bert_layout.h"
 
 namespace rankfold {
@@ -11,6 +12,8 @@ namespace {
 
 // LibTorch's thread pools and autograd engine, gRPC, and file buffers.
 constexpr int64_t kFixedBytes = int64_t{12} << 20;
+// A cuBLAS workspace each for the forward and the backward thread.
+constexpr int64_t kGpuFixedBytes = int64_t{2 * 33} << 20;
 // The heap never shrinks between steps, and its holes are not all reused.
 constexpr double kFragmentation = 1.1;
 
@@ -70,6 +73,16 @@ int64_t EntriesPerToken(const v1::Plan& plan) {
       passing = std::max<int64_t>(passing, width + model.feed_forward());
     }
   }
+  if (OnGpu(plan.spec())) {
+    // Every head's queries and context in rank space, and their gradients.
+    passing += 4 * int64_t{model.heads()} * (rank[bert::BlockNames(0).key] + 1);
+  }
+  if (!plan.spec().resources().custom_kernels()) {
+    // The references keep every wide activation and attention weight.
+    kept += model.blocks() *
+            (16 * width + 2 * int64_t{model.feed_forward()} +
+             4 * int64_t{model.heads()} * plan.spec().data().max_length());
+  }
   return kept + passing;
 }
 
@@ -92,14 +105,20 @@ int64_t EstimateMemory(const v1::Plan& plan) {
   const int64_t per_row = 12 * int64_t{spec.model().width()} +
                           3 * int64_t{spec.model().feed_forward()} +
                           3 * int64_t{data.labels_size()};
-  const int64_t step = data.batch_tokens() * EntriesPerToken(plan) +
-                       rows * per_row + 2 * factors + largest_gradient;
+  // A GPU rounds the largest batch up, and the references pad every row.
+  const int64_t tokens = !spec.resources().custom_kernels()
+                             ? rows * spec.data().max_length()
+                         : OnGpu(spec) ? data.batch_tokens() + 128
+                                       : data.batch_tokens();
+  const int64_t step = tokens * EntriesPerToken(plan) + rows * per_row +
+                       2 * factors + largest_gradient;
   // A value, a gradient and two moments for each parameter.
   const int64_t state = 4 * plan.size().parameters();
   const int64_t corpus_bytes = 4 * (data.train_tokens() + data.eval_tokens()) +
                                64 * (data.train_rows() + data.eval_rows()) +
                                128 * int64_t{data.vocabulary_size()};
-  return kFixedBytes + corpus_bytes + 4 * state +
+  return (OnGpu(spec) ? kGpuFixedBytes : kFixedBytes + corpus_bytes) +
+         4 * state +
          static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step));
 }
 

@@ -7,7 +7,7 @@
 
 namespace rankfold {
 
-// An estimate of a CPU worker's peak memory that errs on the high side. Needs
+// An estimate of a worker's peak memory that errs on the high side. Needs
 // the plan's spec, data, layers and size.
 int64_t EstimateMemory(const v1::Plan& plan);
 

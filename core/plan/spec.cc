@@ -139,11 +139,20 @@ class Resolver {
     Whole("training.batch_size", training.batch_size(), 1, 65536);
   }
 
-  void Resources(v1::ResourceSpec& resources, int default_threads) {
+  void Resources(v1::ResourceSpec& resources, const ServerDefaults& server) {
     Known("resources.device",
           v1::ResourceSpec::Device_IsValid(resources.device()));
-    resources.set_device(v1::ResourceSpec::DEVICE_CPU);
-    SET_DEFAULT(resources, threads, default_threads);
+    if (resources.device() <= v1::ResourceSpec::DEVICE_AUTO) {
+      resources.set_device(server.has_gpu ? v1::ResourceSpec::DEVICE_CUDA
+                                          : v1::ResourceSpec::DEVICE_CPU);
+    }
+    SET_DEFAULT(resources, custom_kernels, true);
+    if (resources.device() == v1::ResourceSpec::DEVICE_CUDA) {
+      SET_DEFAULT(resources, cuda_graphs, true);
+      // The host only packs batches.
+      SET_DEFAULT(resources, threads, 1);
+    }
+    SET_DEFAULT(resources, threads, server.threads);
     Whole("resources.threads", resources.threads(), 1, 1024);
   }
 
@@ -194,7 +203,8 @@ class Resolver {
 
 }  // namespace
 
-absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec, int default_threads) {
+absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
+                                        const ServerDefaults& server) {
   const std::string preset_name = spec.model().preset();
   const Preset* preset = FindPreset(preset_name);
   Resolver resolver(preset != nullptr ? *preset : *FindPreset(""));
@@ -217,7 +227,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec, int default_threads) {
   }
   resolver.Optimizer(*spec.mutable_optimizer());
   resolver.Training(*spec.mutable_training());
-  resolver.Resources(*spec.mutable_resources(), default_threads);
+  resolver.Resources(*spec.mutable_resources(), server);
   RETURN_IF_ERROR(resolver.errors().ToStatus());
   return spec;
 }

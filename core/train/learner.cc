@@ -2,6 +2,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cross_entropy_loss.h>
+#include <ATen/ops/stack.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -16,9 +17,10 @@ at::Tensor CrossEntropy(const at::Tensor& logits, const Batch& batch,
 
 }  // namespace
 
-Learner::Learner(const v1::Plan& plan, const Kernels& kernels)
+Learner::Learner(const v1::Plan& plan, const Kernels& kernels,
+                 at::Device device)
     : plan_(plan),
-      parameters_(plan.spec().training().seed()),
+      parameters_(plan.spec().training().seed(), device),
       method_(MakeMethod(plan, parameters_, kernels)),
       model_(MakeBertClassifier(plan, *method_, parameters_, kernels)),
       optimizer_(plan.spec().optimizer(), plan.total_steps(), parameters_,
@@ -34,6 +36,23 @@ at::Tensor Learner::Step(const Batch& batch) {
   optimizer_.Update(method_->Terms(loss));
   method_->AfterUpdate();
   return loss;
+}
+
+Trainable Learner::AsTrainable() {
+  const auto step = [this](const std::vector<at::Tensor>& inputs) {
+    const at::Tensor loss = Step(Batch::Of(inputs));
+    return at::stack({loss, optimizer_.learning_rate()});
+  };
+  const auto state = [this] {
+    std::vector<at::Tensor> all = method_->State();
+    std::ranges::copy(optimizer_.State(), std::back_inserter(all));
+    for (const ParameterGroup& group : parameters_.groups()) {
+      all.push_back(group.values);
+      all.insert(all.end(), group.state.begin(), group.state.end());
+    }
+    return all;
+  };
+  return {step, state};
 }
 
 at::Tensor Learner::Predict(const Batch& batch) {
@@ -52,7 +71,8 @@ v1::Evaluation Learner::Evaluate(const Corpus& corpus) {
     // No larger than a training batch, which is what the plan allowed for.
     const auto some = LeadingRows(rest.first(std::min(batch_size, rest.size())),
                                   plan_.data().batch_tokens());
-    const Batch batch = Batch::From(Pack(corpus, some, 0, 0));
+    const Batch batch =
+        Batch::From(Pack(corpus, some, 0, 0)).To(parameters_.device());
     rest = rest.subspan(some.size());
     const at::Tensor logits = Predict(batch);
     loss += CrossEntropy(logits, batch, at::Reduction::Sum).item<double>();

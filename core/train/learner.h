@@ -9,6 +9,7 @@
 #include "core/methods/method.h"
 #include "core/models/model.h"
 #include "core/optim/adamw.h"
+#include "kernels/graph/trainable.h"
 
 namespace rankfold {
 
@@ -16,11 +17,15 @@ namespace rankfold {
 class Learner {
  public:
   // The arguments must outlive this.
-  Learner(const v1::Plan& plan, const Kernels& kernels);
+  Learner(const v1::Plan& plan, const Kernels& kernels,
+          at::Device device = at::kCPU);
 
   // Forward, backward and update. Returns the task's loss as a scalar. This is
   // a function of tensors alone, so a graph can capture it.
   at::Tensor Step(const Batch& batch);
+
+  // Step, for a graph. Its figures are the loss and the learning rate.
+  Trainable AsTrainable();
 
   // Without dropout or gradients.
   at::Tensor Predict(const Batch& batch);

@@ -98,7 +98,7 @@ MemoryMeter::MemoryMeter() {
   if (const auto resident = ReadResident()) idle_ = resident->now;
 }
 
-v1::Memory MemoryMeter::Measure(const Parameters& parameters) {
+v1::Memory HeldBy(const Parameters& parameters) {
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t state = 0;
@@ -109,14 +109,19 @@ v1::Memory MemoryMeter::Measure(const Parameters& parameters) {
       state += static_cast<int64_t>(tensor.nbytes());
     }
   }
-  // If the model has shrunk since the last call, the peak came before that.
-  const int64_t held = weights + gradients + state;
-  const int64_t held_at_peak =
-      std::max(held, std::exchange(held_before_, held));
   v1::Memory memory;
   memory.set_weights_bytes(weights);
   memory.set_gradients_bytes(gradients);
   memory.set_optimizer_bytes(state);
+  return memory;
+}
+
+v1::Memory MemoryMeter::Measure(const Parameters& parameters) {
+  v1::Memory memory = HeldBy(parameters);
+  // If the model has shrunk since the last call, the peak came before that.
+  const int64_t held = TotalHeld(memory);
+  const int64_t held_at_peak =
+      std::max(held, std::exchange(held_before_, held));
   memory.set_activations_bytes(std::max<int64_t>(
       0, peak_tensor_bytes.exchange(tensor_bytes) - held_at_peak));
   if (const auto peak = Peak()) memory.set_peak_bytes(*peak);

@@ -17,6 +17,14 @@ void ConfigureProcessMemory();
 // Gives the heap's free pages back, as after the model has shrunk.
 void ReturnFreeMemory();
 
+// Sets the bytes of the weights, the gradients and the optimizer's state.
+v1::Memory HeldBy(const Parameters& parameters);
+
+inline int64_t TotalHeld(const v1::Memory& memory) {
+  return memory.weights_bytes() + memory.gradients_bytes() +
+         memory.optimizer_bytes();
+}
+
 // Measures a job's memory in a process that runs only that job.
 class MemoryMeter {
  public:

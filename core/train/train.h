@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <functional>
+#include <memory>
 
 #include "absl/status/statusor.h"
 #include "core/data/corpus.h"
@@ -10,8 +11,7 @@
 
 namespace rankfold {
 
-// Call once at the start of a process that will train.
-void PrepareToTrain();
+class Accelerator;
 
 struct TrainingJob {
   v1::Plan plan;
@@ -21,11 +21,23 @@ struct TrainingJob {
   std::filesystem::path output;
 };
 
-// Runs a job from its first step to its exported model. `emit` is called on
-// this thread and should not block. The result lacks its id, state and files.
-// LibTorch's exceptions end here.
-absl::StatusOr<v1::Result> Train(const TrainingJob& job,
-                                 const std::function<void(v1::Event)>& emit);
+// Trains one job in a process that does nothing else. LibTorch's exceptions end
+// here.
+class Trainer {
+ public:
+  // Call once, before any tensor exists. With `gpu`, this opens the device.
+  static absl::StatusOr<Trainer> Start(bool gpu);
+
+  // Runs a job from its first step to its exported model. `emit` is called on
+  // this thread and should not block. The result lacks its id, state and files.
+  // An Aborted error is the process's fault, so that another might succeed.
+  absl::StatusOr<v1::Result> Train(const TrainingJob& job,
+                                   const std::function<void(v1::Event)>& emit);
+
+ private:
+  // Never freed, because a failed device aborts in its destructors.
+  Accelerator* accelerator_ = nullptr;
+};
 
 }  // namespace rankfold
 

@@ -6,7 +6,7 @@
 namespace rankfold::fused::cpu {
 
 // Tiled for the caches, and split among OpenMP threads.
-class CpuPasses final : public Passes {
+class CpuPasses : public Passes {
  public:
   void Project(ConstMatrix x, ConstMatrix a, Matrix thin) const override;
   void ProjectBackward(ConstMatrix x, ConstMatrix a, ConstMatrix thin_gradient,

@@ -3,15 +3,11 @@
 #include <map>
 #include <utility>
 
-#include "kernels/cpu/cpu_passes.h"
-
 namespace rankfold::fused {
 namespace {
 
 std::map<c10::DeviceType, const Passes*>& Table() {
-  static const cpu::CpuPasses cpu_passes;
-  static std::map<c10::DeviceType, const Passes*> table = {
-      {c10::kCPU, &cpu_passes}};
+  static std::map<c10::DeviceType, const Passes*> table;
   return table;
 }
 

@@ -11,7 +11,7 @@ namespace rankfold::fused {
 const Passes& PassesFor(const at::Tensor& tensor);
 
 // Sets the passes for a kind of device, and returns the previous ones or null.
-// The CPU's are set from the start. Not thread-safe.
+// cpu_device.cc sets the CPU's. Not thread-safe.
 const Passes* SetPasses(c10::DeviceType device, const Passes* passes);
 
 }  // namespace rankfold::fused

@@ -4,6 +4,7 @@
 #include <ATen/ops/layer_norm.h>
 #include <ATen/ops/stack.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/dropout_rule.h"
@@ -69,10 +70,10 @@ class Reference : public Kernels {
   Tensor TtmLookup(const Tensor& left, const Tensor& right, const Tensor& ids,
                    int64_t rows) const override {
     // index_select checks its indices on the device, with no read-back.
-    const Tensor checked = at::arange(rows, ids.options()).index_select(0, ids);
     const int64_t radix = right.size(0);
-    return left.index_select(0, checked.div(radix, "floor"))
-        .bmm(right.index_select(0, checked.remainder(radix)))
+    return left
+        .index_select(0, ids.div(radix, "floor").masked_fill(ids >= rows, -1))
+        .bmm(right.index_select(0, ids.remainder(radix)))
         .flatten(1);
   }
 
@@ -97,29 +98,43 @@ class Reference : public Kernels {
   Tensor Attention(const Tensor& queries, const Tensor& keys,
                    const Tensor& values, const AttentionLayout& layout,
                    const Dropout& dropout) const override {
-    const Tensor starts = layout.offsets.slice(0, 0, -1).unsqueeze(1);
-    const Tensor ends = layout.offsets.slice(0, 1).unsqueeze(1);
-    const Tensor tokens = at::arange(keys.size(0), starts.options());
-    // Both are (rows, tokens), and then (queries, tokens).
-    Tensor visible = (tokens >= starts) & (tokens < ends);
-    Tensor places = (tokens - starts) * visible;
-    if (!layout.first_only) {
-      visible = (visible.unsqueeze(2) & visible.unsqueeze(1)).any(0);
-      places = places.sum(0);
-    }
+    // Rows are padded to one length. `token` has the token for each row and
+    // place.
+    const int64_t tokens = keys.size(0);
+    const Tensor places = at::arange(
+        layout.longest > 0 ? std::min(layout.longest, tokens) : tokens,
+        layout.offsets.options());
+    const Tensor unclamped =
+        layout.offsets.slice(0, 0, -1).unsqueeze(1) + places;
+    const Tensor real = unclamped < layout.offsets.slice(0, 1).unsqueeze(1);
+    const Tensor token = unclamped.clamp_max(tokens - 1).flatten();
+    const int64_t rows = real.size(0);
+    const Tensor asking =
+        layout.first_only ? at::arange(rows, token.options()) : token;
+    const Tensor visible =
+        real.unsqueeze(1) &
+        real.slice(1, 0, layout.first_only ? 1 : tokens).unsqueeze(2);
+    const Dropout by_query{dropout.keys.index_select(0, asking),
+                           dropout.probability, dropout.site};
     const int64_t width = keys.size(1) / layout.heads;
     std::vector<Tensor> heads;
     for (int64_t head = 0; head < layout.heads; ++head) {
-      const auto part = [&](const Tensor& x) {
-        return x.narrow(1, head * width, width);
+      const auto part = [&](const Tensor& x, const Tensor& index) {
+        return x.narrow(1, head * width, width)
+            .index_select(0, index)
+            .unflatten(0, {rows, -1});
       };
-      const Tensor scores = part(queries).mm(part(keys).t()) / std::sqrt(width);
+      const Tensor scores =
+          part(queries, asking).bmm(part(keys, token).mT()) / std::sqrt(width);
       const Tensor weights =
-          scores.masked_fill(~visible, -1e30).softmax(1) * visible;
+          scores.masked_fill(~visible, -1e30).softmax(2) * visible;
       heads.push_back(
-          DropElements(weights, places, head, dropout).mm(part(values)));
+          DropElements(weights.flatten(0, 1), places, head, by_query)
+              .view_as(weights)
+              .bmm(part(values, token)));
     }
-    return at::stack(heads, 1).flatten(1);
+    return queries.new_zeros(queries.sizes())
+        .index_add(0, asking, at::stack(heads, 2).flatten(2).flatten(0, 1));
   }
 
   Tensor AttentionSublayer(const Tensor& x, const AttentionFactors& factors,

@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/job_states.h"
 #include "common/sha256.h"
 #include "common/spec_files.h"
 #include "common/status.h"
@@ -27,8 +28,16 @@ std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
 
 absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
                                             const InputHashes& inputs) {
-  ASSIGN_OR_RETURN(v1::JobSpec resolved,
-                   ResolveSpec(spec, machine_.default_threads));
+  ASSIGN_OR_RETURN(
+      v1::JobSpec resolved,
+      ResolveSpec(spec, {machine_.default_threads, machine_.gpu_bytes > 0}));
+  if (OnGpu(resolved) && machine_.gpu_bytes == 0) {
+    return FieldError(
+        "resources.device",
+        absl::StrCat("the server has no GPU to use (", machine_.why_no_gpu,
+                     "); choose cpu or auto"),
+        "NO_GPU");
+  }
   PlannedJob job;
   InputPaths paths;
   for (const auto& [field, name] : FilesOf(spec)) {
@@ -65,12 +74,15 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
 }
 
 absl::Status JobPlanner::FitToMachine(v1::Plan& plan) const {
-  if (plan.estimated_memory_bytes() > machine_.memory_bytes) {
+  const bool gpu = OnGpu(plan.spec());
+  const int64_t available = gpu ? machine_.gpu_bytes : machine_.memory_bytes;
+  if (plan.estimated_memory_bytes() > available) {
     return Error(
         absl::StatusCode::kFailedPrecondition, "MEMORY_ESTIMATE_EXCEEDS_DEVICE",
         absl::StrCat(
             "the job needs about ", FormatBytes(plan.estimated_memory_bytes()),
-            ", and the server has ", FormatBytes(machine_.memory_bytes),
+            gpu ? ", and the largest GPU has " : ", and the server has ",
+            FormatBytes(available),
             "; lower training.batch_size or data.max_length, or choose "
             "a smaller model"));
   }

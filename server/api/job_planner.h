@@ -31,10 +31,13 @@ class JobPlanner {
     int cores;
     int default_threads;
     int64_t memory_bytes;
+    // Of the largest GPU, or 0 if there is none.
+    int64_t gpu_bytes = 0;
+    std::string why_no_gpu;
   };
 
   JobPlanner(const FileStore& files, Machine machine)
-      : files_(files), machine_(machine) {}
+      : files_(files), machine_(std::move(machine)) {}
 
   // Reads and tokenises every row, so that a job cannot fail on its data later.
   absl::StatusOr<PlannedJob> Plan(const v1::JobSpec& spec,

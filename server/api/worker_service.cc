@@ -35,6 +35,12 @@ grpc::Status WorkerService::Claim(Context* context, const Empty* request,
       TokenOf(*context), [&] { return context->IsCancelled(); });
   if (record.ok()) {
     *response->mutable_plan() = record->job().plan();
+    if (record->without_graphs()) {
+      response->mutable_plan()
+          ->mutable_spec()
+          ->mutable_resources()
+          ->set_cuda_graphs(false);
+    }
     *response->mutable_inputs() = record->job().inputs();
     response->set_vocabulary_sha256(record->vocabulary_sha256());
   }
@@ -72,6 +78,10 @@ grpc::Status WorkerService::Finish(Context* context,
                                    const internal::FinishRequest* request,
                                    Empty* response) {
   const std::string token = TokenOf(*context);
+  if (request->has_worker_fault()) {
+    return ToGrpc(
+        scheduler_.Abandon(token, FromProto(request->worker_fault())));
+  }
   return ToGrpc(request->has_result()
                     ? Succeed(token, request->result())
                     : scheduler_.Fail(token, FromProto(request->error())));

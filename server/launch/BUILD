@@ -4,6 +4,7 @@ cc_library(
     name = "launch",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    linkopts = ["-ldl"],
     visibility = ["//server:parts"],
     deps = ["//common:base"],
 )

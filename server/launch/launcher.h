@@ -29,14 +29,17 @@ class Launcher {
  public:
   virtual ~Launcher() = default;
 
-  // Starts a worker that will dial the server and present `token`.
+  // Starts a worker that will dial the server and present `token`. It sees only
+  // the GPU with the UUID `gpu`, or none if that is empty.
   virtual absl::StatusOr<std::unique_ptr<Worker>> Launch(
-      const std::string& token) = 0;
+      const std::string& token, const std::string& gpu) = 0;
 };
 
-// Runs `program` as a child process, which dies with the thread that called
-// Launch. Each worker gets a directory of its own under `scratch`.
+// Runs `program`, or `gpu_program`, as a child process, which dies with the
+// thread that called Launch. Each worker gets a directory of its own under
+// `scratch`.
 std::unique_ptr<Launcher> MakeLocalLauncher(std::filesystem::path program,
+                                            std::filesystem::path gpu_program,
                                             std::string server_address,
                                             std::filesystem::path scratch);
 

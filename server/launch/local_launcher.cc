@@ -30,31 +30,37 @@ class LocalWorker : public Worker {
 
 class LocalLauncher : public Launcher {
  public:
-  LocalLauncher(std::filesystem::path program, std::string server_address,
+  LocalLauncher(std::filesystem::path program,
+                std::filesystem::path gpu_program, std::string server_address,
                 std::filesystem::path scratch)
       : program_(std::move(program)),
+        gpu_program_(std::move(gpu_program)),
         server_address_(std::move(server_address)),
         scratch_(std::move(scratch)) {}
 
   absl::StatusOr<std::unique_ptr<Worker>> Launch(
-      const std::string& token) override {
+      const std::string& token, const std::string& gpu) override {
     ASSIGN_OR_RETURN(ScratchDirectory scratch,
                      ScratchDirectory::Create(scratch_, "worker-"));
     ASSIGN_OR_RETURN(
         ChildProcess process,
         ChildProcess::Start(
-            {.arguments = {program_, server_address_, scratch.path()},
+            {.arguments = {gpu.empty() ? program_ : gpu_program_,
+                           server_address_, scratch.path(),
+                           gpu.empty() ? "cpu" : "cuda"},
              .environment = {// Other users can read arguments, but not this.
                              absl::StrCat(kTokenVariable, "=", token),
                              // Idle OpenMP threads would otherwise spin for 200
                              // ms on cores that other jobs need.
-                             "KMP_BLOCKTIME=2"}}));
+                             "KMP_BLOCKTIME=2",
+                             "CUDA_VISIBLE_DEVICES=" + gpu}}));
     return std::make_unique<LocalWorker>(std::move(scratch),
                                          std::move(process));
   }
 
  private:
   std::filesystem::path program_;
+  std::filesystem::path gpu_program_;
   std::string server_address_;
   std::filesystem::path scratch_;
 };
@@ -62,10 +68,12 @@ class LocalLauncher : public Launcher {
 }  // namespace
 
 std::unique_ptr<Launcher> MakeLocalLauncher(std::filesystem::path program,
+                                            std::filesystem::path gpu_program,
                                             std::string server_address,
                                             std::filesystem::path scratch) {
   return std::make_unique<LocalLauncher>(
-      std::move(program), std::move(server_address), std::move(scratch));
+      std::move(program), std::move(gpu_program), std::move(server_address),
+      std::move(scratch));
 }
 
 }  // namespace rankfold

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/log/log.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/job_states.h"
@@ -19,6 +20,12 @@ using google::protobuf::util::TimeUtil;
 using v1::Job;
 
 constexpr absl::Duration kMetricsGrace = absl::Minutes(1);
+
+bool WaitsFor(const Job& job, const Gpu& gpu) {
+  if (job.state() != Job::STATE_PENDING) return false;
+  if (!OnGpu(job.plan().spec())) return gpu.uuid.empty();
+  return job.plan().estimated_memory_bytes() <= gpu.memory_bytes;
+}
 
 v1::Event StateEvent(const Job& job) {
   v1::Event event;
@@ -118,23 +125,24 @@ absl::StatusOr<Job> JobTable::Cancel(const std::string& job_id) {
   return entry->record.job();
 }
 
-JobTable::Position JobTable::OldestPending() {
-  return std::ranges::find_if(unfinished_, [](const Entry& entry) {
-    return entry.record.job().state() == Job::STATE_PENDING;
+JobTable::Position JobTable::OldestPending(const Gpu& gpu) {
+  return std::ranges::find_if(unfinished_, [&](const Entry& entry) {
+    return WaitsFor(entry.record.job(), gpu);
   });
 }
 
-void JobTable::FailPending(const absl::Status& error) {
-  while (HasPending()) {
-    const std::string job_id = OldestPending()->record.job().job_id();
+void JobTable::FailPending(const Gpu& gpu, const absl::Status& error) {
+  while (HasPending(gpu)) {
+    const std::string job_id = OldestPending(gpu)->record.job().job_id();
     if (!Fail(job_id, error).ok()) return;
   }
 }
 
-absl::StatusOr<JobRecord> JobTable::StartOldest() {
-  const auto entry = OldestPending();
+absl::StatusOr<JobRecord> JobTable::StartOldest(const Gpu& gpu) {
+  const auto entry = OldestPending(gpu);
   const absl::Duration waited = absl::Now() - entry->entered_state;
   JobRecord record = entry->record;
+  record.mutable_job()->set_gpu_uuid(gpu.uuid);
   record.mutable_job()->set_attempt(record.job().attempt() + 1);
   *record.mutable_job()->mutable_start_time() = TimeUtil::GetCurrentTime();
   RETURN_IF_ERROR(Move(entry, std::move(record), Job::STATE_RUNNING));
@@ -142,12 +150,25 @@ absl::StatusOr<JobRecord> JobTable::StartOldest() {
   return entry->record;
 }
 
-void JobTable::ExplainWait(const std::string& reason) {
+void JobTable::Explain(Position entry, const std::string& reason) {
+  if (entry->record.job().state_reason() == reason) return;
+  // The job waits all the same.
+  Move(entry, entry->record, Job::STATE_PENDING, reason).IgnoreError();
+}
+
+void JobTable::ExplainWait(const Gpu& gpu, const std::string& reason) {
+  for (auto entry = unfinished_.begin(); entry != unfinished_.end(); ++entry) {
+    if (WaitsFor(entry->record.job(), gpu)) Explain(entry, reason);
+  }
+}
+
+void JobTable::ExplainMisfits(const std::vector<Gpu>& devices) {
   for (auto entry = unfinished_.begin(); entry != unfinished_.end(); ++entry) {
     const Job& job = entry->record.job();
-    if (job.state() == Job::STATE_PENDING && job.state_reason() != reason) {
-      // The next failed start tries again.
-      Move(entry, entry->record, Job::STATE_PENDING, reason).IgnoreError();
+    if (job.state() == Job::STATE_PENDING &&
+        std::ranges::none_of(
+            devices, [&](const Gpu& gpu) { return WaitsFor(job, gpu); })) {
+      Explain(entry, "the server no longer has a GPU that this job fits");
     }
   }
 }
@@ -157,7 +178,7 @@ const JobRecord& JobTable::Unfinished(const std::string& job_id) {
 }
 
 absl::Status JobTable::Report(const std::string& job_id,
-                              std::vector<v1::Event> events) {
+                              const std::vector<v1::Event>& events) {
   const auto position = Find(job_id);
   Entry entry = *position;
   for (const v1::Event& event : events) {
@@ -167,7 +188,14 @@ absl::Status JobTable::Report(const std::string& job_id,
     if (event.has_ranks()) entry.ranks = event.ranks();
     if (event.has_evaluation()) entry.evaluation = event.evaluation();
   }
-  RETURN_IF_ERROR(store_.Save(entry.record, std::move(events)));
+  RETURN_IF_ERROR(store_.Save(entry.record, events));
+  for (const v1::Event& event : events) {
+    if (event.has_gpu_check()) metrics_.CountMismatches(event.gpu_check());
+  }
+  metrics_.CountCaptures(
+      /*succeeded=*/true,
+      entry.record.job().progress().graph_captures() -
+          position->record.job().progress().graph_captures());
   *position = std::move(entry);
   return absl::OkStatus();
 }
@@ -192,25 +220,36 @@ absl::Status JobTable::Fail(const std::string& job_id,
 }
 
 absl::Status JobTable::LoseWorker(const std::string& job_id,
-                                  std::string_view ending, int max_crashes) {
+                                  const absl::Status& fault, int max_crashes) {
   const auto entry = Find(job_id);
   JobRecord record = entry->record;
   if (record.job().state() == Job::STATE_CANCELLING) {
     return Move(entry, std::move(record), Job::STATE_CANCELLED);
   }
+  const std::string cause(fault.message());
+  if (ReasonOf(fault) == kCaptureFailed && !record.without_graphs()) {
+    // This can happen only once, so it spends no retry.
+    record.set_without_graphs(true);
+    RETURN_IF_ERROR(Move(entry, std::move(record), Job::STATE_PENDING,
+                         cause + ", so the job starts again without graphs"));
+    metrics_.CountCaptures(/*succeeded=*/false, 1);
+    return absl::OkStatus();
+  }
   record.set_crashes(record.crashes() + 1);
-  const std::string cause = absl::StrCat("the worker ", ending);
   if (record.crashes() < max_crashes) {
     RETURN_IF_ERROR(Move(entry, std::move(record), Job::STATE_PENDING,
                          cause + ", so the job starts again"));
   } else {
-    RETURN_IF_ERROR(
-        Fail(job_id,
-             Error(absl::StatusCode::kAborted, "WORKER_CRASHED",
-                   absl::StrCat(cause,
-                                ", and the job has no retry left; see the "
-                                "server's log. Signal 9 often means that the "
-                                "machine ran out of memory"))));
+    RETURN_IF_ERROR(Fail(
+        job_id,
+        Error(
+            absl::StatusCode::kAborted, ReasonOf(fault),
+            absl::StrCat(
+                cause, ", and the job has no retry left; see the server's log",
+                absl::StrContains(cause, "signal 9")
+                    ? ". Signal 9 often means that the machine ran out of "
+                      "memory"
+                    : ""))));
   }
   metrics_.CountWorkerRestart(RestartReason::kCrash);
   return absl::OkStatus();

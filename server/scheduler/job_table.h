@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "server/launch/gpus.h"
 #include "server/store/job_store.h"
 #include "server/telemetry/fleet_snapshot.h"
 #include "server/telemetry/server_metrics.h"
@@ -32,21 +33,29 @@ class JobTable {
   absl::StatusOr<v1::Job> Add(JobRecord record);
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
 
-  bool HasPending() { return OldestPending() != unfinished_.end(); }
-  // There must be a pending job.
-  absl::StatusOr<JobRecord> StartOldest();
-  // Tells every pending job why it waits, once for each reason.
-  void ExplainWait(const std::string& reason);
-  void FailPending(const absl::Status& error);
+  // These four concern the pending jobs that can run on `gpu`, or on the CPU if
+  // it has no UUID.
+  bool HasPending(const Gpu& gpu) {
+    return OldestPending(gpu) != unfinished_.end();
+  }
+  // There must be one.
+  absl::StatusOr<JobRecord> StartOldest(const Gpu& gpu);
+  // Tells each why it waits, once for each reason.
+  void ExplainWait(const Gpu& gpu, const std::string& reason);
+  void FailPending(const Gpu& gpu, const absl::Status& error);
+
+  // Tells the pending jobs that fit none of `devices` so.
+  void ExplainMisfits(const std::vector<Gpu>& devices);
 
   // These take the id of a job that a worker has.
   const JobRecord& Unfinished(const std::string& job_id);
-  absl::Status Report(const std::string& job_id, std::vector<v1::Event> events);
+  absl::Status Report(const std::string& job_id,
+                      const std::vector<v1::Event>& events);
   absl::Status Succeed(const std::string& job_id, const v1::Result& result,
                        const v1::File& result_file);
   absl::Status Fail(const std::string& job_id, const absl::Status& error);
   // Queues the job again, fails it, or completes its cancellation.
-  absl::Status LoseWorker(const std::string& job_id, std::string_view ending,
+  absl::Status LoseWorker(const std::string& job_id, const absl::Status& fault,
                           int max_crashes);
 
   FleetSnapshot Snapshot();
@@ -62,7 +71,8 @@ class JobTable {
   using Position = std::list<Entry>::iterator;
 
   Position Find(const std::string& job_id);
-  Position OldestPending();
+  Position OldestPending(const Gpu& gpu);
+  void Explain(Position entry, const std::string& reason);
   // Stores `record` in `state`, and makes it the entry's.
   absl::Status Move(Position entry, JobRecord record, v1::Job::State state,
                     std::string_view reason = "");

@@ -34,12 +34,22 @@ Scheduler::Scheduler(Options options, JobStore& store, Launcher& launcher,
     : options_(std::move(options)),
       launcher_(launcher),
       metrics_(metrics),
-      jobs_(store, metrics),
-      slots_(options_.cpu_slots) {}
+      jobs_(store, metrics) {
+  const auto add = [&](const Gpu& gpu, int slots) {
+    Device& device = devices_.emplace_back(Device{gpu});
+    for (int i = 0; i < slots; ++i) slots_.push_back({&device});
+  };
+  add({}, options_.cpu_slots);
+  for (const Gpu& gpu : options_.gpus) add(gpu, options_.slots_per_gpu);
+}
 
 absl::Status Scheduler::Recover() {
   const absl::MutexLock lock(mutex_);
-  return jobs_.Recover();
+  RETURN_IF_ERROR(jobs_.Recover());
+  std::vector<Gpu> all = options_.gpus;
+  all.emplace_back();
+  jobs_.ExplainMisfits(all);
+  return absl::OkStatus();
 }
 
 void Scheduler::Stop() {
@@ -57,7 +67,7 @@ void Scheduler::Supervise() {
     for (Slot& slot : slots_) Tend(slot);
     changed_.WaitWithTimeout(&mutex_, kPoll);
   }
-  for (Slot& slot : slots_) slot = Slot();
+  for (Slot& slot : slots_) slot = {slot.device};
 }
 
 void Scheduler::Tend(Slot& slot) {
@@ -72,8 +82,8 @@ void Scheduler::Tend(Slot& slot) {
     }
     return;
   }
-  slot = Slot{.token = RandomHex(16)};
-  auto worker = launcher_.Launch(slot.token);
+  slot = {.device = slot.device, .token = RandomHex(16)};
+  auto worker = launcher_.Launch(slot.token, slot.device->gpu.uuid);
   if (worker.ok()) {
     slot.worker = *std::move(worker);
   } else {
@@ -84,29 +94,51 @@ void Scheduler::Tend(Slot& slot) {
 absl::Status Scheduler::Bury(Slot& slot, const std::string& ending) {
   if (!slot.job_id.empty()) {
     RETURN_IF_ERROR(
-        jobs_.LoseWorker(slot.job_id, ending, options_.max_crashes));
+        jobs_.LoseWorker(slot.job_id,
+                         Error(absl::StatusCode::kAborted, "WORKER_CRASHED",
+                               "the worker " + ending),
+                         options_.max_crashes));
     changed_.SignalAll();
   }
   const bool dialled = slot.dialled;
-  slot = Slot();
+  slot = {slot.device};
   if (!dialled) NoteFailedStart(slot, absl::StrCat("it ", ending));
   return absl::OkStatus();
 }
 
 void Scheduler::NoteFailedStart(Slot& slot, std::string_view cause) {
-  const std::string message = absl::StrCat("a worker cannot start: ", cause);
+  Device& device = *slot.device;
+  const std::string message = absl::StrCat(
+      "a worker cannot start", device.gpu.uuid.empty() ? "" : " on ",
+      device.gpu.uuid, ": ", cause);
   LOG(ERROR) << message;
   metrics_.CountWorkerRestart(RestartReason::kFailedStart);
   slot.next_launch = absl::Now() + absl::Milliseconds(100) *
-                                       (1 << std::min(failed_starts_, 7));
-  if (++failed_starts_ < kFailedStartsWhenUnready) return;
-  options_.on_readiness(false);
+                                       (1 << std::min(device.failed_starts, 7));
+  if (++device.failed_starts < kFailedStartsWhenUnready) return;
+  options_.on_readiness(Ready());
+  const bool another_gpu_works =
+      !device.gpu.uuid.empty() &&
+      std::ranges::any_of(devices_, [](const Device& other) {
+        return !other.gpu.uuid.empty() && other.failed_starts == 0;
+      });
+  if (another_gpu_works) return;
   if (options_.impatient) {
-    jobs_.FailPending(
-        Error(absl::StatusCode::kAborted, "WORKER_CRASHED", message));
+    jobs_.FailPending(device.gpu, Error(absl::StatusCode::kAborted,
+                                        "WORKER_CRASHED", message));
   } else {
-    jobs_.ExplainWait(message);
+    jobs_.ExplainWait(device.gpu, message);
   }
+}
+
+// Jobs go to a GPU by default, so a server that has any needs one that works.
+bool Scheduler::Ready() const {
+  const auto works = [](const Device& device) {
+    return device.failed_starts < kFailedStartsWhenUnready;
+  };
+  return works(devices_[0]) &&
+         (devices_.size() == 1 ||
+          std::any_of(devices_.begin() + 1, devices_.end(), works));
 }
 
 absl::StatusOr<v1::Job> Scheduler::Submit(JobRecord record) {
@@ -129,9 +161,13 @@ absl::StatusOr<v1::Job> Scheduler::Cancel(const std::string& job_id) {
 FleetSnapshot Scheduler::Snapshot() {
   const absl::MutexLock lock(mutex_);
   FleetSnapshot snapshot = jobs_.Snapshot();
-  snapshot.slots = options_.cpu_slots;
-  snapshot.busy_slots = static_cast<int>(std::ranges::count_if(
-      slots_, [](const Slot& slot) { return !slot.job_id.empty(); }));
+  for (const Slot& slot : slots_) {
+    const Gpu& gpu = slot.device->gpu;
+    DeviceSnapshot& device =
+        snapshot.devices[gpu.uuid.empty() ? "cpu" : gpu.uuid];
+    ++device.slots;
+    device.busy_slots += slot.job_id.empty() ? 0 : 1;
+  }
   return snapshot;
 }
 
@@ -159,13 +195,16 @@ absl::StatusOr<JobRecord> Scheduler::Claim(
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, SlotOf(token));
   if (std::exchange(slot->dialled, true)) return StaleWorker();
-  if (std::exchange(failed_starts_, 0) > 0) options_.on_readiness(true);
-  while (!jobs_.HasPending()) {
+  if (std::exchange(slot->device->failed_starts, 0) > 0) {
+    options_.on_readiness(Ready());
+  }
+  const Gpu& gpu = slot->device->gpu;
+  while (!jobs_.HasPending(gpu)) {
     changed_.WaitWithTimeout(&mutex_, absl::Seconds(1));
     RETURN_IF_ERROR(SlotOf(token).status());
     if (abandoned()) return StaleWorker();
   }
-  ASSIGN_OR_RETURN(JobRecord record, jobs_.StartOldest());
+  ASSIGN_OR_RETURN(JobRecord record, jobs_.StartOldest(gpu));
   slot->job_id = record.job().job_id();
   LOG(INFO) << "job " << slot->job_id << " runs on " << slot->worker->Name();
   return record;
@@ -178,10 +217,10 @@ absl::StatusOr<JobRecord> Scheduler::JobOf(const std::string& token) {
 }
 
 absl::Status Scheduler::Report(const std::string& token,
-                               std::vector<v1::Event> events) {
+                               const std::vector<v1::Event>& events) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(const Slot* slot, BusySlotOf(token));
-  return jobs_.Report(slot->job_id, std::move(events));
+  return jobs_.Report(slot->job_id, events);
 }
 
 void Scheduler::Release(Slot& slot) {
@@ -205,6 +244,16 @@ absl::Status Scheduler::Fail(const std::string& token,
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
   RETURN_IF_ERROR(jobs_.Fail(slot->job_id, error));
+  Release(*slot);
+  return absl::OkStatus();
+}
+
+absl::Status Scheduler::Abandon(const std::string& token,
+                                const absl::Status& fault) {
+  const absl::MutexLock lock(mutex_);
+  ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
+  RETURN_IF_ERROR(jobs_.LoseWorker(slot->job_id, fault, options_.max_crashes));
+  changed_.SignalAll();
   Release(*slot);
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 #define RANKFOLD_SERVER_SCHEDULER_SCHEDULER_H_
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <string>
@@ -17,11 +18,14 @@
 namespace rankfold {
 
 // Keeps a started worker waiting in every slot, and gives each the oldest
-// pending job. A worker serves one attempt and is then replaced. Thread-safe.
+// pending job that fits its device. A worker serves one attempt and is then
+// replaced. Thread-safe.
 class Scheduler {
  public:
   struct Options {
     int cpu_slots;
+    std::vector<Gpu> gpus;
+    int slots_per_gpu;
     // A job fails when this many of its workers have crashed.
     int max_crashes;
     // Whether jobs fail, in place of waiting, when workers cannot start.
@@ -55,13 +59,24 @@ class Scheduler {
   absl::StatusOr<JobRecord> Claim(const std::string& token,
                                   absl::FunctionRef<bool()> abandoned);
   absl::StatusOr<JobRecord> JobOf(const std::string& token);
-  absl::Status Report(const std::string& token, std::vector<v1::Event> events);
+  absl::Status Report(const std::string& token,
+                      const std::vector<v1::Event>& events);
   absl::Status Succeed(const std::string& token, const v1::Result& result,
                        const v1::File& result_file);
   absl::Status Fail(const std::string& token, const absl::Status& error);
+  // The worker cannot go on, though another might.
+  absl::Status Abandon(const std::string& token, const absl::Status& fault);
 
  private:
+  struct Device {
+    // With no UUID for the CPU.
+    Gpu gpu;
+    // In a row.
+    int failed_starts = 0;
+  };
+
   struct Slot {
+    Device* device;
     std::unique_ptr<Worker> worker;
     std::string token;
     // Whether the worker got as far as asking for a job.
@@ -77,6 +92,7 @@ class Scheduler {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoteFailedStart(Slot& slot, std::string_view cause)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool Ready() const ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<Slot*> SlotOf(const std::string& token)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // The slot must have a job that is still running.
@@ -91,8 +107,8 @@ class Scheduler {
   absl::Mutex mutex_;
   absl::CondVar changed_;
   JobTable jobs_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Device> devices_ ABSL_GUARDED_BY(mutex_);
   std::vector<Slot> slots_ ABSL_GUARDED_BY(mutex_);
-  int failed_starts_ ABSL_GUARDED_BY(mutex_) = 0;
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread supervisor_;
 };

@@ -62,6 +62,10 @@ void AddMemory(const v1::Memory& memory, Gauges& out) {
     out.Set("job_memory_bytes", "Tensor memory, by what it holds.", bytes,
             {{"component", component}});
   }
+  if (memory.has_reserved_bytes()) {
+    out.Set("job_memory_reserved_bytes", "What the GPU's allocator holds.",
+            memory.reserved_bytes());
+  }
   if (memory.has_peak_bytes()) {
     out.Set("job_memory_peak_bytes", "The worker's measured peak memory.",
             memory.peak_bytes());
@@ -90,6 +94,12 @@ void AddProgress(const v1::Progress& progress, Gauges& out) {
             progress.stage() == phase,
             {{"phase", ShortName(static_cast<v1::Stage>(phase))}});
   }
+  if (progress.has_graph_replays()) {
+    out.Set("job_graph_captures", "CUDA Graphs captured.",
+            progress.graph_captures());
+    out.Set("job_graph_replays", "Steps that replayed a CUDA Graph.",
+            progress.graph_replays());
+  }
   AddSize(progress.size(), out);
   AddMemory(progress.memory(), out);
 }
@@ -113,7 +123,8 @@ void AddJob(const JobSnapshot& snapshot, Gauges& out) {
   out.SetJob(job.job_id());
   out.Set("job_info", "Always 1. The labels describe the job.", 1,
           {{"method", MethodName(job.plan().spec())},
-           {"state", ShortName(job.state())}});
+           {"state", ShortName(job.state())},
+           {"gpu_uuid", job.gpu_uuid()}});
   out.Set("job_planned_steps", "Steps in the whole run.",
           job.plan().total_steps());
   out.Set("job_memory_estimate_bytes", "The plan's estimate of peak memory.",
@@ -142,10 +153,12 @@ std::vector<prometheus::MetricFamily> ToMetrics(const FleetSnapshot& snapshot) {
     out.Set("jobs", "Stored jobs, by state.", count,
             {{"state", ShortName(state)}});
   }
-  out.Set("slots", "Jobs that can run at once.", snapshot.slots,
-          {{"device", "cpu"}});
-  out.Set("busy_slots", "Slots that have a job.", snapshot.busy_slots,
-          {{"device", "cpu"}});
+  for (const auto& [name, device] : snapshot.devices) {
+    out.Set("slots", "Jobs that can run at once.", device.slots,
+            {{"device", name}});
+    out.Set("busy_slots", "Slots that have a job.", device.busy_slots,
+            {{"device", name}});
+  }
   if (snapshot.oldest_wait_start) {
     out.Set("queue_oldest_timestamp_seconds",
             "When the longest wait in the queue began.",

@@ -18,11 +18,16 @@ struct JobSnapshot {
   std::optional<v1::Evaluation> evaluation;
 };
 
+struct DeviceSnapshot {
+  int slots = 0;
+  int busy_slots = 0;
+};
+
 // The state of a server at one scrape.
 struct FleetSnapshot {
   std::map<v1::Job::State, int64_t> jobs_by_state;
-  int slots = 0;
-  int busy_slots = 0;
+  // By "cpu", or a GPU's UUID.
+  std::map<std::string, DeviceSnapshot> devices;
   std::optional<absl::Time> oldest_wait_start;
   std::optional<int64_t> free_disk_bytes;
   // Those that run, or ended a moment ago.

@@ -18,6 +18,16 @@ ServerMetrics::ServerMetrics()
                     .Name("rankfold_worker_restarts_total")
                     .Help("Workers that crashed in a job, or could not start.")
                     .Register(registry_)),
+      captures_(prometheus::BuildCounter()
+                    .Name("rankfold_cuda_graph_captures_total")
+                    .Help("Captures of a training step.")
+                    .Register(registry_)),
+      mismatches_(
+          prometheus::BuildCounter()
+              .Name("rankfold_gpu_check_mismatches_total")
+              .Help(
+                  "Kernels and graphs that failed the check at a job's start.")
+              .Register(registry_)),
       rpcs_(prometheus::BuildCounter()
                 .Name("rankfold_rpcs_total")
                 .Help("Finished calls of TrainingService.")
@@ -39,6 +49,9 @@ ServerMetrics::ServerMetrics()
       Finished(std::string(methods.field(i)->name()), outcome);
     }
   }
+  CountCaptures(/*succeeded=*/true, 0);
+  CountCaptures(/*succeeded=*/false, 0);
+  CountMismatches({});
   Restarts(RestartReason::kCrash);
   Restarts(RestartReason::kFailedStart);
   const auto& service = *v1::GetJobRequest::descriptor()->file()->service(0);
@@ -70,6 +83,18 @@ void ServerMetrics::CountFinished(const std::string& method,
 
 void ServerMetrics::CountWorkerRestart(RestartReason reason) {
   Restarts(reason).Increment();
+}
+
+void ServerMetrics::CountCaptures(bool succeeded, int64_t count) {
+  captures_.Add({{"result", succeeded ? "succeeded" : "failed"}})
+      .Increment(static_cast<double>(count));
+}
+
+void ServerMetrics::CountMismatches(const v1::GpuCheck& check) {
+  mismatches_.Add({{"check", "kernel"}})
+      .Increment(check.kernel_mismatches_size());
+  mismatches_.Add({{"check", "graph"}})
+      .Increment(check.graph_mismatch().empty() ? 0 : 1);
 }
 
 void ServerMetrics::ObserveRpc(const std::string& rpc, int code,

@@ -23,6 +23,8 @@ class ServerMetrics {
 
   void CountFinished(const std::string& method, v1::Job::State outcome);
   void CountWorkerRestart(RestartReason reason);
+  void CountCaptures(bool succeeded, int64_t count);
+  void CountMismatches(const v1::GpuCheck& check);
   void ObserveQueueWait(double seconds) { queue_wait_.Observe(seconds); }
   void ObserveRpc(const std::string& rpc, int code, double seconds);
 
@@ -39,6 +41,8 @@ class ServerMetrics {
   prometheus::Registry registry_;
   Counters& finished_;
   Counters& restarts_;
+  Counters& captures_;
+  Counters& mismatches_;
   Counters& rpcs_;
   prometheus::Family<prometheus::Histogram>& rpc_durations_;
   prometheus::Histogram& queue_wait_;

@@ -1,16 +1,36 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 
-cc_binary(
-    name = "rankfold-worker",
+# All of a worker but its accelerator, so that each flavour only links it.
+cc_library(
+    name = "main",
     srcs = glob([
         "*.cc",
         "*.h",
     ]),
-    visibility = ["//:__pkg__"],
+    visibility = ["//tests:__pkg__"],
     deps = [
         "//common:rpc",
         "//core/train",
         "//proto:worker_service",
         "//server/launch",
+    ],
+)
+
+cc_binary(
+    name = "rankfold-worker",
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":main",
+        "//kernels:no_accelerator",
+    ],
+)
+
+cc_binary(
+    name = "rankfold-worker-cuda",
+    tags = ["manual"],
+    # do not sort: the first folder that is searched decides which LibTorch is used.
+    deps = [
+        "//kernels:cuda_accelerator",
+        ":main",
     ],
 )

@@ -19,7 +19,7 @@ namespace {
 
 absl::StatusOr<v1::Result> RunJob(const internal::Assignment& assignment,
                                   const std::filesystem::path& scratch,
-                                  ServerLink& link) {
+                                  ServerLink& link, Trainer& trainer) {
   TrainingJob job{.plan = assignment.plan(),
                   .vocabulary = scratch / "vocab.txt",
                   .output = scratch / "model"};
@@ -31,9 +31,9 @@ absl::StatusOr<v1::Result> RunJob(const internal::Assignment& assignment,
     RETURN_IF_ERROR(link.ReadInput(sha256, job.inputs[name]));
   }
   Reporter reporter(link);
-  ASSIGN_OR_RETURN(v1::Result result, Train(job, [&](v1::Event event) {
-                     reporter.Add(std::move(event));
-                   }));
+  ASSIGN_OR_RETURN(v1::Result result, trainer.Train(job, [&](v1::Event event) {
+    reporter.Add(std::move(event));
+  }));
   for (const auto& entry : std::filesystem::directory_iterator(job.output)) {
     ASSIGN_OR_RETURN(
         (*result.mutable_files())[entry.path().filename().native()],
@@ -42,9 +42,12 @@ absl::StatusOr<v1::Result> RunJob(const internal::Assignment& assignment,
   return result;
 }
 
-absl::Status Work(ServerLink& link, const std::filesystem::path& scratch) {
+absl::Status Work(ServerLink& link, const std::filesystem::path& scratch,
+                  bool gpu) {
+  // Before Claim, so that a broken device takes no job.
+  ASSIGN_OR_RETURN(Trainer trainer, Trainer::Start(gpu));
   ASSIGN_OR_RETURN(const internal::Assignment assignment, link.Claim());
-  return link.Finish(RunJob(assignment, scratch, link));
+  return link.Finish(RunJob(assignment, scratch, link, trainer));
 }
 
 }  // namespace
@@ -52,16 +55,16 @@ absl::Status Work(ServerLink& link, const std::filesystem::path& scratch) {
 
 int main(int argc, char** argv) {
   const char* token = std::getenv(rankfold::kTokenVariable);
-  if (argc != 3 || token == nullptr) {
+  if (argc != 4 || token == nullptr) {
     std::cerr << "rankfold-worker is started by rankfold-server; run that\n";
     return 2;
   }
   // If the server has died already, Claim fails.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   absl::InitializeLog();
-  rankfold::PrepareToTrain();
   rankfold::ServerLink link(argv[1], token);
-  const absl::Status status = rankfold::Work(link, argv[2]);
+  const absl::Status status =
+      rankfold::Work(link, argv[2], argv[3] == std::string_view("cuda"));
   if (!status.ok()) {
     std::cerr << "rankfold-worker: " << status.message() << '\n';
   }

@@ -59,6 +59,8 @@ absl::Status ServerLink::Finish(const absl::StatusOr<v1::Result>& outcome) {
   internal::FinishRequest request;
   if (outcome.ok()) {
     *request.mutable_result() = *outcome;
+  } else if (absl::IsAborted(outcome.status())) {
+    *request.mutable_worker_fault() = ToProto(outcome.status());
   } else {
     *request.mutable_error() = ToProto(outcome.status());
   }

@@ -1,7 +1,5 @@
 #include "core/train/learner.h"
 
-#include <ATen/record_function.h>
-
 #include "core/train/pace.h"
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
@@ -99,70 +97,6 @@ TEST(LearnerTest, ClippingScalesTheGradientToItsLimit) {
     squares += group.state[0].square().sum().item<double>();
   }
   EXPECT_NEAR(std::sqrt(squares), 0.001, 1e-7);
-}
-
-struct Trace {
-  // Every operator, those called by other operators included.
-  std::vector<std::string> names;
-  // The outermost operators, with their shapes and numbers. What a CPU kernel
-  // does inside may depend on the data.
-  std::vector<std::string> calls;
-  int depth = 0;
-};
-
-Trace Record(absl::FunctionRef<void()> work) {
-  static Trace trace;
-  const auto begin = [](const at::RecordFunction& call) {
-    trace.names.emplace_back(call.name());
-    if (call.operator_name() && trace.depth++ == 0) {
-      std::string& line = trace.calls.emplace_back(call.name());
-      for (const c10::IValue& input : call.inputs()) {
-        if (input.isScalar()) line += c10::str(" ", input);
-        if (input.isTensor() && input.toTensor().defined()) {
-          line += c10::str(" ", input.toTensor().sizes());
-        }
-      }
-    }
-    return std::unique_ptr<at::ObserverContext>();
-  };
-  const auto end = [](const at::RecordFunction& call, at::ObserverContext*) {
-    if (call.operator_name()) --trace.depth;
-  };
-  const auto handle = at::addThreadLocalCallback(
-      at::RecordFunctionCallback(begin, end).needsInputs(true));
-  work();
-  at::removeCallback(handle);
-  return std::exchange(trace, {});
-}
-
-TEST(LearnerTest, AStepReadsNothingBackAndIsTheSameInEveryStage) {
-  const v1::Plan plan = SmallPlan(
-      "method { comera { max_rank: 6 gate_learning_rate: 0 } } "
-      "training { max_steps: 200 }");
-  const Corpus corpus = SmallCorpus(12, 0);
-  Learner learner(plan, FusedKernels());
-  const auto trace = [&](int step, size_t rows) {
-    PackedBatch packed =
-        Pack(corpus, std::span(corpus.train).last(rows), 1, step);
-    packed.PadTo(8, 160);
-    const Batch batch = Batch::From(packed);
-    learner.method().BetweenSteps(step, [](const v1::Event&) {});
-    return Record([&] { learner.Step(batch); });
-  };
-  const Trace early = trace(0, 8);
-  const Trace late = trace(100, 5);
-  ASSERT_EQ(learner.method().stage(), v1::STAGE_LATE);
-  EXPECT_THAT(early.calls, testing::ContainerEq(late.calls));
-  const auto runs = [](const char* name) {
-    return testing::Contains(testing::StartsWith(name));
-  };
-  EXPECT_THAT(early.calls, runs("rankfold::attention_sublayer_backward"));
-  EXPECT_THAT(early.names, testing::Not(runs("aten::_local_scalar_dense")));
-  EXPECT_THAT(early.names, testing::Not(runs("aten::nonzero")));
-  // The trace does show a read-back.
-  EXPECT_THAT(
-      Record([&] { learner.optimizer().learning_rate().item<double>(); }).names,
-      runs("aten::_local_scalar_dense"));
 }
 
 TEST(PaceTest, ReportsTheWindowAndTheMedianAfterWarmUp) {

@@ -1,6 +1,8 @@
 #include "tests/host_cuda/host_cuda.h"
 
+#ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/common_interface_defs.h>
+#endif
 
 #include <algorithm>
 #include <array>
@@ -68,14 +70,27 @@ Machine& TheMachine() {
   return *machine;
 }
 
-void Switch(Context& from, const Context& to, Context* record_previous) {
-  void* fake_stack = nullptr;
-  __sanitizer_start_switch_fiber(&fake_stack, to.bottom, to.size);
-  HostCudaSwitch(&from.pointer, to.pointer);
+// AddressSanitizer must be told of every change of stack.
+void Leave(void** fake_stack, const Context& to) {
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_start_switch_fiber(fake_stack, to.bottom, to.size);
+#endif
+}
+
+void Arrive(void* fake_stack, Context* record_previous) {
+#ifdef __SANITIZE_ADDRESS__
   __sanitizer_finish_switch_fiber(
       fake_stack,
       record_previous == nullptr ? nullptr : &record_previous->bottom,
       record_previous == nullptr ? nullptr : &record_previous->size);
+#endif
+}
+
+void Switch(Context& from, const Context& to, Context* record_previous) {
+  void* fake_stack = nullptr;
+  Leave(&fake_stack, to);
+  HostCudaSwitch(&from.pointer, to.pointer);
+  Arrive(fake_stack, record_previous);
 }
 
 void Wait(State state) {
@@ -87,8 +102,7 @@ void Wait(State state) {
 
 void FiberMain() {
   Machine& machine = TheMachine();
-  __sanitizer_finish_switch_fiber(nullptr, &machine.scheduler.bottom,
-                                  &machine.scheduler.size);
+  Arrive(nullptr, &machine.scheduler);
   while (true) {
     (*machine.kernel)();
     Wait(State::kDone);

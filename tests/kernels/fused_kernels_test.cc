@@ -179,6 +179,17 @@ TEST_P(FusedKernelsTest, Attention) {
   }
 }
 
+TEST(ReferenceTest, ABoundOnTheRowsLengthChangesNothing) {
+  Random random;
+  const Tensor x = random.Normal({12, 6});
+  const Dropout dropout{random.Below(1000, 12), 0.3};
+  const auto attend = [&](int64_t longest) {
+    return ReferenceKernels().Attention(
+        x, x, x, {Longs({0, 2, 7, 7, 10}), 2, false, longest}, dropout);
+  };
+  EXPECT_TRUE(Close(attend(5), attend(0), 1e-6));
+}
+
 TEST_P(FusedKernelsTest, DropoutAndNorms) {
   for (const auto& [tokens, width] :
        {std::pair(1, 3), {5, 16}, {50, 37}, {200, 130}}) {

@@ -15,7 +15,8 @@ inline absl::StatusOr<v1::Plan> PlanOf(std::string_view spec_text,
   auto spec = FromText<v1::JobSpec>(spec_text);
   spec.set_task(v1::TASK_TEXT_CLASSIFICATION);
   spec.mutable_data()->set_train("train.tsv");
-  const absl::StatusOr<v1::JobSpec> resolved = ResolveSpec(spec, 2);
+  const absl::StatusOr<v1::JobSpec> resolved =
+      ResolveSpec(spec, {.threads = 2});
   if (!resolved.ok()) return resolved.status();
   auto data = FromText<v1::DataSummary>(
       R"(train_rows: 1000 eval_rows: 100 labels: ["a", "b", "c"]

@@ -48,7 +48,7 @@ exports_files(glob(["bin/*", "protos/**/*.proto"]))
 
 cc_library(
     name = "base",
-    includes = ["include"],
+    includes = ["include", "include/torch/csrc/api/include"],
     hdrs = glob({headers}),
     linkopts = {linkopts},
 )

@@ -48,7 +48,7 @@ def write_workload(folder: Path, batch_size: int, steps: int, threads: int | Non
         # The paper's gate rate, at which nothing is pruned in so few steps.
         "method": {"comera": {"target_ratio": 1, "gate_learning_rate": 1e-3}},
         "training": {"batch_size": batch_size, "max_steps": steps},
-        "resources": {"threads": threads},
+        "resources": {"threads": threads, "device": "cpu"},
     }
     (folder / "spec.json").write_text(json.dumps(spec))
     return folder / "spec.json"

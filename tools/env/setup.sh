@@ -48,9 +48,10 @@ install_environment() {
     flock 9
     [[ -e $prefix/.complete ]] && exit
     installer=$(find_installer) || exit
-    echo "Installing tools/env/$1 in $prefix (once; up to 1 GB to download)" >&2
+    echo "Installing tools/env/$1 in $prefix (once; a large download)" >&2
     rm -rf "$prefix"
-    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$RANKFOLD_CACHE/mamba} \
+    # The CUDA packages install without a driver too.
+    CONDA_OVERRIDE_CUDA=13.0 MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$RANKFOLD_CACHE/mamba} \
       "$installer" create --yes --quiet --prefix "$prefix" \
       --override-channels --channel conda-forge "${packages[@]}" >&2 ||
       die "the environment could not be installed; see the messages above"
@@ -70,4 +71,13 @@ activate_environment() {
   export CXX=$prefix/bin/x86_64-conda-linux-gnu-g++
   export PYTHONNOUSERSITE=1
   unset PYTHONPATH PYTHONHOME
+}
+
+activate_cuda() {
+  RANKFOLD_CUDA_PREFIX=$(install_environment cuda.txt) || exit
+  export RANKFOLD_CUDA_PREFIX
+}
+
+has_driver() {
+  [[ -e /proc/driver/nvidia/version ]] || nvidia-smi --list-gpus &>/dev/null
 }

@@ -1,4 +1,4 @@
-from tools.cuda_check import faults_in
+from tools.nvcc import faults_in
 
 
 def report(name, spilled):

@@ -1,10 +1,11 @@
-"""Compiles the CUDA kernels with nvcc, and reads its report. Needs no GPU."""
+"""Compiles a CUDA source, and fails if a kernel spills registers. Needs no GPU.
 
-import os
+python nvcc.py NVCC HOST_COMPILER SOURCE OBJECT
+"""
+
 import re
 import subprocess
-import tempfile
-from pathlib import Path
+import sys
 
 # Machine code for Ampere, Ada and Hopper, and PTX for whatever comes later.
 TARGETS = [
@@ -12,6 +13,7 @@ TARGETS = [
     "-gencode=arch=compute_90,code=compute_90",
 ]
 
+FLAGS = ["-std=c++20", "-O3", "--expt-relaxed-constexpr", "-x=cu", "--compile"]
 KERNEL = re.compile(r"Compiling entry function '(\w+)' for '(\w+)'")
 USAGE = re.compile(r"(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill loads")
 
@@ -27,24 +29,24 @@ def faults_in(report: str) -> list[str]:
     return faults if kernels else ["the report names no kernel"]
 
 
-def check(source: str) -> str:
-    """Returns what is wrong with a source, or ""."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [
-            os.environ["NVCC"],
-            f"--compiler-bindir={os.environ['CXX']}",
-            "-std=c++20",
-            "--expt-relaxed-constexpr",
-            "--Werror=all-warnings",
-            "--resource-usage",
-            *TARGETS,
-            "-I.",
-            "-x=cu",
-            "--compile",
-            source,
-            f"--output-file={Path(folder, 'kernels.o')}",
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
+def main(nvcc: str, host_compiler: str, source: str, output: str) -> str | None:
+    command = [
+        nvcc,
+        f"--compiler-bindir={host_compiler}",
+        "--compiler-options=-fPIC",
+        "--Werror=all-warnings",
+        "--resource-usage",
+        *FLAGS,
+        *TARGETS,
+        "-I.",
+        source,
+        f"--output-file={output}",
+    ]
+    done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode != 0:
         return done.stdout + done.stderr
-    return "".join(f"{source}: {fault}\n" for fault in faults_in(done.stderr))
+    return "\n".join(f"{source}: {fault}" for fault in faults_in(done.stderr)) or None
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,52 @@
+#include <utility>
+
+#include "core/train/engine.h"
+
+namespace rankfold {
+namespace {
+
+class CpuEngine : public Engine {
+ public:
+  CpuEngine(const v1::Plan& plan, MemoryMeter& memory)
+      : memory_(memory),
+        learner_(plan, plan.spec().resources().custom_kernels()
+                           ? FusedKernels()
+                           : ReferenceKernels()) {}
+
+  Learner& learner() override { return learner_; }
+
+  void Submit(PackedBatch batch) override {
+    const auto loss = learner_.Step(Batch::From(batch)).item<double>();
+    finished_.push_back(
+        {loss, learner_.optimizer().learning_rate().item<double>()});
+  }
+
+  std::vector<StepFigures> Collect(bool wait) override {
+    return std::exchange(finished_, {});
+  }
+
+  void Reshaped() override {
+    memory_.Peak();
+    ReturnFreeMemory();
+  }
+
+  void Describe(v1::Progress& progress) override {
+    *progress.mutable_memory() = memory_.Measure(learner_.parameters());
+  }
+
+  std::optional<int64_t> PeakMemory() override { return memory_.Peak(); }
+
+ private:
+  MemoryMeter& memory_;
+  Learner learner_;
+  std::vector<StepFigures> finished_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> MakeCpuEngine(const v1::Plan& plan,
+                                      MemoryMeter& memory) {
+  return std::make_unique<CpuEngine>(plan, memory);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,56 @@
+#ifndef RANKFOLD_CORE_TRAIN_ENGINE_H_
+#define RANKFOLD_CORE_TRAIN_ENGINE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/data/batches.h"
+#include "core/train/learner.h"
+#include "core/train/memory_meter.h"
+#include "kernels/graph/accelerator.h"
+#include "rankfold/v1/job.pb.h"
+
+namespace rankfold {
+
+struct StepFigures {
+  double loss;
+  double learning_rate;
+};
+
+// Runs a learner's steps on one kind of device.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  virtual Learner& learner() = 0;
+
+  // The step may still be running when this returns.
+  virtual void Submit(PackedBatch batch) = 0;
+  // The steps that have finished since the last call. With `wait`, all of them.
+  virtual std::vector<StepFigures> Collect(bool wait) = 0;
+
+  // Call it when the method has replaced tensors that a step uses.
+  virtual void Reshaped() = 0;
+
+  // Sets the memory, and whatever else this kind of device has to report.
+  virtual void Describe(v1::Progress& progress) = 0;
+  virtual std::optional<int64_t> PeakMemory() = 0;
+};
+
+// The arguments of both must outlive the engine.
+
+std::unique_ptr<Engine> MakeCpuEngine(const v1::Plan& plan,
+                                      MemoryMeter& memory);
+
+// First checks the kernels and the graphs that the plan asks for, emits the
+// outcome, and does without whichever failed.
+std::unique_ptr<Engine> MakeGpuEngine(const v1::Plan& plan,
+                                      const Corpus& corpus,
+                                      Accelerator& accelerator,
+                                      const EventSink& emit);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_TRAIN_ENGINE_H_

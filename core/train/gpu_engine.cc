@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <utility>
+
+#include "core/train/engine.h"
+#include "core/train/self_check.h"
+#include "kernels/graph/step_runner.h"
+
+namespace rankfold {
+namespace {
+
+class GpuEngine : public Engine {
+ public:
+  GpuEngine(const v1::Plan& plan, Accelerator& accelerator,
+            const v1::GpuCheck& check)
+      : plan_(plan),
+        accelerator_(accelerator),
+        learner_(plan,
+                 check.custom_kernels() ? FusedKernels() : ReferenceKernels(),
+                 accelerator.device()),
+        runner_(accelerator, learner_.AsTrainable(), check.cuda_graphs()) {}
+
+  Learner& learner() override { return learner_; }
+
+  void Submit(PackedBatch batch) override {
+    batch.PadTo(std::min<int64_t>(plan_.spec().training().batch_size(),
+                                  plan_.data().train_rows()),
+                Capacity(std::ssize(batch.ids), plan_.data().batch_tokens()));
+    runner_.Submit(Batch::From(batch).Tensors());
+  }
+
+  std::vector<StepFigures> Collect(bool wait) override {
+    std::vector<StepFigures> finished;
+    for (const at::Tensor& figures : runner_.Collect(wait)) {
+      finished.push_back(
+          {figures[0].item<double>(), figures[1].item<double>()});
+    }
+    return finished;
+  }
+
+  void Reshaped() override {
+    runner_.DropGraphs();
+    PeakMemory();
+    accelerator_.ResetPeak();
+  }
+
+  void Describe(v1::Progress& progress) override {
+    const Accelerator::Memory measured = accelerator_.MeasureMemory();
+    v1::Memory& memory = *progress.mutable_memory();
+    memory = HeldBy(learner_.parameters());
+    // Right after a compaction nothing has run, so the last figure stands.
+    if (measured.peak_bytes > TotalHeld(memory)) {
+      activations_ = measured.peak_bytes - TotalHeld(memory);
+    }
+    memory.set_activations_bytes(activations_);
+    memory.set_peak_bytes(*PeakMemory());
+    memory.set_reserved_bytes(measured.reserved_bytes);
+    progress.set_graph_captures(runner_.captures());
+    progress.set_graph_replays(runner_.replays());
+  }
+
+  std::optional<int64_t> PeakMemory() override {
+    return peak_ = std::max(peak_, accelerator_.MeasureMemory().peak_bytes);
+  }
+
+ private:
+  const v1::Plan& plan_;
+  Accelerator& accelerator_;
+  Learner learner_;
+  StepRunner runner_;
+  int64_t peak_ = 0;
+  int64_t activations_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> MakeGpuEngine(const v1::Plan& plan,
+                                      const Corpus& corpus,
+                                      Accelerator& accelerator,
+                                      const EventSink& emit) {
+  v1::Event event;
+  *event.mutable_gpu_check() = CheckGpu(plan, corpus, accelerator);
+  emit(event);
+  return std::make_unique<GpuEngine>(plan, accelerator, event.gpu_check());
+}
+
+}  // namespace rankfold

@@ -1,0 +1,17 @@
+#ifndef RANKFOLD_CORE_TRAIN_SELF_CHECK_H_
+#define RANKFOLD_CORE_TRAIN_SELF_CHECK_H_
+
+#include "core/data/corpus.h"
+#include "kernels/graph/accelerator.h"
+#include "rankfold/v1/job.pb.h"
+
+namespace rankfold {
+
+// Trains throwaway copies of the plan's model on two rows, to compare each
+// custom kernel with its reference, and replayed steps with eager ones.
+v1::GpuCheck CheckGpu(const v1::Plan& plan, const Corpus& corpus,
+                      Accelerator& accelerator);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_TRAIN_SELF_CHECK_H_

@@ -1,0 +1,186 @@
+#include "core/train/training_loop.h"
+
+#include <chrono>
+#include <cmath>
+#include <deque>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/status.h"
+#include "core/train/learner.h"
+#include "core/train/pace.h"
+
+namespace rankfold {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double kReportSeconds = 1;
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+absl::Status CheckFinite(double loss, std::string_view kind, int64_t step) {
+  if (std::isfinite(loss)) return absl::OkStatus();
+  return Error(absl::StatusCode::kOutOfRange, "NON_FINITE_LOSS",
+               absl::StrCat("the ", kind, " loss is not finite at step ", step,
+                            "; lower optimizer.learning_rate"));
+}
+
+class TrainingLoop {
+ public:
+  TrainingLoop(const v1::Plan& plan, const Corpus& corpus, Engine& engine,
+               const EventSink& emit)
+      : plan_(plan),
+        training_(plan.spec().training()),
+        corpus_(corpus),
+        engine_(engine),
+        emit_(emit),
+        schedule_(corpus, training_),
+        learner_(engine.learner()) {}
+
+  absl::StatusOr<v1::Result> Run() {
+    const Clock::time_point start = Clock::now();
+    learner_.method().BetweenSteps(0, emit_);
+    engine_.Reshaped();
+    // Building the model is not part of the first step's activations.
+    v1::Progress unsent;
+    engine_.Describe(unsent);
+    for (int64_t next = 1; next <= plan_.total_steps(); ++next) {
+      const bool evaluate = next == plan_.total_steps() ||
+                            next % training_.eval_every_steps() == 0;
+      const bool due = next == 1 || evaluate;
+      RETURN_IF_ERROR(Step(next, /*wait=*/due || method().ActsAfter(next)));
+      if (due || pace_.unreported_seconds() >= kReportSeconds) Report();
+      if (evaluate) RETURN_IF_ERROR(Evaluate());
+    }
+    return Summarise(SecondsSince(start));
+  }
+
+ private:
+  // The host's share of a step. It stays only two steps ahead of a device, so
+  // its time is also the device's.
+  struct Submitted {
+    double seconds;
+    int64_t rows, tokens;
+  };
+
+  Method& method() { return learner_.method(); }
+
+  // Starts step `number`, and records the steps that have finished.
+  absl::Status Step(int64_t number, bool wait) {
+    const Clock::time_point start = Clock::now();
+    const std::span<const Example> rows = schedule_.RowsOf(number - 1);
+    engine_.Submit(Pack(corpus_, rows, training_.seed(), number - 1));
+    const std::vector<StepFigures> finished = engine_.Collect(wait);
+    for (const StepFigures& figures : finished) {
+      RETURN_IF_ERROR(CheckFinite(figures.loss, "training", ++step_));
+    }
+    if (method().BetweenSteps(number, emit_)) engine_.Reshaped();
+    submitted_.push_back(
+        {SecondsSince(start), std::ssize(rows), CountTokens(rows)});
+    for (const StepFigures& figures : finished) {
+      const Submitted& step = submitted_.front();
+      pace_.Record(step.seconds, figures.loss, step.rows, step.tokens);
+      submitted_.pop_front();
+      learning_rate_ = figures.learning_rate;
+    }
+    return absl::OkStatus();
+  }
+
+  void Report() {
+    v1::Event event;
+    v1::Progress& progress = *event.mutable_progress();
+    progress.set_step(step_);
+    progress.set_total_steps(plan_.total_steps());
+    progress.set_epoch(static_cast<double>(step_) /
+                       static_cast<double>(plan_.steps_per_epoch()));
+    progress.set_learning_rate(learning_rate_);
+    progress.set_stage(method().stage());
+    *progress.mutable_size() = MeasureModel(plan_, method().Ranks());
+    engine_.Describe(progress);
+    pace_.Report(progress);
+    progress.set_remaining_seconds(progress.remaining_seconds() +
+                                   EvaluationSecondsLeft(progress));
+    emit_(std::move(event));
+  }
+
+  // Counts one that is due at this step.
+  double EvaluationSecondsLeft(const v1::Progress& progress) const {
+    const int64_t every = training_.eval_every_steps();
+    const int64_t left =
+        (plan_.total_steps() - 1) / every - (step_ - 1) / every + 1;
+    // Until one has been timed: a forward pass is about a third of a step.
+    const double guess = static_cast<double>(plan_.data().eval_tokens()) /
+                         (3 * progress.tokens_per_second());
+    return static_cast<double>(left) * evaluation_seconds_.value_or(guess);
+  }
+
+  absl::Status Evaluate() {
+    const Clock::time_point start = Clock::now();
+    evaluation_ = learner_.Evaluate(corpus_);
+    evaluation_seconds_ = SecondsSince(start);
+    evaluation_.set_step(step_);
+    RETURN_IF_ERROR(CheckFinite(evaluation_.loss(), "evaluation", step_));
+    v1::Event event;
+    *event.mutable_evaluation() = evaluation_;
+    emit_(std::move(event));
+    return absl::OkStatus();
+  }
+
+  v1::Result Summarise(double seconds) {
+    v1::Result result;
+    result.set_target_met(method().TargetMet());
+    *result.mutable_spec() = plan_.spec();
+    result.set_train_rows(corpus_.summary.train_rows());
+    result.set_eval_rows(corpus_.summary.eval_rows());
+    result.set_skipped_rows(corpus_.summary.skipped_rows());
+    *result.mutable_eval() = evaluation_;
+    const v1::ModelSize size = MeasureModel(plan_, method().Ranks());
+    result.set_parameters(size.parameters());
+    result.set_dense_parameters(size.dense_parameters());
+    result.set_compression_ratio(size.compression_ratio());
+    result.set_core_parameters(size.core_parameters());
+    if (size.has_tensorised_compression_ratio()) {
+      result.set_tensorised_compression_ratio(
+          size.tensorised_compression_ratio());
+    }
+    result.set_model_bytes(size.model_bytes());
+    CopyRanks(method().Ranks(), *result.mutable_ranks());
+    result.set_steps(step_);
+    if (const auto median = pace_.MedianStepSeconds()) {
+      result.set_step_seconds(*median);
+    }
+    result.set_train_seconds(seconds);
+    result.set_estimated_memory_bytes(plan_.estimated_memory_bytes());
+    return result;
+  }
+
+  const v1::Plan& plan_;
+  const v1::TrainingSpec& training_;
+  const Corpus& corpus_;
+  Engine& engine_;
+  const EventSink& emit_;
+  BatchSchedule schedule_;
+  Learner& learner_;
+  Pace pace_;
+  std::deque<Submitted> submitted_;
+  // The steps that have finished.
+  int64_t step_ = 0;
+  double learning_rate_ = 0;
+  v1::Evaluation evaluation_;
+  std::optional<double> evaluation_seconds_;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::Result> RunTrainingLoop(const v1::Plan& plan,
+                                           const Corpus& corpus, Engine& engine,
+                                           const EventSink& emit) {
+  return TrainingLoop(plan, corpus, engine, emit).Run();
+}
+
+}  // namespace rankfold

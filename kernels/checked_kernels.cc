@@ -1,0 +1,205 @@
+#include "kernels/checked_kernels.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <vector>
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+using Tensors = std::vector<Tensor>;
+
+// Gives the tensor that stands in for a differentiable argument.
+using Leaf = std::function<Tensor(const Tensor&)>;
+using Call = std::function<Tensor(const Kernels&, const Leaf&)>;
+
+LowRank Leaves(const Leaf& leaf, const LowRank& layer) {
+  return {leaf(layer.a), leaf(layer.b), leaf(layer.bias)};
+}
+
+Norm Leaves(const Leaf& leaf, const Norm& norm) {
+  return {leaf(norm.weight), leaf(norm.bias), norm.epsilon};
+}
+
+Tensor Noise(const Tensor& like) {
+  return at::empty(like.sizes())
+      .normal_(0, 1, at::detail::createCPUGenerator(1))
+      .to(like.options());
+}
+
+// The output, then each leaf's gradient.
+Tensors Differentiate(const Call& call, const Kernels& kernels,
+                      at::ScalarType type) {
+  const at::AutoGradMode gradients(true);
+  Tensors leaves;
+  const Tensor output = call(kernels, [&](const Tensor& tensor) {
+    return leaves.emplace_back(
+        tensor.detach().to(type).set_requires_grad(true));
+  });
+  output.backward(Noise(output));
+  Tensors results = {output.detach()};
+  for (const Tensor& leaf : leaves) {
+    results.push_back(leaf.grad().defined() ? leaf.grad()
+                                            : leaf.new_zeros(leaf.sizes()));
+  }
+  return results;
+}
+
+class Checked : public Kernels {
+ public:
+  Checked(const Kernels& tested, KernelErrors& errors)
+      : tested_(tested), errors_(errors) {}
+
+  Tensors MergeCores(std::span<const CoreRun> runs,
+                     const Tensor& gates) const override {
+    Check("merge_cores", [&](const Kernels& kernels, const Leaf& leaf) {
+      std::vector<CoreRun> own(runs.begin(), runs.end());
+      for (CoreRun& run : own) {
+        for (Tensor& core : run.cores) core = leaf(core);
+      }
+      Tensors products = kernels.MergeCores(own, leaf(gates));
+      for (Tensor& product : products) product = product.flatten();
+      return at::cat(products);
+    });
+    return ReferenceKernels().MergeCores(runs, gates);
+  }
+
+  Tensor TtmLookup(const Tensor& left, const Tensor& right, const Tensor& ids,
+                   int64_t rows) const override {
+    return Run("ttm_lookup", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.TtmLookup(leaf(left), leaf(right), ids, rows);
+    });
+  }
+
+  Tensor EmbeddingNorm(const Tensor& words, const TableRows& positions,
+                       const TableRows& types, const Norm& norm,
+                       const Dropout& dropout) const override {
+    return Run("embedding_norm", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.EmbeddingNorm(
+          leaf(words), {leaf(positions.table), positions.ids},
+          {leaf(types.table), types.ids}, Leaves(leaf, norm), dropout);
+    });
+  }
+
+  Tensor Drop(const Tensor& x, const Dropout& dropout) const override {
+    return Run("drop", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.Drop(leaf(x), dropout);
+    });
+  }
+
+  Tensor DropAddNorm(const Tensor& y, const Tensor& residual, const Norm& norm,
+                     const Dropout& dropout) const override {
+    return Run("drop_add_norm", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.DropAddNorm(leaf(y), leaf(residual), Leaves(leaf, norm),
+                                 dropout);
+    });
+  }
+
+  Tensor Attention(const Tensor& queries, const Tensor& keys,
+                   const Tensor& values, const AttentionLayout& layout,
+                   const Dropout& dropout) const override {
+    return Run("attention", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.Attention(leaf(queries), leaf(keys), leaf(values), layout,
+                               dropout);
+    });
+  }
+
+  Tensor AttentionSublayer(const Tensor& x, const AttentionFactors& factors,
+                           const Norm& norm, const AttentionLayout& layout,
+                           const Dropout& probability_dropout,
+                           const Dropout& dropout) const override {
+    return Run(
+        "attention_sublayer", [&](const Kernels& kernels, const Leaf& leaf) {
+          return kernels.AttentionSublayer(
+              leaf(x),
+              {Leaves(leaf, factors.query), Leaves(leaf, factors.key),
+               Leaves(leaf, factors.value), Leaves(leaf, factors.output)},
+              Leaves(leaf, norm), layout, probability_dropout, dropout);
+        });
+  }
+
+  Tensor FeedForwardSublayer(const Tensor& x, const LowRank& in,
+                             const LowRank& out, const Norm& norm,
+                             const Dropout& dropout) const override {
+    return Run(
+        "feed_forward_sublayer", [&](const Kernels& kernels, const Leaf& leaf) {
+          return kernels.FeedForwardSublayer(leaf(x), Leaves(leaf, in),
+                                             Leaves(leaf, out),
+                                             Leaves(leaf, norm), dropout);
+        });
+  }
+
+  void AdamW(const AdamBuffers& buffers,
+             const AdamSettings& settings) const override {
+    // Every entry is treated alike, so a part will do. The values start at 0,
+    // because FP32 would round most of a small update away.
+    const auto update = [&](const Kernels& kernels, at::ScalarType type) {
+      const auto part = [&](const Tensor& tensor) {
+        return tensor.slice(0, 0, 1 << 20).to(type).clone();
+      };
+      const AdamBuffers own{
+          part(buffers.values).zero_(), part(buffers.gradients),
+          part(buffers.first_moments), part(buffers.second_moments)};
+      AdamSettings rule = settings;
+      rule.controls = part(rule.controls);
+      if (rule.pull.defined()) rule.pull = part(rule.pull);
+      kernels.AdamW(own, rule);
+      return Tensors{own.values, own.gradients, own.first_moments,
+                     own.second_moments};
+    };
+    Compare("adamw", update(tested_, at::kFloat),
+            update(ReferenceKernels(), at::kDouble));
+    ReferenceKernels().AdamW(buffers, settings);
+  }
+
+ private:
+  Tensor Run(const char* name, const Call& call) const {
+    Check(name, call);
+    return call(ReferenceKernels(), [](const Tensor& same) { return same; });
+  }
+
+  void Check(const char* name, const Call& call) const {
+    Compare(name, Differentiate(call, tested_, at::kFloat),
+            Differentiate(call, ReferenceKernels(), at::kDouble));
+  }
+
+  void Compare(const char* name, const Tensors& actual,
+               const Tensors& expected) const {
+    std::vector<double> norms;
+    for (const Tensor& tensor : expected) {
+      norms.push_back(tensor.norm().item<double>());
+      // The inputs are at fault, not the kernel.
+      if (!std::isfinite(norms.back())) return;
+    }
+    // For gradients that cancel to 0, such as the key bias's.
+    const double floor = 1e-7 * std::ranges::max(norms) + 1e-30;
+    double& worst = errors_[name];
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double error =
+          (actual[i] - expected[i]).norm().item<double>() / (norms[i] + floor);
+      worst = std::isnan(error) ? std::numeric_limits<double>::infinity()
+                                : std::max(worst, error);
+    }
+  }
+
+  const Kernels& tested_;
+  KernelErrors& errors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernels> MakeCheckedKernels(const Kernels& tested,
+                                            KernelErrors& errors) {
+  return std::make_unique<Checked>(tested, errors);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,114 @@
+// Every model and method must have a step that a CUDA Graph can replay.
+
+#include <torch/nn/utils/clip_grad.h>
+#include <torch/optim/adamw.h>
+
+#include "core/train/engine.h"
+#include "core/train/training_loop.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "kernels/checked_kernels.h"
+#include "tests/simulated_gpu/simulated_gpu.h"
+#include "tests/simulated_gpu/tape.h"
+#include "tests/support/small_job.h"
+#include "tests/support/tensors.h"
+
+namespace rankfold {
+namespace {
+
+// Fused blocks, blocks with dense and TT layers mixed, layers that can vanish,
+// and dense.
+constexpr std::array kMethods = {
+    "method { comera { max_rank: 6 gate_learning_rate: 0 } }",
+    "method { comera { max_rank: 20 order: 1 gate_learning_rate: 0 } }",
+    "method { comera { max_rank: 4 min_rank: 0 gate_learning_rate: 0 } }",
+    "method { dense {} }"};
+
+// The two steps differ in their data, rate, step count and stage.
+void ExpectTheSameTrace(const v1::Plan& plan, const Kernels& kernels) {
+  const Corpus corpus = SmallCorpus(12, 0);
+  Learner learner(plan, kernels);
+  std::vector<Tensor> inputs;
+  const auto trace = [&](int step, size_t rows) {
+    PackedBatch packed =
+        Pack(corpus, std::span(corpus.train).last(rows), 1, step);
+    packed.PadTo(8, 160);
+    const std::vector<Tensor> fresh = Batch::From(packed).Tensors();
+    if (inputs.empty()) inputs = fresh;
+    for (size_t i = 0; i < inputs.size(); ++i) inputs[i].copy_(fresh[i]);
+    EXPECT_FALSE(learner.method().BetweenSteps(step, [](const v1::Event&) {}));
+    learner.Step(Batch::Of(inputs));
+    return Tape([&] { learner.Step(Batch::Of(inputs)); }).lines();
+  };
+  const std::vector<std::string> early = trace(0, 8);
+  EXPECT_THAT(trace(100, 5), testing::ContainerEq(early));
+  EXPECT_GT(early.size(), 100);
+}
+
+TEST(CaptureTest, EveryStepHasTheSameOperatorsShapesScalarsAndAddresses) {
+  for (const char* method : kMethods) {
+    SCOPED_TRACE(method);
+    const v1::Plan plan =
+        SmallPlan(absl::StrCat(method, " training { max_steps: 200 }"));
+    ExpectTheSameTrace(plan, FusedKernels());
+    ExpectTheSameTrace(plan, ReferenceKernels());
+  }
+}
+
+TEST(CaptureTest, TheTraceRejectsStockAdamWAndClipping) {
+  const Tensor weight = Random().Normal({5}).set_requires_grad(true);
+  weight.sum().backward();
+  torch::optim::AdamW optimizer({weight});
+  const auto trace = [&] {
+    optimizer.step();
+    return Tape([&] { optimizer.step(); }).lines();
+  };
+  // Its bias correction is a host number.
+  EXPECT_NE(trace(), trace());
+  EXPECT_THROW(Tape([&] { torch::nn::utils::clip_grad_norm_(weight, 1); }),
+               CaptureFailed);
+  EXPECT_THROW(Tape([&] { weight.nonzero(); }), CaptureFailed);
+}
+
+TEST(CaptureTest, TheTraceRejectsAMovedTensor) {
+  Tensor sum = Random().Normal({5});
+  const Tensor first = sum;
+  const auto in_place = [&] { return Tape([&] { sum += 1; }).lines(); };
+  EXPECT_EQ(in_place(), in_place());
+  const auto replacing = [&] { return Tape([&] { sum = sum + 1; }).lines(); };
+  EXPECT_NE(replacing(), replacing());
+}
+
+// With a rising and falling rate, dropout, compactions and short last batches.
+TEST(CaptureTest, ReplayedJobsEndLikeEagerOnes) {
+  const Corpus corpus = SmallCorpus(21, 6);
+  for (const char* method :
+       {"method { comera { max_rank: 6 } }", "method { dense {} }"}) {
+    SCOPED_TRACE(method);
+    v1::Plan plan = SmallPlan(absl::StrCat(
+        method,
+        " training { batch_size: 8 max_steps: 50 eval_every_steps: 25 }"
+        " resources { device: DEVICE_CUDA }"));
+    plan.mutable_data()->set_batch_tokens(8 * 21);
+    const auto train = [&](bool graphs) {
+      plan.mutable_spec()->mutable_resources()->set_cuda_graphs(graphs);
+      v1::Progress last;
+      const EventSink emit = [&](const v1::Event& event) {
+        if (event.has_progress()) last = event.progress();
+        EXPECT_THAT(event.gpu_check().kernel_mismatches(), testing::IsEmpty());
+      };
+      SimulatedGpu gpu;
+      const auto engine = MakeGpuEngine(plan, corpus, gpu, emit);
+      Must(RunTrainingLoop(plan, corpus, *engine, emit));
+      EXPECT_EQ(last.graph_replays(), graphs ? 50 : 0);
+      return engine->learner().method().Export();
+    };
+    const NamedTensors replayed = train(true);
+    for (const auto& [name, eager] : train(false)) {
+      EXPECT_TRUE(replayed.at(name).equal(eager)) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace rankfold

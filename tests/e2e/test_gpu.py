@@ -1,0 +1,200 @@
+"""Jobs on a real GPU, and on a simulated one that can be made to fail."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.harness import ENDLESS, PROBES, eventually
+from tools.server import PROGRAMS
+
+CUDA_WORKER = PROGRAMS / "rankfold-worker-cuda"
+needs_cuda_build = pytest.mark.skipif(not CUDA_WORKER.exists(), reason="./run build --cuda")
+
+
+@pytest.fixture
+def simulate(start, tmp_path, monkeypatch):
+    """Starts a server whose driver and GPU worker are stand-ins."""
+
+    def start_simulated(*flags, faults="", cards="GPU-large", worker=PROBES / "simulated_worker"):
+        programs = tmp_path / "bin"
+        if not programs.exists():
+            programs.mkdir()
+            shutil.copy(PROGRAMS / "rankfold-server", programs)
+            (programs / "rankfold-worker").symlink_to(PROGRAMS / "rankfold-worker")
+            (programs / "libnvidia-ml.so.1").symlink_to(PROBES / "simulated_nvml.so")
+            if worker:
+                (programs / "rankfold-worker-cuda").symlink_to(worker)
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(programs))
+        monkeypatch.setenv("SIMULATED_FAULTS", faults)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", cards)
+        return start(*flags, programs=programs)
+
+    return start_simulated
+
+
+def train(service, spec, *settings, status=0):
+    service.run("submit", spec, "--id=a", *(f"--set={setting}" for setting in settings))
+    events = service.events("a", status=status)
+    return service.json("get", "a"), events
+
+
+def all_of(kind, events):
+    return [event[kind] for event in events if kind in event]
+
+
+def expect_a_whole_gpu_job(service, spec):
+    job, events = train(service, spec)
+    assert job["plan"]["spec"]["resources"]["device"] == "cuda"
+    (check,) = all_of("gpu_check", events)
+    assert check["custom_kernels"] and check["cuda_graphs"], check
+    first, *_, last = all_of("progress", events)
+    assert (first["graph_captures"], first["graph_replays"]) == (1, 1)
+    assert last["graph_replays"] == last["step"] == 120
+    # Each compaction but one at the very end leads to a capture.
+    assert last["graph_captures"] >= len(all_of("ranks", events)) - 1 > 1
+    assert 0 < last["memory"]["peak_bytes"] <= job["result"]["peak_memory_bytes"]
+    assert first["memory"]["reserved_bytes"] > 0
+    assert job["result"]["target_met"] and job["result"]["eval"]["accuracy"] > 0.6
+
+    metrics = service.scrape()
+    assert metrics['rankfold_job_graph_replays{job_id="a"}'] == 120
+    assert (
+        metrics['rankfold_cuda_graph_captures_total{result="succeeded"}'] == last["graph_captures"]
+    )
+    assert metrics['rankfold_job_memory_peak_bytes{job_id="a"}'] == last["memory"]["peak_bytes"]
+    assert 'rankfold_job_memory_reserved_bytes{job_id="a"}' in metrics
+    assert metrics['rankfold_gpu_check_mismatches_total{check="kernel"}'] == 0
+    assert any(f'gpu_uuid="{job["gpu_uuid"]}"' in series for series in metrics)
+    assert metrics[f'rankfold_slots{{device="{job["gpu_uuid"]}"}}'] == 1
+
+
+@pytest.mark.gpu
+def test_a_job_on_a_real_gpu(start, spec):
+    if not shutil.which("nvidia-smi") or subprocess.call(["nvidia-smi", "--list-gpus"]) != 0:
+        pytest.skip("there is no GPU")
+    expect_a_whole_gpu_job(start(), spec)
+
+
+def test_a_job_on_a_simulated_gpu(simulate, spec):
+    expect_a_whole_gpu_job(simulate(), spec)
+
+
+@pytest.mark.parametrize(("fault", "check"), [("kernel", "kernel"), ("replay", "graph")])
+def test_a_mismatch_is_reported_and_the_job_goes_on_without_it(simulate, spec, fault, check):
+    service = simulate(faults=fault)
+    job, events = train(service, spec)
+    (found,) = all_of("gpu_check", events)
+    assert (found["custom_kernels"], found["cuda_graphs"]) == (check != "kernel", check != "graph")
+    assert job["result"]["eval"]["accuracy"] > 0.6
+    assert service.scrape()[f'rankfold_gpu_check_mismatches_total{{check="{check}"}}'] == 1
+    said = service.run("watch", "a").stderr
+    assert ("feed_forward_sublayer differs" if check == "kernel" else "without CUDA Graphs") in said
+
+
+def test_the_spec_turns_off_kernels_and_graphs(simulate, spec):
+    service = simulate(faults="kernel capture")
+    job, events = train(
+        service, spec, "resources.custom_kernels=false", "resources.cuda_graphs=false"
+    )
+    (found,) = all_of("gpu_check", events)
+    assert not any(found.values())
+    assert (job["attempt"], job["progress"]["graph_replays"]) == (1, 0)
+
+
+def test_a_failed_capture_is_retried_without_graphs(simulate, spec):
+    service = simulate("--retries=0", faults="capture")
+    job, events = train(service, spec)
+    assert job["attempt"] == 2
+    assert any(
+        "not be captured" in change.get("reason", "") for change in all_of("state_change", events)
+    )
+    assert service.scrape()['rankfold_cuda_graph_captures_total{result="failed"}'] == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "attempts", "reason", "text"),
+    [
+        ("sticky", 2, "CUDA_ERROR", "illegal memory access"),
+        ("memory", 1, "OUT_OF_MEMORY", "lower training.batch_size"),
+        ("kernel memory", 1, "OUT_OF_MEMORY", "on the reference kernels"),
+    ],
+)
+def test_a_device_error_fails_only_its_job(simulate, spec, fault, attempts, reason, text):
+    service = simulate("--retries=1", faults=fault)
+    job, _ = train(service, spec, status=1)
+    assert (job["attempt"], job["error"]["reason"]) == (attempts, reason)
+    assert text in job["error"]["message"]
+    service.run("submit", spec, "--id=next", "--set=training.max_steps=4")
+    service.run("wait", "next")
+
+
+def test_a_nan_is_reported_with_its_own_step(simulate, spec):
+    service = simulate()
+    settings = ("method=dense", "optimizer.learning_rate=1e30", "training.max_steps=500")
+    job, _ = train(service, spec, *settings, status=1)
+    service.run(
+        "submit", spec, "--id=b", *(f"--set={s}" for s in (*settings, "resources.device=cpu"))
+    )
+    assert job["error"] == service.json("wait", "b", status=1)["error"]
+    assert job["error"]["reason"] == "NON_FINITE_LOSS"
+
+
+def test_each_job_gets_a_device_that_it_fits(simulate, spec):
+    service = simulate(cards="0,1,2,3")
+    assert "compute capability 7.0" in service.log.read_text()
+    assert "MIG" in service.log.read_text()
+    wide = ("--set=model.feed_forward=4096", "--set=method=dense", "--set=training.batch_size=64")
+    for name, settings in {
+        "a": wide,
+        "b": wide,
+        "c": (),
+        "d": ["--set=resources.device=cpu"],
+    }.items():
+        service.run("submit", spec, "--id", name, *ENDLESS, *settings)
+    for name, uuid in {"a": "GPU-large", "c": "GPU-small", "d": ""}.items():
+        variables = Path(f"/proc/{service.await_training(name)}/environ").read_text()
+        assert f"CUDA_VISIBLE_DEVICES={uuid}" in variables.split("\0")
+    assert service.json("get", "b")["state"] == "pending"
+    refusal = service.run("plan", spec, "--set=method=dense", "--set=model.width=4096", status=2)
+    assert "the largest GPU has 900" in refusal.stderr
+
+    service.stop()
+    assert "no longer has a GPU" in simulate(cards="-1").json("get", "b")["state_reason"]
+
+
+def test_a_broken_card_takes_no_job(simulate, spec):
+    service = simulate(cards="0,1", faults="GPU-small")
+    assert train(service, spec, "training.max_steps=4")[0]["gpu_uuid"] == "GPU-large"
+
+
+def test_cuda_is_refused_with_the_reason(simulate, spec):
+    service = simulate(worker=None)
+    assert (
+        "build --cuda" in service.run("plan", spec, "--set=resources.device=cuda", status=2).stderr
+    )
+    assert service.json("plan", spec)["spec"]["resources"]["device"] == "cpu"
+
+
+@needs_cuda_build
+def test_the_cuda_worker_says_why_it_cannot_start(simulate, spec):
+    service = simulate(worker=CUDA_WORKER)
+    service.run("submit", spec, "--id=a")
+    eventually(lambda: "on GPU-large" in service.json("get", "a").get("state_reason", ""))
+    assert "CUDA cannot start" in service.log.read_text()
+    health = ["grpcurl", "-plaintext", service.address, "grpc.health.v1.Health/Check"]
+    assert b'"NOT_SERVING"' in subprocess.check_output(health)
+
+
+@needs_cuda_build
+def test_the_cuda_worker_trains_on_a_cpu_too(start, spec, tmp_path):
+    libraries = subprocess.check_output(["ldd", CUDA_WORKER], text=True).splitlines()
+    folders = {Path(line.split()[2]).parent for line in libraries if "libtorch" in line}
+    assert len(folders) == 1, "two builds of LibTorch are mixed"
+    shutil.copy(PROGRAMS / "rankfold-server", tmp_path)
+    (tmp_path / "rankfold-worker").symlink_to(CUDA_WORKER)
+    service = start(programs=tmp_path)
+    service.run("run", spec, "--out", tmp_path / "model")
+    assert json.loads((tmp_path / "model" / "result.json").read_text())["eval"]["accuracy"] > 0.6

@@ -1,0 +1,1 @@
+"""Checks and benchmarks the GPU path with only nvcc and PyTorch."""
