@@ -37,7 +37,7 @@ absl::StatusOr<Loaded> Load(const Lines& train, const Lines& eval = {},
     paths[name] =
         folder.Write(name, "text,label\n" + absl::StrJoin(lines, "\n"));
   }
-  ASSIGN_OR_RETURN(spec, ResolveSpec(spec, 1));
+  ASSIGN_OR_RETURN(spec, ResolveSpec(spec, {}));
   ASSIGN_OR_RETURN(const ResolvedData data, ResolveData(spec, paths));
   *spec.mutable_data() = data.data;
   ASSIGN_OR_RETURN(Corpus corpus, LoadCorpus(spec, paths, data.vocabulary));

@@ -72,7 +72,7 @@ TEST(PlanTest, WarnsOfAWarmUpLongerThanTheRun) {
 
 TEST(PlanTest, AResolvedSpecResolvesToItself) {
   const v1::JobSpec spec = Must(PlanOf("model { preset: 'encoder-6' }")).spec();
-  EXPECT_EQ(Must(ResolveSpec(spec, 99)).DebugString(), spec.DebugString());
+  EXPECT_EQ(Must(ResolveSpec(spec, {99})).DebugString(), spec.DebugString());
 }
 
 TEST(PlanTest, BadValuesAreRefusedByField) {
@@ -95,7 +95,7 @@ TEST(PlanTest, BadValuesAreRefusedByField) {
            {"resources { threads: -2 }", "resources.threads"}}) {
     EXPECT_THAT(PlanOf(spec), FailsWith(message));
   }
-  EXPECT_THAT(ResolveSpec({}, 1), testing::AllOf(FailsWith("task: is required"),
+  EXPECT_THAT(ResolveSpec({}, {}), testing::AllOf(FailsWith("task: is required"),
                                                  FailsWith("data.train: is")));
 }
 
@@ -104,7 +104,7 @@ TEST(PlanTest, ANewerClientsSettingIsRefused) {
   v1::TrainingSpec::GetReflection()
       ->MutableUnknownFields(spec.mutable_training())
       ->AddVarint(99, 1);
-  EXPECT_THAT(ResolveSpec(spec, 1), FailsWith("training: has a setting"));
+  EXPECT_THAT(ResolveSpec(spec, {}), FailsWith("training: has a setting"));
 }
 
 TEST(ErrorsTest, ManyFaultsStillFitInMetadata) {

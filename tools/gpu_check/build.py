@@ -46,9 +46,11 @@ def build(gpu: bool, cache: Path) -> Path:
     """Returns the program. Objects in `cache` are reused while their sources stand."""
     compiler = os.environ.get("CXX", "c++")
     package = Path(torch.__file__).parent
-    flags = ["-std=c++20", "-I.", f"-isystem{package / 'include'}"]
+    # A wheel has LibTorch inside the package, and conda beside Python.
+    home = package if (package / "include/ATen/core/Tensor.h").exists() else Path(sys.prefix)
+    flags = ["-std=c++20", "-I.", f"-isystem{home / 'include'}"]
     flags.append(f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}")
-    folders = [package / "lib"]
+    folders = [home / "lib"]
     libraries = ["-ltorch", "-ltorch_cpu", "-lc10"]
     cuda_compiler = Path(os.environ.get("NVCC") or shutil.which("nvcc") or "")
     if gpu:
