@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//common:rpc",
         "//proto:training_service",
+        "@env//:curl",
         "@env//:simdjson",
         "@env//:yaml",
     ],

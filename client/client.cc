@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/model_source.h"
 #include "common/addresses.h"
 #include "common/errors.h"
 #include "common/grpc_status.h"
@@ -99,18 +100,33 @@ absl::StatusOr<Response> Client::Call(
 absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
                                                     const fs::path& directory) {
   Inputs inputs;
+  std::map<std::string, fs::path> paths;
   FieldErrors errors;
-  for (const auto& [field, name] : FilesOf(spec)) {
-    const absl::StatusOr<std::string> sha256 = HashInput(directory / name);
+  const auto add = [&](std::string_view field, const std::string& name,
+                       const fs::path& path) {
+    const absl::StatusOr<std::string> sha256 = HashInput(path);
     if (sha256.ok()) {
       inputs[name] = *sha256;
+      paths[name] = path;
     } else {
       errors.Add(field, sha256.status().message());
     }
-  }
+  };
+  for (const auto& [field, name] : FilesOf(spec))
+    add(field, name, directory / name);
+  // Before a download that may be long.
   RETURN_IF_ERROR(errors.ToStatus());
-  for (const auto& [field, name] : FilesOf(spec)) {
-    RETURN_IF_ERROR(Upload(name, directory / name, inputs[name]));
+  const std::string& model = spec.model().pretrained();
+  if (!model.empty() && !model.starts_with(kJobPrefix)) {
+    ASSIGN_OR_RETURN(
+        const auto files,
+        FindModelFiles(model, directory, options_.notify_download));
+    for (const auto& [name, path] : files)
+      add("model.pretrained", absl::StrCat(model, "/", name), path);
+    RETURN_IF_ERROR(errors.ToStatus());
+  }
+  for (const auto& [name, path] : paths) {
+    RETURN_IF_ERROR(Upload(name, path, inputs[name]));
   }
   return inputs;
 }

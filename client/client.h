@@ -10,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "client/hub.h"
 #include "rankfold/v1/training_service.grpc.pb.h"
 
 namespace rankfold {
@@ -23,15 +24,18 @@ class Client {
     // How long one outage may last before a call returns Unavailable.
     absl::Duration patience = absl::Seconds(20);
     // Gets a sentence about each upload and outage.
-    std::function<void(const std::string&)> notify = [](const std::string&) {};
+    Notify notify = [](const std::string&) {};
+    // Gets one about each download from Hugging Face.
+    Notify notify_download = notify;
   };
 
   using Inputs = google::protobuf::Map<std::string, std::string>;
 
   explicit Client(Options options);
 
-  // Uploads those of a spec's files that the server lacks. Relative names start
-  // at `directory`.
+  // Uploads those of a spec's files that the server lacks, its pretrained
+  // model's
+  // too. Relative names start at `directory`.
   absl::StatusOr<Inputs> UploadInputs(const v1::JobSpec& spec,
                                       const std::filesystem::path& directory);
 

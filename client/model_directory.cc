@@ -50,6 +50,14 @@ absl::Status CheckNames(const fs::path& directory,
   return absl::OkStatus();
 }
 
+std::vector<std::string> UsualNames() {
+  std::vector<std::string> names = {kResultFile, "config.json",
+                                    "model.safetensors"};
+  names.insert(names.end(), kPreprocessingFiles.begin(),
+               kPreprocessingFiles.end());
+  return names;
+}
+
 void RemoveAbandonedDownloads(const fs::path& directory) {
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(directory, ignored)) {
@@ -62,10 +70,14 @@ void RemoveAbandonedDownloads(const fs::path& directory) {
 // `names` ends with result.json, which goes first and comes last.
 absl::Status Swap(const fs::path& staging, const fs::path& directory,
                   const std::vector<std::string>& names) {
+  // An earlier model's tokenizer must not stay beside one of another kind.
+  std::vector<std::string> old =
+      HoldsModel(directory) ? UsualNames() : std::vector<std::string>();
+  old.insert(old.end(), names.rbegin(), names.rend());
   RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, ""));
-  for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    if (unlink((directory / *name).c_str()) != 0 && errno != ENOENT) {
-      return FileError("replace", directory / *name);
+  for (const std::string& name : old) {
+    if (unlink((directory / name).c_str()) != 0 && errno != ENOENT) {
+      return FileError("replace", directory / name);
     }
   }
   RETURN_IF_ERROR(SyncDirectory(directory));
@@ -87,8 +99,7 @@ absl::Status CheckModelDirectory(const fs::path& directory) {
   }
   const auto probe = ScratchDirectory::Create(existing, ".rankfold-probe-");
   if (!probe.ok()) return BadDirectory(probe.status().message());
-  return CheckNames(directory, {"config.json", "model.safetensors", kResultFile,
-                                "tokenizer_config.json", "vocab.txt"});
+  return CheckNames(directory, UsualNames());
 }
 
 absl::Status DownloadModel(Client& client, const v1::Job& job,

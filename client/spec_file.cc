@@ -94,10 +94,14 @@ std::string SetScalar(Message& message, const Field* field,
     return absl::StrCat("is ", Quote(text),
                         "; write a whole number, in digits");
   }
+  using Reflection = google::protobuf::Reflection;
+  const bool list = field->is_repeated();
   if (field->cpp_type() == Field::CPPTYPE_INT64) {
-    reflection.SetInt64(&message, field, whole);
+    (reflection.*(list ? &Reflection::AddInt64 : &Reflection::SetInt64))(
+        &message, field, whole);
   } else if (std::in_range<int32_t>(whole)) {
-    reflection.SetInt32(&message, field, static_cast<int32_t>(whole));
+    (reflection.*(list ? &Reflection::AddInt32 : &Reflection::SetInt32))(
+        &message, field, static_cast<int32_t>(whole));
   } else {
     return absl::StrCat(Quote(text), " is far too large; lower it");
   }
@@ -294,6 +298,13 @@ absl::StatusOr<v1::JobSpec> ReadSpec(
   v1::JobSpec spec;
   SpecReader reader;
   if (!documents.empty()) reader.ReadDocument(documents[0], name, spec);
+  RETURN_IF_ERROR(reader.status());
+  return Override(std::move(spec), overrides);
+}
+
+absl::StatusOr<v1::JobSpec> Override(
+    v1::JobSpec spec, const std::vector<std::string>& overrides) {
+  SpecReader reader;
   for (const std::string& setting : overrides) reader.Override(setting, spec);
   RETURN_IF_ERROR(reader.status());
   return spec;

@@ -16,6 +16,10 @@ namespace rankfold {
 absl::StatusOr<v1::JobSpec> ReadSpec(const std::filesystem::path& path,
                                      const std::vector<std::string>& overrides);
 
+// The second half of that.
+absl::StatusOr<v1::JobSpec> Override(v1::JobSpec spec,
+                                     const std::vector<std::string>& overrides);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CLIENT_SPEC_FILE_H_

@@ -6,6 +6,7 @@ cc_library(
     name = "base",
     srcs = [
         "files.cc",
+        "mapped_file.cc",
         "process.cc",
         "sha256.cc",
         "text.cc",
@@ -13,6 +14,7 @@ cc_library(
     hdrs = [
         "files.h",
         "hash.h",
+        "mapped_file.h",
         "process.h",
         "sha256.h",
         "status.h",
@@ -36,6 +38,7 @@ cc_library(
         "errors.h",
         "job_states.h",
         "json.h",
+        "json_file.h",
         "spec_files.h",
     ],
     deps = [

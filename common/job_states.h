@@ -10,6 +10,14 @@ namespace rankfold {
 // The reason of a worker's fault after which the job goes on without graphs.
 inline constexpr char kCaptureFailed[] = "GRAPH_CAPTURE_FAILED";
 
+inline bool IsLanguageModel(v1::Task task) {
+  return task == v1::TASK_MASKED_LM || task == v1::TASK_CAUSAL_LM;
+}
+
+inline bool Trains(const v1::JobSpec& spec) {
+  return spec.operation() <= v1::OPERATION_TRAIN;
+}
+
 inline bool OnGpu(const v1::JobSpec& spec) {
   return spec.resources().device() == v1::ResourceSpec::DEVICE_CUDA;
 }

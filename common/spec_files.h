@@ -1,7 +1,10 @@
 #ifndef RANKFOLD_COMMON_SPEC_FILES_H_
 #define RANKFOLD_COMMON_SPEC_FILES_H_
 
+#include <algorithm>
+#include <array>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "rankfold/v1/spec.pb.h"
@@ -13,17 +16,39 @@ inline constexpr int64_t kMaxInputBytes = int64_t{16} << 30;
 // The last of a model's files to be written. It lists the others.
 inline constexpr char kResultFile[] = "result.json";
 
+inline constexpr char kPredictionsFile[] = "predictions.jsonl";
+
+// A value of `data.tokenizer` that names no file.
+inline constexpr char kBytesTokenizer[] = "bytes";
+// Starts a `model.pretrained` that names an earlier job.
+inline constexpr std::string_view kJobPrefix = "job:";
+
+// What a model may have beside its configuration and weights, to turn input
+// into ids.
+inline constexpr std::array kPreprocessingFiles = {
+    "tokenizer.json", "tokenizer_config.json", "vocab.txt",
+    "preprocessing.json"};
+
+// Whether a file of a model's folder is one that a job reads.
+inline bool IsModelFile(std::string_view name) {
+  return name == "config.json" ||
+         std::ranges::count(kPreprocessingFiles, name) > 0 ||
+         (name.starts_with("model") && name.ends_with(".safetensors") &&
+          name.find('/') == std::string_view::npos);
+}
+
 struct SpecFile {
   // Such as "data.train".
   std::string field;
   std::string name;
 };
 
-// The files that a spec names.
+// The data files that a spec names.
 inline std::vector<SpecFile> FilesOf(const v1::JobSpec& spec) {
   std::vector<SpecFile> files = {{"data.train", spec.data().train()},
                                  {"data.eval", spec.data().eval()},
                                  {"data.tokenizer", spec.data().tokenizer()}};
+  if (spec.data().tokenizer() == kBytesTokenizer) files.pop_back();
   std::erase_if(files, [](const SpecFile& file) { return file.name.empty(); });
   return files;
 }

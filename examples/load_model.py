@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from safetensors.torch import load_file
-from transformers import BertConfig, BertForSequenceClassification, BertTokenizerFast
+from transformers import AutoConfig, AutoTokenizer
 
 
 def expand(layer: dict[str, Any], cores: list[torch.Tensor]) -> torch.Tensor:
@@ -29,22 +30,32 @@ def expand(layer: dict[str, Any], cores: list[torch.Tensor]) -> torch.Tensor:
     return matrix if layer["format"] == "ttm" else matrix.T
 
 
-def load_model(folder: Path) -> Any:
+def read_config(folder: Path) -> Any:
     config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-    own = config.pop("rankfold")
-    if own["format_version"] != 1:
-        raise ValueError(f"{folder} has format {own['format_version']}; use a newer loader")
+    version = config["rankfold"]["format_version"]
+    if version != 1:
+        raise ValueError(f"{folder} has format {version}; use a newer loader")
+    return AutoConfig.for_model(config.pop("model_type").removeprefix("rankfold_"), **config)
+
+
+def dense_tensors(folder: Path, layers: dict[str, Any]) -> dict[str, torch.Tensor]:
     tensors = load_file(folder / "model.safetensors")
-    for name, layer in own["layers"].items():
+    for name, layer in layers.items():
         cores = [tensors.pop(f"{name}.cores.{k}") for k in range(len(layer["ranks"]) + 1)]
         tensors[f"{name}.weight"] = expand(layer, cores)
-    model = BertForSequenceClassification(BertConfig.from_dict(config | {"model_type": "bert"}))
-    model.load_state_dict(tensors)
-    return model.eval()
+    return tensors
+
+
+def load_model(folder: Path) -> Any:
+    """A BERT, RoBERTa or LLaMA model, with its head."""
+    config = read_config(folder)
+    tensors = dense_tensors(folder, config.rankfold["layers"])
+    family = getattr(transformers, config.architectures[0])
+    return family.from_pretrained(None, config=config, state_dict=tensors).eval()
 
 
 def load_tokenizer(folder: Path) -> Any:
-    return BertTokenizerFast.from_pretrained(folder, config=BertConfig())
+    return AutoTokenizer.from_pretrained(folder, config=read_config(folder))
 
 
 def main() -> None:

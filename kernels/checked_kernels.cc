@@ -22,8 +22,12 @@ using Tensors = std::vector<Tensor>;
 using Leaf = std::function<Tensor(const Tensor&)>;
 using Call = std::function<Tensor(const Kernels&, const Leaf&)>;
 
+Tensor IfDefined(const Leaf& leaf, const Tensor& tensor) {
+  return tensor.defined() ? leaf(tensor) : tensor;
+}
+
 LowRank Leaves(const Leaf& leaf, const LowRank& layer) {
-  return {leaf(layer.a), leaf(layer.b), leaf(layer.bias)};
+  return {leaf(layer.a), leaf(layer.b), IfDefined(leaf, layer.bias)};
 }
 
 Norm Leaves(const Leaf& leaf, const Norm& norm) {
@@ -136,6 +140,38 @@ class Checked : public Kernels {
                                              Leaves(leaf, out),
                                              Leaves(leaf, norm), dropout);
         });
+  }
+
+  Tensor RmsNorm(const Tensor& x, const Tensor& weight,
+                 double epsilon) const override {
+    return Run("rms_norm", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.RmsNorm(leaf(x), leaf(weight), epsilon);
+    });
+  }
+
+  Tensor Rotate(const Tensor& x, const Tensor& turns) const override {
+    return Run("rotate", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.Rotate(leaf(x), turns);
+    });
+  }
+
+  Tensor GatedFeedForward(const Tensor& x, const LowRank& gate,
+                          const LowRank& up,
+                          const LowRank& down) const override {
+    return Run(
+        "gated_feed_forward", [&](const Kernels& kernels, const Leaf& leaf) {
+          return kernels.GatedFeedForward(leaf(x), Leaves(leaf, gate),
+                                          Leaves(leaf, up), Leaves(leaf, down));
+        });
+  }
+
+  Tensor CrossEntropy(const Logits& logits,
+                      const Tensor& labels) const override {
+    return Run("cross_entropy", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.CrossEntropy({leaf(logits.features), leaf(logits.weight),
+                                   IfDefined(leaf, logits.bias)},
+                                  labels);
+    });
   }
 
   void AdamW(const AdamBuffers& buffers,

@@ -23,6 +23,8 @@ struct Call {
   std::vector<double> reals;
   // Results after these are kept for the backward pass, and not returned.
   int64_t outputs = 1;
+  // So many of the first inputs are not needed for it.
+  int64_t forgotten = 0;
 };
 
 Tensors Dispatch(const Call& call, at::TensorList tensors) {
@@ -38,7 +40,7 @@ class Differentiable : public torch::autograd::Function<Differentiable> {
   static Tensors forward(AutogradContext* context, at::TensorList inputs,
                          const Call* call) {
     Tensors results = Dispatch(*call, inputs);
-    Tensors saved = inputs.vec();
+    Tensors saved = inputs.slice(call->forgotten).vec();
     saved.insert(saved.end(), results.begin() + call->outputs, results.end());
     context->save_for_backward(saved);
     context->saved_data["name"] = call->name + "_backward";
@@ -124,7 +126,8 @@ class Fused : public Kernels {
                    const Tensor& values, const AttentionLayout& layout,
                    const Dropout& dropout) const override {
     return Run({"attention",
-                {layout.heads, layout.first_only ? 1 : 0, dropout.site},
+                {layout.heads, layout.first_only ? 1 : 0, dropout.site,
+                 layout.causal ? 1 : 0},
                 {dropout.probability}},
                {queries, keys, values, layout.offsets, dropout.keys})[0];
   }
@@ -136,6 +139,7 @@ class Fused : public Kernels {
                            const Norm& norm, const AttentionLayout& layout,
                            const Dropout& probability_dropout,
                            const Dropout& dropout) const override {
+    TORCH_CHECK(!layout.causal, "attention in rank space is not causal");
     const auto& [query, key, value, output] = factors;
     const int64_t heads = layout.heads;
     const int64_t width = key.b.size(1) / heads;
@@ -163,6 +167,32 @@ class Fused : public Kernels {
                 {norm.epsilon, dropout.probability}},
                {x, in.a, in.b, in.bias, out.a, out.b, out.bias, norm.weight,
                 norm.bias, dropout.keys})[0];
+  }
+
+  Tensor RmsNorm(const Tensor& x, const Tensor& weight,
+                 double epsilon) const override {
+    return Run({"rms_norm", {}, {epsilon}}, {x, weight})[0];
+  }
+
+  Tensor Rotate(const Tensor& x, const Tensor& turns) const override {
+    return Run({.name = "rotate", .forgotten = 1}, {x, turns})[0];
+  }
+
+  Tensor GatedFeedForward(const Tensor& x, const LowRank& gate,
+                          const LowRank& up,
+                          const LowRank& down) const override {
+    return Run({"gated_feed_forward"},
+               {x.mm(at::cat({gate.a, up.a}, 1)), gate.b, up.b, down.a})[0]
+        .mm(down.b);
+  }
+
+  Tensor CrossEntropy(const Logits& logits,
+                      const Tensor& labels) const override {
+    const Tensor bias = logits.bias.defined()
+                            ? logits.bias
+                            : logits.weight.new_zeros({logits.weight.size(0)});
+    return Run({.name = "cross_entropy", .forgotten = 4},
+               {logits.features, logits.weight, bias, labels})[0];
   }
 
   void AdamW(const AdamBuffers& buffers,

@@ -3,6 +3,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -11,7 +12,8 @@
 
 namespace rankfold {
 
-// The linear layer x * a * b + bias. The rank between a and b may be 0.
+// The linear layer x * a * b + bias. The rank between a and b may be 0. Only
+// the sublayers need a bias.
 struct LowRank {
   at::Tensor a, b, bias;
 };
@@ -19,6 +21,25 @@ struct LowRank {
 struct Norm {
   at::Tensor weight, bias;
   double epsilon = 0;
+};
+
+// An output layer's result, features * transpose(weight) + bias, before it is
+// formed. The bias may be undefined.
+struct Logits {
+  at::Tensor features, weight, bias;
+
+  // The rows to form at once: enough to keep the products efficient.
+  int64_t Chunk() const {
+    return std::max<int64_t>(256, (1 << 20) / weight.size(0));
+  }
+  at::Tensor Form() const {
+    return bias.defined() ? bias.addmm(features, weight.t())
+                          : features.mm(weight.t());
+  }
+  at::Tensor FormChunk(int64_t begin) const {
+    return Logits{features.slice(0, begin, begin + Chunk()), weight, bias}
+        .Form();
+  }
 };
 
 // See dropout_rule.h.
@@ -52,6 +73,9 @@ struct AttentionLayout {
   bool first_only = false;
   // No row has more tokens than this. 0 promises nothing.
   int64_t longest = 0;
+  // Whether a token sees only itself and those before it. Not with
+  // `first_only`, and not in AttentionSublayer.
+  bool causal = false;
 };
 
 struct AttentionFactors {
@@ -104,7 +128,9 @@ class Kernels {
                                  const Dropout& dropout) const = 0;
 
   // Multi-head attention within each row, with dropout on the probabilities.
-  // With `first_only`, `queries` has one vector for each row.
+  // With `first_only`, `queries` has one vector for each row. If keys and
+  // values
+  // have fewer heads, neighbouring query heads share one.
   virtual at::Tensor Attention(const at::Tensor& queries,
                                const at::Tensor& keys, const at::Tensor& values,
                                const AttentionLayout& layout,
@@ -123,6 +149,25 @@ class Kernels {
                                          const LowRank& out, const Norm& norm,
                                          const Dropout& dropout) const = 0;
 
+  // x / sqrt(mean(x * x) + epsilon) * weight
+  virtual at::Tensor RmsNorm(const at::Tensor& x, const at::Tensor& weight,
+                             double epsilon) const = 0;
+
+  // Rotary positions. A row of `turns` is as wide as a head: the cosines, then
+  // the sines, of the angles by which entries i and i + width / 2 turn
+  // together.
+  virtual at::Tensor Rotate(const at::Tensor& x,
+                            const at::Tensor& turns) const = 0;
+
+  // down(silu(gate(x)) * up(x)), for layers with no bias.
+  virtual at::Tensor GatedFeedForward(const at::Tensor& x, const LowRank& gate,
+                                      const LowRank& up,
+                                      const LowRank& down) const = 0;
+
+  // The mean over the rows whose label is not negative, or 0 if there are none.
+  virtual at::Tensor CrossEntropy(const Logits& logits,
+                                  const at::Tensor& labels) const = 0;
+
   virtual void AdamW(const AdamBuffers& buffers,
                      const AdamSettings& settings) const = 0;
 };
@@ -135,7 +180,9 @@ const Kernels& ReferenceKernels();
 const Kernels& FusedKernels();
 
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
-  return layer.bias.addmm(x.mm(layer.a), layer.b);
+  const at::Tensor thin = x.mm(layer.a);
+  return layer.bias.defined() ? layer.bias.addmm(thin, layer.b)
+                              : thin.mm(layer.b);
 }
 
 // The index of each row's first token. An empty row gets some other token's.

@@ -19,6 +19,7 @@ struct TokenDropout {
 
 struct NormWeights {
   const float* weight;
+  // Null for an RMS norm, which also leaves the mean in.
   const float* bias;
   float epsilon;
 };
@@ -72,6 +73,27 @@ struct FeedForwardGradients {
   Matrix input, up, bias, down;
 };
 
+// (silu(gate_input * gate) . (up_input * up)) * down, where the dot multiplies
+// entry by entry. It is tiled as FeedForward is.
+template <typename T>
+struct Gated {
+  MatrixView<T> gate_input, up_input, gate, up, down;
+};
+using GatedFeedForward = Gated<const float>;
+using GatedGradients = Gated<float>;
+
+struct RmsNorm {
+  ConstMatrix input;
+  NormWeights norm;
+};
+
+// See Kernels::Rotate.
+struct Rotation {
+  ConstMatrix input, turns;
+  // 1, or -1 to turn back, which is the backward pass.
+  float direction;
+};
+
 // Ordinary multi-head attention over packed rows. Results for padding tokens
 // are left as they were.
 struct Attention {
@@ -81,6 +103,11 @@ struct Attention {
   TokenDropout dropout;
   // (heads, queries). Forward writes these for Backward.
   Matrix log_sums;
+  bool causal;
+
+  constexpr int64_t head_width() const { return queries.columns / heads; }
+  // The query heads that share each head of the keys and values.
+  constexpr int64_t group() const { return queries.columns / keys.columns; }
 };
 
 struct AttentionGradients {

@@ -33,6 +33,18 @@ class Passes {
   virtual void Backward(const FeedForward& layer, ConstMatrix output_gradient,
                         const FeedForwardGradients& gradients) const = 0;
 
+  virtual void Forward(const GatedFeedForward& layer, Matrix output) const = 0;
+  virtual void Backward(const GatedFeedForward& layer,
+                        ConstMatrix output_gradient,
+                        const GatedGradients& gradients) const = 0;
+
+  virtual void Forward(const RmsNorm& layer, Matrix output) const = 0;
+  // `norm_gradient` has two rows, and the first is the weight's.
+  virtual void Backward(const RmsNorm& layer, ConstMatrix output_gradient,
+                        Matrix input_gradient, Matrix norm_gradient) const = 0;
+
+  virtual void Forward(const Rotation& layer, Matrix output) const = 0;
+
   virtual void Forward(const Attention& layer, Matrix output) const = 0;
   virtual void Backward(const Attention& layer, ConstMatrix output_gradient,
                         const AttentionGradients& gradients) const = 0;

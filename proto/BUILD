@@ -17,6 +17,8 @@ SPEC = [
 
 API = ["rankfold/v1/training_service.proto"]
 
+CORPUS = ["rankfold/internal/corpus.proto"]
+
 WORKER = ["rankfold/internal/worker_service.proto"]
 
 cc_protos(
@@ -27,9 +29,9 @@ cc_protos(
 
 cc_protos(
     name = "messages",
-    srcs = SPEC + API,
+    srcs = SPEC + API + CORPUS,
     imports = RPC_FILES,
-    protos = SPEC + API,
+    protos = SPEC + API + CORPUS,
     deps = [":rpc_status"],
 )
 

@@ -131,7 +131,7 @@ absl::Status Serve(const ServerOptions& options,
   WorkerService worker_service(state.files, scheduler);
   ASSIGN_OR_RETURN(Listener workers,
                    Listen(worker_address, worker_service, metrics));
-  JobPlanner planner(state.files, ThisMachine(options.cpu_slots, gpus));
+  JobPlanner planner(state, ThisMachine(options.cpu_slots, gpus));
   TrainingService training_service(state, planner, scheduler);
   ASSIGN_OR_RETURN(api, Listen(options.listen, training_service, metrics));
   set_ready(true);

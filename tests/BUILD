@@ -60,6 +60,7 @@ cc_test(
     srcs = [
         "client/spec_file_test.cc",
         "core/corpus_test.cc",
+        "core/fuzz_test.cc",
         "core/plan_test.cc",
         "core/readers_test.cc",
         "server/store_test.cc",
@@ -122,6 +123,16 @@ cc_binary(
 cc_binary(
     name = "logits",
     srcs = ["probes/logits.cc"],
+    copts = QUICK,
+    deps = [
+        ":support",
+        "//core/train",
+    ],
+)
+
+cc_binary(
+    name = "gradients",
+    srcs = ["probes/gradients.cc"],
     copts = QUICK,
     deps = [
         ":support",

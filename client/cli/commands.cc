@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -17,8 +18,10 @@
 #include "client/spec_file.h"
 #include "common/addresses.h"
 #include "common/errors.h"
+#include "common/files.h"
 #include "common/job_states.h"
 #include "common/json.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
 
@@ -64,13 +67,7 @@ class Commands {
 
   Outcome Run() {
     RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
-    ASSIGN_OR_RETURN(v1::Job job, Create(/*may_be_private=*/true));
-    const absl::StatusOr<v1::Job> ended = Follow(job);
-    if (!ended.ok() ||
-        ReasonOf(FromProto(ended->error())) == "WORKER_CRASHED") {
-      interrupts_.ShowPrivateLog();
-    }
-    ASSIGN_OR_RETURN(job, ended);
+    ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
     absl::Status saved = job.has_result()
                              ? DownloadModel(*client_, job, arguments_.out)
                              : absl::OkStatus();
@@ -88,6 +85,40 @@ class Commands {
     Print(job, FormatJob(job));
     if (job.has_result()) Say(absl::StrCat("Saved in ", arguments_.out));
     return ExitCodeOf(job);
+  }
+
+  Outcome Export() {
+    // The compressed model may be the only copy.
+    if (std::error_code ignored;
+        fs::equivalent(arguments_.model, arguments_.out, ignored)) {
+      return Error(
+          absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
+          "the export would replace the model itself; choose another --out");
+    }
+    return Run();
+  }
+
+  Outcome Predict() {
+    ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
+    if (!job.has_result()) {
+      std::cerr << FormatJob(job);
+      return ExitCodeOf(job);
+    }
+    std::error_code ignored;
+    ASSIGN_OR_RETURN(const ScratchDirectory scratch,
+                     ScratchDirectory::Create(fs::temp_directory_path(ignored),
+                                              "rankfold-"));
+    const fs::path path = scratch.path() / kPredictionsFile;
+    RETURN_IF_ERROR(client_->Download(job.job_id(), kPredictionsFile, path));
+    // A reader that stops early, as `head` does, must not leave files behind.
+    std::signal(SIGPIPE, SIG_IGN);
+    RETURN_IF_ERROR(ReadChunks(path, 0, [](std::string_view lines) {
+      if (std::cout << lines << std::flush) return absl::OkStatus();
+      return errno == EPIPE || errno == 0
+                 ? absl::OkStatus()
+                 : FileError("write", "standard output");
+    }));
+    return kDone;
   }
 
   Outcome Submit() {
@@ -178,12 +209,13 @@ class Commands {
   absl::Status Connect(bool may_be_private) {
     Client::Options options{arguments_.server,
                             absl::Seconds(arguments_.retry_seconds)};
+    options.notify_download = [this](const std::string& line) { Say(line); };
     if (options.address.empty() && may_be_private) {
       ASSIGN_OR_RETURN(options.address, interrupts_.StartPrivateServer());
       // If it goes away, nothing will start it again.
       options.patience = absl::Seconds(1);
     } else if (IsAddress(options.address)) {
-      options.notify = [this](const std::string& line) { Say(line); };
+      options.notify = options.notify_download;
     } else {
       return Error(absl::StatusCode::kInvalidArgument, "INVALID_SERVER",
                    absl::StrCat(options.address.empty()
@@ -201,10 +233,22 @@ class Commands {
     return client_->Get(arguments_.job_id);
   }
 
+  absl::StatusOr<v1::JobSpec> Spec() const {
+    const bool predict = arguments_.command == "predict";
+    if (!predict && arguments_.command != "export")
+      return ReadSpec(arguments_.spec, arguments_.overrides);
+    v1::JobSpec spec;
+    spec.set_operation(predict ? v1::OPERATION_PREDICT : v1::OPERATION_EXPORT);
+    std::vector<std::string> settings = {"model.pretrained=" + arguments_.model,
+                                         "data.eval=" + arguments_.file};
+    settings.insert(settings.end(), arguments_.overrides.begin(),
+                    arguments_.overrides.end());
+    return Override(spec, settings);
+  }
+
   absl::StatusOr<Upload> UploadSpec(bool may_be_private) {
     Upload upload;
-    ASSIGN_OR_RETURN(upload.spec,
-                     ReadSpec(arguments_.spec, arguments_.overrides));
+    ASSIGN_OR_RETURN(upload.spec, Spec());
     RETURN_IF_ERROR(Connect(may_be_private));
     // A spec that comes through a pipe has no folder of its own.
     const bool piped = arguments_.spec.starts_with("/dev/fd/") ||
@@ -224,12 +268,23 @@ class Commands {
     return job;
   }
 
+  absl::StatusOr<v1::Job> CreateAndFollow() {
+    ASSIGN_OR_RETURN(const v1::Job job, Create(/*may_be_private=*/true));
+    absl::StatusOr<v1::Job> ended = Follow(job);
+    if (!ended.ok() ||
+        ReasonOf(FromProto(ended->error())) == "WORKER_CRASHED") {
+      interrupts_.ShowPrivateLog();
+    }
+    return ended;
+  }
+
   absl::StatusOr<v1::Job> Follow(const v1::Job& job) {
     interrupts_.SetWatchedJob(job.job_id());
-    view_ = OnTerminal() ? MakeTerminalView(job.plan()) : MakePlainView();
+    const bool live = OnTerminal() && Trains(job.plan().spec());
+    view_ = live ? MakeTerminalView(job.plan()) : MakePlainView();
     auto ended = client_->Watch(job.job_id(), arguments_.after,
                                 [&](const v1::Event& e) { view_->Show(e); });
-    if (OnTerminal()) std::cerr << '\n';
+    if (live) std::cerr << '\n';
     view_ = MakePlainView();
     return ended;
   }
@@ -254,11 +309,12 @@ class Commands {
 
 ExitCode RunCommand(const Arguments& arguments) {
   const std::map<std::string, Outcome (Commands::*)()> by_name = {
-      {"run", &Commands::Run},          {"submit", &Commands::Submit},
-      {"plan", &Commands::Plan},        {"watch", &Commands::Watch},
-      {"wait", &Commands::Wait},        {"get", &Commands::Get},
-      {"list", &Commands::List},        {"cancel", &Commands::Cancel},
-      {"download", &Commands::Download}};
+      {"run", &Commands::Run},           {"submit", &Commands::Submit},
+      {"plan", &Commands::Plan},         {"watch", &Commands::Watch},
+      {"wait", &Commands::Wait},         {"get", &Commands::Get},
+      {"list", &Commands::List},         {"cancel", &Commands::Cancel},
+      {"download", &Commands::Download}, {"predict", &Commands::Predict},
+      {"export", &Commands::Export}};
   const Outcome outcome =
       (Commands(arguments).*by_name.at(arguments.command))();
   if (outcome.ok()) return *outcome;

@@ -29,6 +29,9 @@ struct Arguments {
   std::vector<std::string> overrides;
   std::string job_id;
   std::string out;
+  // For `predict` and `export`.
+  std::string model;
+  std::string file;
   int64_t after = 0;
   int limit = 50;
 };

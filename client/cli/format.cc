@@ -1,6 +1,7 @@
 #include "client/cli/format.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -57,9 +58,71 @@ std::string DescribeSize(const Sizes& size) {
   return out;
 }
 
+// The figure by which such a model is usually judged.
+std::string Quality(const v1::Evaluation& evaluation) {
+  if (evaluation.has_auc())
+    return absl::StrFormat("AUC %.4f", evaluation.auc());
+  if (evaluation.has_perplexity())
+    return absl::StrFormat("perplexity %.2f", evaluation.perplexity());
+  return absl::StrFormat("accuracy %.2f%%", 100 * evaluation.accuracy());
+}
+
+Table DescribeData(const v1::Plan& plan) {
+  const v1::DataSpec& spec = plan.spec().data();
+  const v1::DataSummary& data = plan.data();
+  if (plan.spec().operation() == v1::OPERATION_EXPORT) return {};
+  const bool trains = Trains(plan.spec());
+  Table table = {
+      {"Rows",
+       trains ? absl::StrCat(FormatCount(data.train_rows()), " to train on, ",
+                             FormatCount(data.eval_rows()),
+                             spec.eval().empty() ? " held out" : " to evaluate")
+              : FormatCount(data.eval_rows()) + " to score"}};
+  if (plan.spec().task() == v1::TASK_CLICK_PREDICTION) {
+    table.push_back({"Numbers", spec.numeric_columns().empty()
+                                    ? "none"
+                                    : Quoted(spec.numeric_columns())});
+    table.push_back(
+        {"Categories",
+         absl::StrCat(Quoted(spec.categorical_columns()), " (",
+                      FormatCount(std::reduce(data.table_rows().begin(),
+                                              data.table_rows().end())),
+                      " table rows)")});
+  } else {
+    const bool built =
+        spec.tokenizer().empty() && plan.spec().model().pretrained().empty();
+    table.push_back(
+        {"Text",
+         absl::StrCat(
+             spec.text_columns().empty() ? "plain"
+                                         : Quoted(spec.text_columns()),
+             " (",
+             FormatCount(trains ? data.train_tokens() : data.eval_tokens()),
+             trains ? " tokens to train on" : " tokens", "; a vocabulary of ",
+             FormatCount(data.vocabulary_size()),
+             built ? " built from them)" : ")")});
+  }
+  if (trains && !data.labels().empty())
+    table.push_back({"Label", absl::StrCat(Quote(spec.label_column()), ": ",
+                                           Quoted(data.labels()))});
+  const v1::DataRates& rates = data.rates();
+  table.push_back(
+      {"Rates",
+       absl::StrFormat(
+           "%.2f%% cut short, %.2f%% unknown, %.2f%% skipped, %.2f%% overlap",
+           100 * rates.truncated(), 100 * rates.unknown(),
+           100 * rates.skipped(), 100 * rates.overlap())});
+  return table;
+}
+
 void AddResult(const v1::Result& result, Table& table) {
-  table.push_back({"Evaluation", FormatEvaluation(result.eval())});
+  if (result.has_initial_eval())
+    table.push_back(
+        {"Before training", FormatEvaluation(result.initial_eval())});
+  if (result.has_eval())
+    table.push_back({"Evaluation", FormatEvaluation(result.eval())});
   table.push_back({"Model", DescribeSize(result)});
+  if (!Trains(result.spec())) return;
   std::string time = absl::StrCat(FormatCount(result.steps()), " steps in ",
                                   FormatSeconds(result.train_seconds()));
   if (result.has_step_seconds()) {
@@ -77,12 +140,28 @@ void AddResult(const v1::Result& result, Table& table) {
 std::string FormatSize(const v1::ModelSize& size) { return DescribeSize(size); }
 
 std::string FormatEvaluation(const v1::Evaluation& evaluation) {
-  return absl::StrCat(
-      evaluation.has_accuracy()
-          ? absl::StrFormat("accuracy %.2f%%, ", 100 * evaluation.accuracy())
-          : "",
-      absl::StrFormat("loss %.4f on ", evaluation.loss()),
-      FormatCount(evaluation.rows()), " rows");
+  std::string out = Quality(evaluation);
+  if (evaluation.has_nats_per_byte())
+    absl::StrAppendFormat(&out, ", %.3f nats a byte",
+                          evaluation.nats_per_byte());
+  if (evaluation.has_normalised_cross_entropy())
+    absl::StrAppendFormat(&out, ", normalised cross-entropy %.4f",
+                          evaluation.normalised_cross_entropy());
+  return absl::StrFormat("%s, loss %.4f on %s rows", out, evaluation.loss(),
+                         FormatCount(evaluation.rows()));
+}
+
+std::string FormatWarmStart(const v1::WarmStart& start) {
+  std::string out = "Loaded the pretrained model";
+  if (start.has_decomposition_error())
+    absl::StrAppendFormat(
+        &out, "; TT-SVD of %d layers, with a relative error of %.3g",
+        start.layer_errors_size(), start.decomposition_error());
+  if (!start.new_tensors().empty())
+    out +=
+        "; it has no head for this task and these labels, so these are new: " +
+        Quoted(start.new_tensors());
+  return out;
 }
 
 std::string FormatGpuCheck(const v1::GpuCheck& check) {
@@ -98,29 +177,21 @@ std::string FormatGpuCheck(const v1::GpuCheck& check) {
 }
 
 std::string ShortLayerName(const std::string& name) {
-  return absl::StrReplaceAll(Printable(name, 100), {{"bert.encoder.layer.", ""},
-                                                    {"bert.embeddings.", ""},
-                                                    {"bert.", ""},
-                                                    {".self", ""},
-                                                    {".dense", ""}});
+  return absl::StrReplaceAll(Printable(name, 100),
+                             {{"roberta.", ""},
+                              {"bert.", ""},
+                              {"encoder.layer.", ""},
+                              {"embeddings.", ""},
+                              {"model.layers.", ""},
+                              {"model.", ""},
+                              {".self_attn", ".attention"},
+                              {"_proj", ""},
+                              {".self", ""},
+                              {".dense", ""}});
 }
 
 std::string FormatData(const v1::Plan& plan) {
-  const v1::DataSpec& spec = plan.spec().data();
-  const v1::DataSummary& data = plan.data();
-  std::string out = Align(
-      {{"Rows",
-        absl::StrCat(FormatCount(data.train_rows()), " to train on, ",
-                     FormatCount(data.eval_rows()),
-                     spec.eval().empty() ? " held out" : " to evaluate")},
-       {"Text",
-        absl::StrCat(Quoted(spec.text_columns()), " (",
-                     FormatCount(data.train_tokens()),
-                     " tokens to train on; a vocabulary of ",
-                     FormatCount(data.vocabulary_size()),
-                     spec.tokenizer().empty() ? " built from them)" : ")")},
-       {"Label", absl::StrCat(Quote(spec.label_column()), ": ",
-                              Quoted(data.labels()))}});
+  std::string out = Align(DescribeData(plan));
   for (const std::string& warning : plan.warnings()) {
     absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
   }
@@ -175,7 +246,7 @@ std::string FormatJob(const v1::Job& job) {
 
 std::string FormatJobList(const v1::ListJobsResponse& list) {
   Table table = {
-      {"JOB", "STATE", "METHOD", "STEP", "SMALLER", "ACCURACY", "CREATED"}};
+      {"JOB", "STATE", "METHOD", "STEP", "SMALLER", "QUALITY", "CREATED"}};
   for (const v1::Job& job : list.jobs()) {
     const v1::ModelSize& size =
         job.has_progress() ? job.progress().size() : job.plan().size();
@@ -185,8 +256,7 @@ std::string FormatJobList(const v1::ListJobsResponse& list) {
          MethodName(job.plan().spec()),
          absl::StrCat(job.progress().step(), "/", job.plan().total_steps()),
          absl::StrFormat("%.1fx", size.compression_ratio()),
-         eval.has_accuracy() ? absl::StrFormat("%.2f%%", 100 * eval.accuracy())
-                             : "-",
+         eval.has_accuracy() ? Quality(eval) : "-",
          absl::FormatTime("%Y-%m-%d %H:%M:%S",
                           absl::FromUnixSeconds(job.create_time().seconds()),
                           absl::LocalTimeZone())});

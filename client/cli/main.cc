@@ -12,7 +12,8 @@ namespace rankfold {
 namespace {
 
 constexpr char kFooter[] =
-    "Without a server, `run` and `plan` use a private one on this machine.\n"
+    "Without a server, `run`, `plan`, `predict` and `export` use a private "
+    "one.\n"
     "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size "
     "target\n"
     "missed, 75 server unreachable, 77 not permitted.";
@@ -30,16 +31,27 @@ void Declare(CLI::App& app, Arguments& arguments) {
     command->add_flag("--json", arguments.json, "Print the result as JSON");
     return command;
   };
+  const auto settable = [&](CLI::App* command) {
+    command
+        ->add_option("--set", arguments.overrides,
+                     "Override a key, such as training.batch_size=8")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    return shared(command);
+  };
   const auto with_spec = [&](const char* name, const char* help) {
     CLI::App* command = app.add_subcommand(name, help);
     command->add_option("SPEC", arguments.spec, "A job spec, in YAML or JSON")
         ->required();
+    return settable(command);
+  };
+  const auto with_model = [&](const char* name, const char* help) {
+    CLI::App* command = app.add_subcommand(name, help);
     command
-        ->add_option("--set", arguments.overrides,
-                     "Override a key, such as training.epochs=4")
-        ->type_name("KEY=VALUE")
-        ->allow_extra_args(false);
-    return shared(command);
+        ->add_option("MODEL", arguments.model,
+                     "A model's folder, a Hugging Face name, or job:ID")
+        ->required();
+    return settable(command);
   };
   const auto with_job = [&](const char* name, const char* help) {
     CLI::App* command = app.add_subcommand(name, help);
@@ -60,12 +72,20 @@ void Declare(CLI::App& app, Arguments& arguments) {
       ->check(CLI::Range(1, 1'000'000).description(""));
   with_job("cancel", "Stop a job");
   CLI::App* download = with_job("download", "Fetch a job's model");
+  with_model("predict", "Print a line of JSON for each row of a file")
+      ->add_option("FILE", arguments.file, "The rows to score")
+      ->required();
+  CLI::App* convert =
+      with_model("export", "Write a dense copy for transformers");
+  convert->add_option("--format", "The layout. Default hf")
+      ->type_name("FORMAT")
+      ->check(CLI::IsMember({"hf"}));
   for (CLI::App* command : {run, submit}) {
     command->add_option(
         "--id", arguments.job_id,
         "The job's id. The same id and spec again attach to it");
   }
-  for (CLI::App* command : {run, download}) {
+  for (CLI::App* command : {run, download, convert}) {
     command->add_option("--out", arguments.out, "Where to put the model")
         ->type_name("DIR")
         ->required();

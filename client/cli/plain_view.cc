@@ -78,6 +78,8 @@ std::string Milestone(const v1::Event& event) {
                           FormatEvaluation(event.evaluation()));
     case v1::Event::kGpuCheck:
       return FormatGpuCheck(event.gpu_check());
+    case v1::Event::kWarmStart:
+      return FormatWarmStart(event.warm_start());
     case v1::Event::kNotice:
       return Printable(event.notice().message(), 2000);
     default:

@@ -7,6 +7,9 @@ cc_library(
     visibility = ["//core:users"],
     deps = [
         "//common:messages",
+        "//core/plan",
+        "@env//:json",
+        "@env//:pcre2",
         "@env//:simdjson",
         "@env//:zlib",
     ],

@@ -1,31 +1,108 @@
 #include "core/data/batches.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "common/hash.h"
 
 namespace rankfold {
+namespace {
+
+// A permutation of [0, size) that needs no memory: a Feistel network on the
+// next even number of bits, repeated until the result is in range.
+uint64_t Shuffled(uint64_t index, uint64_t size, uint64_t key) {
+  const int half = (static_cast<int>(std::bit_width(size)) + 1) / 2;
+  const uint64_t mask = (uint64_t{1} << half) - 1;
+  do {
+    for (uint64_t round = 0; round < 6; ++round) {
+      const uint64_t low = index & mask;
+      index = low << half |
+              ((index >> half) ^ (Mix64(key + (round << 32) + low) & mask));
+    }
+  } while (index >= size);
+  return index;
+}
+
+// Hides a fixed share of the row's text, so that a batch's labels are bounded.
+// As in BERT, training leaves a tenth of those as they are, and makes a tenth
+// random.
+void Mask(const internal::CorpusInfo& info, uint64_t row_key, bool training,
+          PackedBatch& batch) {
+  const int64_t first = batch.offsets.back() + info.prefix_tokens();
+  const int64_t size = std::ssize(batch.ids) - info.suffix_tokens() - first;
+  const int64_t hidden = std::max<int64_t>(
+      1, std::llround(batch.mask_probability * static_cast<double>(size)));
+  for (int64_t i = 0; i < std::min(hidden, size); ++i) {
+    const int64_t place =
+        first + static_cast<int64_t>(Shuffled(i, size, row_key));
+    batch.places.push_back(place);
+    batch.labels.push_back(batch.ids[place]);
+    const uint64_t draw = Combine(~row_key, i);
+    if (!training || draw % 10 > 1) {
+      batch.ids[place] = info.mask_id();
+    } else if (draw % 10 == 1) {
+      batch.ids[place] =
+          static_cast<int64_t>(draw / 10 % info.summary().vocabulary_size());
+    }
+  }
+}
+
+}  // namespace
 
 void PackedBatch::PadTo(size_t rows, size_t tokens) {
-  for (auto* column : {&ids, &positions, &types, &keys}) column->resize(tokens);
+  if (task == v1::TASK_CLICK_PREDICTION) {
+    ids.resize(ids.size() / labels.size() * rows);
+    numbers.resize(numbers.size() / labels.size() * rows);
+  } else {
+    for (auto* column : {&ids, &positions, &types, &keys})
+      column->resize(tokens);
+  }
   offsets.resize(rows + 1, offsets.back());
-  labels.resize(rows, kNoLabel);
+  if (task == v1::TASK_MASKED_LM) {
+    // Each row rounds up by less than one.
+    places.resize(rows + static_cast<size_t>(std::ceil(
+                             mask_probability * static_cast<double>(tokens))));
+  }
+  labels.resize(task == v1::TASK_MASKED_LM   ? places.size()
+                : task == v1::TASK_CAUSAL_LM ? tokens
+                                             : rows,
+                kNoLabel);
 }
 
 PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
                  int64_t seed, int64_t step) {
-  PackedBatch batch;
+  PackedBatch batch{
+      .task = corpus.info.task(),
+      .mask_probability = corpus.info.detected().mask_probability()};
+  const int categories = corpus.info.summary().table_rows_size();
   for (const Example& example : examples) {
+    const int32_t* tokens = corpus.tokens.data() + example.begin;
     const uint64_t row_key = Combine(Combine(seed, step), example.hash);
-    for (int position = 0; position < example.length; ++position) {
-      batch.ids.push_back(corpus.tokens[example.begin + position]);
-      batch.positions.push_back(position);
-      batch.types.push_back(position < example.first_length ? 0 : 1);
-      batch.keys.push_back(
-          static_cast<int64_t>(Combine(row_key, position) >> 32));
+    if (batch.task == v1::TASK_CLICK_PREDICTION) {
+      batch.ids.insert(batch.ids.end(), tokens, tokens + categories);
+      for (int i = categories; i < example.length; ++i)
+        batch.numbers.push_back(std::bit_cast<float>(tokens[i]));
+    } else {
+      for (int position = 0; position < example.length; ++position) {
+        batch.ids.push_back(tokens[position]);
+        batch.positions.push_back(position);
+        batch.types.push_back(position < example.first_length ? 0 : 1);
+        batch.keys.push_back(
+            static_cast<int64_t>(Combine(row_key, position) >> 32));
+      }
+    }
+    if (batch.task == v1::TASK_MASKED_LM) {
+      Mask(corpus.info, row_key, step != kEvaluation, batch);
+    } else if (batch.task == v1::TASK_CAUSAL_LM) {
+      batch.labels.insert(batch.labels.end(), tokens + 1,
+                          tokens + 1 + example.length);
+    } else {
+      batch.labels.push_back(example.label);
     }
     batch.offsets.push_back(std::ssize(batch.ids));
-    batch.labels.push_back(example.label);
   }
   return batch;
 }
@@ -39,18 +116,14 @@ BatchSchedule::BatchSchedule(const Corpus& corpus,
                        batch_size_) {}
 
 std::span<const Example> BatchSchedule::RowsOf(int64_t step) {
-  if (step / steps_per_epoch_ != epoch_) {
-    epoch_ = step / steps_per_epoch_;
-    shuffled_ = corpus_.train;
-    // std::shuffle differs between standard libraries.
-    const uint64_t key = Combine(seed_, epoch_);
-    for (size_t i = shuffled_.size(); i > 1; --i) {
-      std::swap(shuffled_[i - 1], shuffled_[Combine(key, i) % i]);
-    }
-  }
+  const uint64_t key = Combine(seed_, step / steps_per_epoch_);
   const int64_t begin = step % steps_per_epoch_ * batch_size_;
-  return std::span(shuffled_).subspan(
-      begin, std::min(batch_size_, std::ssize(shuffled_) - begin));
+  rows_.clear();
+  for (int64_t i = begin;
+       i < std::min(begin + batch_size_, std::ssize(corpus_.train)); ++i) {
+    rows_.push_back(corpus_.train[Shuffled(i, corpus_.train.size(), key)]);
+  }
+  return rows_;
 }
 
 int64_t CountTokens(std::span<const Example> examples) {
@@ -70,19 +143,23 @@ std::span<const Example> LeadingRows(std::span<const Example> rows,
 }
 
 int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training) {
+  constexpr int64_t kMostRows = 2'000'000;
   BatchSchedule schedule(corpus, training);
   int64_t steps =
       schedule.steps_per_epoch() *
       (training.has_epochs() ? std::min(training.epochs(), 10) : 10);
   if (training.has_max_steps()) steps = std::min(steps, training.max_steps());
   int64_t largest = 0;
-  for (int64_t step = 0; step < steps; ++step) {
+  for (int64_t step = 0;
+       step < std::min(steps, kMostRows / training.batch_size()); ++step) {
     largest = std::max(largest, CountTokens(schedule.RowsOf(step)));
   }
-  for (const Example& row : corpus.eval) {
+  for (const Example& row : corpus.eval)
     largest = std::max<int64_t>(largest, row.length);
-  }
-  return largest;
+  // With nothing to train on, only evaluation has batches.
+  if (!corpus.train.empty()) return largest;
+  return std::max(largest, CountTokens(corpus.eval.first(std::min<size_t>(
+                               corpus.eval.size(), training.batch_size()))));
 }
 
 }  // namespace rankfold

@@ -6,27 +6,43 @@
 #include <vector>
 
 #include "core/data/corpus.h"
+#include "rankfold/v1/spec.pb.h"
 
 namespace rankfold {
 
-// The label of a row that only fills a batch up to its capacity.
+// A label that only fills a batch up to its capacity.
 inline constexpr int64_t kNoLabel = -1;
+
+// In place of a step: the masks depend on the rows alone, and always hide.
+inline constexpr int64_t kEvaluation = -1;
 
 // Rows laid end to end, with no padding between them.
 struct PackedBatch {
-  // One entry for each token.
+  // One entry for each token. For clicks, `ids` has each row's categories, and
+  // the other three are empty.
   std::vector<int64_t> ids, positions, types;
   // A 32-bit seed for each token's dropout. It depends on the job's seed, the
   // step, the row and the position, and not on the packing.
   std::vector<int64_t> keys;
   // Row i has the tokens from offsets[i] up to offsets[i + 1].
   std::vector<int64_t> offsets = {0};
+  // One for each row; for a causal model, each token; for a masked one, each of
+  // `places`.
   std::vector<int64_t> labels;
+  // The tokens that a masked model must recover.
+  std::vector<int64_t> places;
+  // For clicks: each row's numbers.
+  std::vector<float> numbers;
+
+  v1::Task task = v1::TASK_TEXT_CLASSIFICATION;
+  double mask_probability = 0;
 
   // Adds empty rows and tokens that belong to no row. Neither changes a result.
+  // The shapes then depend on the arguments alone.
   void PadTo(size_t rows, size_t tokens);
 };
 
+// There is at least one example.
 PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
                  int64_t seed, int64_t step);
 
@@ -47,8 +63,7 @@ class BatchSchedule {
   int64_t seed_;
   int64_t batch_size_;
   int64_t steps_per_epoch_;
-  int64_t epoch_ = -1;
-  std::vector<Example> shuffled_;
+  std::vector<Example> rows_;
 };
 
 int64_t CountTokens(std::span<const Example> examples);
@@ -57,8 +72,7 @@ int64_t CountTokens(std::span<const Example> examples);
 std::span<const Example> LeadingRows(std::span<const Example> rows,
                                      int64_t tokens);
 
-// The most tokens in a training batch of the first ten epochs, or in one
-// evaluation row if that is more.
+// See DataSummary.batch_tokens.
 int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training);
 
 }  // namespace rankfold

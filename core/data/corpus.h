@@ -3,56 +3,51 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
-#include <string>
-#include <vector>
+#include <memory>
+#include <span>
 
 #include "absl/status/statusor.h"
-#include "core/data/vocabulary.h"
-#include "rankfold/v1/plan.pb.h"
+#include "rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
 
-// Where each file that a spec names lies on this machine.
-using InputPaths = std::map<std::string, std::filesystem::path>;
-
+// What a model sees at once: a row, or a part of a long text.
 struct Example {
-  // Of the texts and the label.
+  // Of its tokens.
   uint64_t hash;
-  // Its place in Corpus::tokens.
+  // Its place in Corpus::tokens. For a causal model, one more token follows it.
   int64_t begin;
   int32_t length;
   // The number of tokens of type 0.
   int32_t first_length;
   int32_t label;
+  // The line on which its row starts.
+  int32_t line;
 };
 
-// Tokenised rows. Their order depends on their content alone, so a file trains
-// the same model however it is sorted.
+// Tokenised rows. For training, their order depends on their content alone, so
+// a file trains the same model however it is sorted. For scoring, it is the
+// file's.
 struct Corpus {
-  std::vector<int32_t> tokens;
-  std::vector<Example> train;
-  std::vector<Example> eval;
-  v1::DataSummary summary;
-  // Sentences about rows and labels that may be mistakes.
-  std::vector<std::string> warnings;
+  std::span<const int32_t> tokens;
+  std::span<const Example> train;
+  std::span<const Example> eval;
+  internal::CorpusInfo info;
+  // Whatever the spans point into.
+  std::shared_ptr<const void> storage;
 };
 
-struct ResolvedData {
-  // With its columns and `lowercase` filled in.
-  v1::DataSpec data;
-  Vocabulary vocabulary;
+// A corpus's file has the tokens, padded to 8 bytes, the training and
+// evaluation examples, the CorpusInfo, and this.
+struct CorpusFooter {
+  static constexpr int64_t kFormatVersion = 1;
+
+  int64_t tokens, train, eval, info_bytes;
+  int64_t format_version = kFormatVersion;
 };
 
-// Detects the columns, and reads the vocabulary or builds one from the rows
-// that are not held out. `spec` has been through ResolveSpec.
-absl::StatusOr<ResolvedData> ResolveData(const v1::JobSpec& spec,
-                                         const InputPaths& paths);
-
-// Reads and checks every row. `spec.data` has been through ResolveData.
-absl::StatusOr<Corpus> LoadCorpus(const v1::JobSpec& spec,
-                                  const InputPaths& paths,
-                                  const Vocabulary& vocabulary);
+// Maps a file that BuildCorpus wrote.
+absl::StatusOr<Corpus> OpenCorpus(const std::filesystem::path& path);
 
 }  // namespace rankfold
 

@@ -32,23 +32,24 @@ bool IsBlank(const std::string& field) {
 
 class DelimitedReader : public TableReader {
  public:
-  explicit DelimitedReader(LineReader lines) : lines_(std::move(lines)) {}
+  explicit DelimitedReader(LineReader lines) : TableReader(std::move(lines)) {}
 
   absl::Status Start(const std::vector<std::string>& column_names) {
-    if (lines_.line().size() == 5 && lines_.line().starts_with("sep=")) {
-      delimiter_ = lines_.line().back();  // Excel's own hint.
-      RETURN_IF_ERROR(lines_.Next().status());
+    if (lines().line().size() == 5 && lines().line().starts_with("sep=")) {
+      delimiter_ = lines().line().back();  // Excel's own hint.
+      RETURN_IF_ERROR(lines().Next().status());
     } else {
-      delimiter_ = GuessDelimiter(lines_.line());
+      delimiter_ = GuessDelimiter(lines().line());
     }
     // In GLUE's TSV files a quote is an ordinary character. A quoted header
     // shows that a CSV writer made the file.
     quotes_ = delimiter_ != '\t' ||
-              absl::StrContainsIgnoreCase(lines_.name(), ".csv") ||
-              (column_names.empty() && lines_.line().starts_with('"'));
+              absl::StrContainsIgnoreCase(lines().name(), ".csv") ||
+              (column_names.empty() && lines().line().starts_with('"'));
+    columns_ = column_names;
     RETURN_IF_ERROR(Split());
     row_pending_ = !column_names.empty();
-    columns_ = row_pending_ ? column_names : fields_;
+    if (!row_pending_) columns_ = fields_;
     for (std::string& column : columns_) absl::StripAsciiWhitespace(&column);
     return absl::OkStatus();
   }
@@ -58,7 +59,7 @@ class DelimitedReader : public TableReader {
   absl::StatusOr<bool> Next() override {
     do {
       if (std::exchange(row_pending_, false)) continue;
-      ASSIGN_OR_RETURN(const bool more, lines_.Next());
+      ASSIGN_OR_RETURN(const bool more, lines().Next());
       if (!more) return false;
       RETURN_IF_ERROR(Split());
     } while (std::ranges::all_of(fields_, IsBlank));
@@ -93,21 +94,26 @@ class DelimitedReader : public TableReader {
     });
   }
 
-  absl::Status Fault(std::string_view problem) const override {
-    return lines_.Fault(problem, first_line_);
-  }
+  bool HasSemicolons() const override { return delimiter_ == ';'; }
+
+  int64_t line() const override { return first_line_; }
 
  private:
   // Fills fields_ from the row that starts on the current line.
   absl::Status Split() {
-    first_line_ = lines_.number();
+    first_line_ = lines().number();
+    // With one column, a comma is just a part of the text.
+    if (columns_.size() == 1 && !(quotes_ && lines().line().starts_with('"'))) {
+      fields_ = {std::string(lines().line())};
+      return absl::OkStatus();
+    }
     if (!quotes_) {
-      fields_ = absl::StrSplit(lines_.line(), delimiter_);
+      fields_ = absl::StrSplit(lines().line(), delimiter_);
       return absl::OkStatus();
     }
     fields_.clear();
     row_bytes_ = 0;
-    std::string_view rest = lines_.line();
+    std::string_view rest = lines().line();
     while (true) {
       std::string& field = fields_.emplace_back();
       const size_t start = rest.find_first_not_of(' ');
@@ -129,13 +135,13 @@ class DelimitedReader : public TableReader {
       const size_t quote = rest.find('"');
       field += rest.substr(0, quote);
       if (quote == std::string_view::npos) {
-        field += lines_.ending();
-        row_bytes_ += lines_.line().size() + 1;
-        ASSIGN_OR_RETURN(const bool more, lines_.Next());
+        field += lines().ending();
+        row_bytes_ += lines().line().size() + 1;
+        ASSIGN_OR_RETURN(const bool more, lines().Next());
         if (!more || row_bytes_ > kMaxRowBytes) {
           return Fault("a quote is not closed; close it, or write it as \"\"");
         }
-        rest = lines_.line();
+        rest = lines().line();
         continue;
       }
       rest.remove_prefix(quote + 1);
@@ -149,7 +155,6 @@ class DelimitedReader : public TableReader {
         "text follows a closing quote; write a quote inside a field as \"\"");
   }
 
-  LineReader lines_;
   char delimiter_ = ',';
   bool quotes_ = true;
   // Whether fields_ holds the first row of a file with no header.

@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/status.h"
@@ -12,12 +13,24 @@ namespace {
 
 class JsonLinesReader : public TableReader {
  public:
-  explicit JsonLinesReader(LineReader lines) : lines_(std::move(lines)) {}
+  explicit JsonLinesReader(LineReader lines) : TableReader(std::move(lines)) {}
 
-  absl::Status Start() {
-    RETURN_IF_ERROR(Parse());
-    for (const auto& [key, value] : row_) columns_.emplace_back(key);
-    return absl::OkStatus();
+  // The first rows may be unlabelled, so their keys are not enough.
+  absl::Status Start(LineReader& preview) {
+    constexpr int kPreviewRows = 200;
+    absl::flat_hash_set<std::string> seen;
+    for (int row = 0; row < kPreviewRows; ++row) {
+      const std::string_view text = preview.line();
+      // Next reports any fault, when it comes to that line.
+      if (parser_.parse(text.data(), text.size()).get(row_) ==
+          simdjson::SUCCESS) {
+        for (const auto& [key, value] : row_) {
+          if (seen.emplace(key).second) columns_.emplace_back(key);
+        }
+      }
+      if (!preview.Next().value_or(false)) break;
+    }
+    return Parse();
   }
 
   const std::vector<std::string>& columns() const override { return columns_; }
@@ -25,9 +38,9 @@ class JsonLinesReader : public TableReader {
   absl::StatusOr<bool> Next() override {
     if (std::exchange(row_pending_, false)) return true;
     do {
-      ASSIGN_OR_RETURN(const bool more, lines_.Next());
+      ASSIGN_OR_RETURN(const bool more, lines().Next());
       if (!more) return false;
-    } while (absl::StripAsciiWhitespace(lines_.line()).empty());
+    } while (absl::StripAsciiWhitespace(lines().line()).empty());
     RETURN_IF_ERROR(Parse());
     return true;
   }
@@ -35,10 +48,7 @@ class JsonLinesReader : public TableReader {
   absl::StatusOr<std::string> Field(size_t column) const override {
     const std::string& key = columns_[column];
     simdjson::dom::element value;
-    if (row_.at_key(key).get(value) != simdjson::SUCCESS) {
-      return Fault(absl::StrCat("has no key ", Quote(key),
-                                "; add it, as null if there is no value"));
-    }
+    if (row_.at_key(key).get(value) != simdjson::SUCCESS) return "";
     if (value.is_array() || value.is_object()) {
       return Fault(absl::StrCat(Quote(key), " holds an array or an object; ",
                                 "give a single string or number"));
@@ -48,13 +58,11 @@ class JsonLinesReader : public TableReader {
     return simdjson::minify(value);
   }
 
-  absl::Status Fault(std::string_view problem) const override {
-    return lines_.Fault(problem);
-  }
+  int64_t line() const override { return lines().number(); }
 
  private:
   absl::Status Parse() {
-    const std::string_view line = lines_.line();
+    const std::string_view line = lines().line();
     const auto error = parser_.parse(line.data(), line.size()).get(row_);
     if (error == simdjson::SUCCESS) return absl::OkStatus();
     return Fault(absl::StrCat("is not a JSON object (",
@@ -62,19 +70,19 @@ class JsonLinesReader : public TableReader {
                               "); write one whole object on each line"));
   }
 
-  LineReader lines_;
   simdjson::dom::parser parser_;
   simdjson::dom::object row_;
-  // The first row was parsed for its keys.
+  // Start has parsed the first row.
   bool row_pending_ = true;
   std::vector<std::string> columns_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TableReader>> OpenJsonLines(LineReader lines) {
+absl::StatusOr<std::unique_ptr<TableReader>> OpenJsonLines(LineReader lines,
+                                                           LineReader preview) {
   auto reader = std::make_unique<JsonLinesReader>(std::move(lines));
-  RETURN_IF_ERROR(reader->Start());
+  RETURN_IF_ERROR(reader->Start(preview));
   return reader;
 }
 

@@ -31,7 +31,7 @@ std::string Fold(const std::string& label) {
 }  // namespace
 
 std::vector<std::string> LabelWarnings(const Corpus& corpus) {
-  const auto& labels = corpus.summary.labels();
+  const auto& labels = corpus.info.summary().labels();
   std::vector<int64_t> rows(labels.size());
   for (const auto* split : {&corpus.train, &corpus.eval}) {
     for (const Example& example : *split) ++rows[example.label];

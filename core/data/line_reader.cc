@@ -17,6 +17,7 @@
 namespace rankfold {
 namespace {
 
+constexpr int64_t kMaxLines = 1'000'000'000;
 constexpr unsigned kReadBytes = 256 << 10;
 
 // Formats that people pass by mistake, by their first bytes.
@@ -35,17 +36,18 @@ absl::Status DataError(std::string_view name, std::string_view problem) {
                absl::StrCat(Printable(name, 200), ": ", problem));
 }
 
-LineReader::LineReader(std::string name, gzFile_s* file)
-    : name_(std::move(name)), file_(file, gzclose) {}
+LineReader::LineReader(const InputFile& input, gzFile_s* file)
+    : name_(input.name), path_(input.path), file_(file, gzclose) {}
 
 absl::StatusOr<LineReader> LineReader::Open(const InputFile& file) {
   // zlib passes a file through if it is not gzipped.
   gzFile opened = gzopen(file.path.c_str(), "rbe");
   if (opened == nullptr) return FileError("open", file.path);
-  return LineReader(file.name, opened);
+  return LineReader(file, opened);
 }
 
 std::string_view LineReader::line() const {
+  if (repaired_) return *repaired_;
   return std::string_view(text_).substr(begin_, end_ - begin_);
 }
 
@@ -60,7 +62,9 @@ absl::Status LineReader::Fault(std::string_view problem, int64_t line) const {
 }
 
 absl::StatusOr<bool> LineReader::Next() {
-  ++number_;
+  repaired_.reset();
+  if (++number_ > kMaxLines)
+    return Fault("is past the limit of a billion lines; use fewer");
   size_t stop = text_.find(terminator_, next_);
   while (stop == std::string::npos && !exhausted_ &&
          text_.size() - next_ <= kMaxRowBytes) {
@@ -79,18 +83,36 @@ absl::StatusOr<bool> LineReader::Next() {
   return true;
 }
 
-absl::Status LineReader::CheckLine() const {
+absl::Status LineReader::CheckLine() {
   if (line().size() > kMaxRowBytes) {
     return Fault("is longer than 4 MiB; put one row on each line");
   }
   if (line().find('\0') != std::string_view::npos) {
     return Fault("has a NUL byte; remove it, or save the file as UTF-8 text");
   }
-  if (!simdjson::validate_utf8(line())) {
-    return Fault(
-        "is not UTF-8 text; save the file as UTF-8 (for a Windows file: iconv "
-        "-f cp1252 -t utf-8)");
+  if (simdjson::validate_utf8(line())) return absl::OkStatus();
+  if (!repair_) RETURN_IF_ERROR(StartRepair());
+  repaired_ = repair_->Apply(line());
+  return absl::OkStatus();
+}
+
+// One line cannot show whether a byte is a letter or damage, but the file can.
+absl::Status LineReader::StartRepair() {
+  if (encoding_ != Encoding::kUtf8)
+    return Fault("is not valid UTF-16; save the file as UTF-8");
+  ASSIGN_OR_RETURN(const LineReader whole, Open({name_, path_}));
+  repair_.emplace();
+  std::string part(kReadBytes, '\0');
+  for (int count = 1; count > 0;) {
+    count = gzread(whole.file_.get(), part.data(), kReadBytes);
+    repair_->Survey(std::string_view(part).substr(0, std::max(count, 0)));
   }
+  if (!repair_->IsPossible()) {
+    return Fault(
+        "is not UTF-8, UTF-16 or Windows-1252 text; convert the file (iconv -f "
+        "ITS_ENCODING -t utf-8)");
+  }
+  warning_ = Fault("is not UTF-8; " + repair_->Describe()).message();
   return absl::OkStatus();
 }
 
@@ -130,9 +152,16 @@ absl::Status LineReader::Recognise() {
           name_, absl::StrCat("is ", format, "; give plain or gzipped text"));
     }
   }
-  encoding_ = undecoded_.starts_with("\xFF\xFE")   ? Encoding::kUtf16Little
-              : undecoded_.starts_with("\xFE\xFF") ? Encoding::kUtf16Big
-                                                   : Encoding::kUtf8;
+  // Without a mark, UTF-16 shows in the zeros of its first two characters.
+  const auto zeros_from = [&](size_t at) {
+    return undecoded_.size() >= 4 && undecoded_[at] == 0 &&
+           undecoded_[at + 2] == 0 && undecoded_[1 - at] != 0;
+  };
+  encoding_ = undecoded_.starts_with("\xFF\xFE") || zeros_from(1)
+                  ? Encoding::kUtf16Little
+              : undecoded_.starts_with("\xFE\xFF") || zeros_from(0)
+                  ? Encoding::kUtf16Big
+                  : Encoding::kUtf8;
   return absl::OkStatus();
 }
 

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/data/repair.h"
 
 struct gzFile_s;
 
@@ -22,7 +24,7 @@ struct InputFile {
 inline constexpr size_t kMaxRowBytes = size_t{4} << 20;
 
 // Reads the lines of a text file as valid UTF-8. The file may be gzipped, may
-// have a byte-order mark, and may be UTF-16 if it has one.
+// have a byte-order mark, and may be UTF-16 or Windows-1252.
 class LineReader {
  public:
   static absl::StatusOr<LineReader> Open(const InputFile& file);
@@ -36,6 +38,8 @@ class LineReader {
   std::string_view ending() const;
   int64_t number() const { return number_; }
   const std::string& name() const { return name_; }
+  // Empty, or about the first line so far that was not UTF-8.
+  const std::string& warning() const { return warning_; }
 
   // "name, line 3: problem", for the current line or an earlier one.
   absl::Status Fault(std::string_view problem, int64_t line = 0) const;
@@ -43,14 +47,16 @@ class LineReader {
  private:
   enum class Encoding : uint8_t { kUnknown, kUtf8, kUtf16Little, kUtf16Big };
 
-  LineReader(std::string name, gzFile_s* file);
+  LineReader(const InputFile& input, gzFile_s* file);
 
   absl::Status Fill();
   absl::Status Recognise();
   absl::Status DecodeUtf16();
-  absl::Status CheckLine() const;
+  absl::Status CheckLine();
+  absl::Status StartRepair();
 
   std::string name_;
+  std::filesystem::path path_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   Encoding encoding_ = Encoding::kUnknown;
   char terminator_ = '\n';
@@ -62,6 +68,10 @@ class LineReader {
   size_t end_ = 0;
   size_t next_ = 0;
   int64_t number_ = 0;
+  std::optional<Repair> repair_;
+  // In place of the current line, if that needed repair.
+  std::optional<std::string> repaired_;
+  std::string warning_;
 };
 
 // "name: problem", as INVALID_DATA.

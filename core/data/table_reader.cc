@@ -1,31 +1,86 @@
 #include "core/data/table_reader.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/status.h"
 
 namespace rankfold {
+namespace {
 
-absl::StatusOr<std::unique_ptr<TableReader>> TableReader::Open(
-    const InputFile& file, const std::vector<std::string>& column_names) {
+using Names = std::vector<std::string>;
+
+constexpr int kMostTitleLines = 20;
+
+// Stands on the first line that is not blank, after `skipped` others.
+absl::StatusOr<LineReader> OpenAt(const InputFile& file, int skipped) {
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
-  do {
+  while (skipped >= 0) {
     ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) return DataError(file.name, "is empty; give a file with rows");
-  } while (lines.line().find_first_not_of(" \t,;") == std::string_view::npos);
+    if (lines.line().find_first_not_of(" \t,;") != std::string_view::npos)
+      --skipped;
+  }
+  return lines;
+}
 
+// Criteo's files have no header: a label unless they are for scoring, 13 whole
+// numbers and 26 hashes. Returns no names for a line of any other kind.
+Names CriteoColumns(std::string_view line) {
+  const std::vector<std::string_view> fields =
+      absl::StrSplit(line, absl::ByAnyChar("\t,;"));
+  if (fields.size() != 39 && fields.size() != 40) return {};
+  for (size_t i = 0; i < fields.size(); ++i) {
+    const char* allowed =
+        i + 26 < fields.size() ? "0123456789-. \"" : "0123456789abcdef \"";
+    if (fields[i].find_first_not_of(allowed) != std::string_view::npos)
+      return {};
+  }
+  Names names(fields.size() - 39, "label");
+  for (int i = 1; i <= 13; ++i) names.push_back(absl::StrCat("I", i));
+  for (int i = 1; i <= 26; ++i) names.push_back(absl::StrCat("C", i));
+  return names;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<TableReader>> TableReader::Open(
+    const InputFile& file, const Names& column_names, HeaderTest is_header) {
+  ASSIGN_OR_RETURN(LineReader lines, OpenAt(file, 0));
   const std::string_view first = absl::StripAsciiWhitespace(lines.line());
   if (first == "[" || first == "{" || first.starts_with("[{")) {
     return lines.Fault(
         "is not JSON Lines; write one whole object on each line (jq -c '.[]' "
         "converts an array)");
   }
-  if (first.starts_with('{') &&
-      (column_names.empty() || first.ends_with('}'))) {
-    return OpenJsonLines(std::move(lines));
+  // Read as a table, such a file would have one column of raw JSON.
+  if (absl::EndsWithIgnoreCase(absl::StripSuffix(file.name, ".gz"), ".jsonl") ||
+      (first.starts_with('{') &&
+       (column_names.empty() || first.ends_with('}')))) {
+    ASSIGN_OR_RETURN(LineReader preview, OpenAt(file, 0));
+    return OpenJsonLines(std::move(lines), std::move(preview));
   }
-  return OpenDelimited(std::move(lines), column_names);
+  const Names names =
+      column_names.empty() ? CriteoColumns(lines.line()) : column_names;
+  auto table = OpenDelimited(std::move(lines), names);
+  if (!names.empty() || (table.ok() && is_header((*table)->columns())))
+    return table;
+  for (int skipped = 1; skipped <= kMostTitleLines; ++skipped) {
+    auto later = OpenAt(file, skipped);
+    if (!later.ok()) break;
+    auto titled = OpenDelimited(*std::move(later), {});
+    // A title may be the one word "Label", but a header has other columns.
+    if (titled.ok() && (*titled)->columns().size() > 1 &&
+        is_header((*titled)->columns())) {
+      return titled;
+    }
+  }
+  return table;
 }
 
 }  // namespace rankfold

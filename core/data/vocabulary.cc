@@ -17,6 +17,8 @@ absl::StatusOr<Vocabulary> ReadVocabulary(const InputFile& file) {
   while (true) {
     ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) break;
+    if (!lines.warning().empty())
+      return lines.Fault("is not UTF-8; save the file as UTF-8");
     if (vocabulary.size() == kMaxTokens ||
         lines.line().size() > kMaxTokenBytes) {
       return lines.Fault(
@@ -32,8 +34,8 @@ absl::StatusOr<Vocabulary> ReadVocabulary(const InputFile& file) {
     if (std::ranges::count(vocabulary, token) == 0) {
       return DataError(file.name,
                        absl::StrCat("has no line ", token,
-                                    "; give a WordPiece vocab.txt with one "
-                                    "token on each line"));
+                                    "; give a tokenizer.json, or a WordPiece "
+                                    "vocab.txt with one token on each line"));
     }
   }
   return vocabulary;

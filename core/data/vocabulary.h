@@ -13,8 +13,11 @@
 
 namespace rankfold {
 
-// WordPiece tokens, in the order of their ids.
+// Tokens, in the order of their ids.
 using Vocabulary = std::vector<std::string>;
+
+// Pairs of tokens that join into one, in order of precedence.
+using Merges = std::vector<std::pair<std::string, std::string>>;
 
 inline constexpr std::array<std::string_view, 5> kSpecialTokens = {
     "[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"};
@@ -39,6 +42,10 @@ using WordCounts = absl::flat_hash_map<std::string, int64_t>;
 // Starts from single characters and joins the commonest neighbours, until there
 // are `size` tokens or no pair occurs twice. The result is deterministic.
 Vocabulary BuildVocabulary(const WordCounts& words, int size);
+
+// The same for BPE, whose pieces are not marked. `start` has every character.
+std::pair<Vocabulary, Merges> BuildBytePairs(const WordCounts& words,
+                                             const Vocabulary& start, int size);
 
 }  // namespace rankfold
 

@@ -14,11 +14,12 @@ namespace {
 
 using Pair = std::pair<int, int>;
 
-std::vector<std::string> Characters(std::string_view word) {
+std::vector<std::string> Characters(std::string_view word,
+                                    std::string_view mark) {
   std::vector<std::string> characters;
   for (const char c : word) {
     if (!IsContinuationByte(c)) {
-      characters.emplace_back(characters.empty() ? "" : kContinuation);
+      characters.emplace_back(characters.empty() ? "" : mark);
     }
     characters.back() += c;
   }
@@ -27,20 +28,23 @@ std::vector<std::string> Characters(std::string_view word) {
 
 class VocabularyBuilder {
  public:
-  VocabularyBuilder(const WordCounts& counts, size_t size) : size_(size) {
-    for (const std::string_view token : kSpecialTokens) Id(std::string(token));
+  // `mark` starts a piece that continues a word.
+  VocabularyBuilder(const WordCounts& counts, const Vocabulary& start,
+                    std::string_view mark, size_t size)
+      : mark_(mark), size_(size) {
+    for (const std::string& token : start) Id(token);
     AddAlphabet(counts);
     for (const auto& [text, count] : counts) AddWord(text, count);
   }
 
-  Vocabulary Build() && {
+  std::pair<Vocabulary, Merges> Build() && {
     Requeue();
     while (tokens_.size() < size_ && !queue_.empty()) {
       const auto [count, pair] = queue_.top();
       queue_.pop();
       if (count == pairs_[pair].count) Join(pair);
     }
-    return std::move(tokens_);
+    return {std::move(tokens_), std::move(merges_)};
   }
 
  private:
@@ -64,7 +68,7 @@ class VocabularyBuilder {
   void AddAlphabet(const WordCounts& counts) {
     std::map<std::string, int64_t> uses;
     for (const auto& [text, count] : counts) {
-      for (const std::string& c : Characters(text)) uses[c] += count;
+      for (const std::string& c : Characters(text, mark_)) uses[c] += count;
     }
     std::vector<std::pair<std::string, int64_t>> sorted(uses.begin(),
                                                         uses.end());
@@ -77,7 +81,7 @@ class VocabularyBuilder {
 
   void AddWord(std::string_view text, int64_t count) {
     Word word{.count = count};
-    for (const std::string& character : Characters(text)) {
+    for (const std::string& character : Characters(text, mark_)) {
       const auto found = ids_.find(character);
       if (found == ids_.end()) return;
       word.pieces.push_back(found->second);
@@ -100,8 +104,9 @@ class VocabularyBuilder {
   }
 
   void Join(Pair pair) {
-    const int joined = Id(tokens_[pair.first] +
-                          tokens_[pair.second].substr(kContinuation.size()));
+    const int joined =
+        Id(tokens_[pair.first] + tokens_[pair.second].substr(mark_.size()));
+    merges_.emplace_back(tokens_[pair.first], tokens_[pair.second]);
     const auto is_pair = [&](int a, int b) { return Pair(a, b) == pair; };
     for (const size_t index : std::exchange(pairs_[pair].words, {})) {
       std::vector<int>& pieces = words_[index].pieces;
@@ -126,7 +131,9 @@ class VocabularyBuilder {
     changed_.clear();
   }
 
+  std::string_view mark_;
   size_t size_;
+  Merges merges_;
   Vocabulary tokens_;
   absl::flat_hash_map<std::string, int> ids_;
   std::vector<Word> words_;
@@ -138,7 +145,17 @@ class VocabularyBuilder {
 }  // namespace
 
 Vocabulary BuildVocabulary(const WordCounts& words, int size) {
-  return VocabularyBuilder(words, size).Build();
+  return VocabularyBuilder(words,
+                           {kSpecialTokens.begin(), kSpecialTokens.end()},
+                           kContinuation, size)
+      .Build()
+      .first;
+}
+
+std::pair<Vocabulary, Merges> BuildBytePairs(const WordCounts& words,
+                                             const Vocabulary& start,
+                                             int size) {
+  return VocabularyBuilder(words, start, "", size).Build();
 }
 
 }  // namespace rankfold

@@ -4,17 +4,20 @@
 #include <filesystem>
 
 #include "absl/status/status.h"
-#include "core/data/vocabulary.h"
 #include "core/methods/method.h"
+#include "proto/rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
 
-// Writes model.safetensors, config.json, vocab.txt and tokenizer_config.json.
+absl::Status WriteSafetensors(const NamedTensors& tensors,
+                              const std::filesystem::path& path);
+
+// Writes model.safetensors, config.json, and the tokenizer or preprocessing.
 // Fails unless `tensors` have exactly the shapes that `ranks` imply, so the
 // file always has the reported size.
 absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
                          const NamedTensors& tensors,
-                         const Vocabulary& vocabulary,
+                         const internal::CorpusInfo& corpus,
                          const std::filesystem::path& directory);
 
 }  // namespace rankfold

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/json.h"
-#include "core/plan/bert_layout.h"
+#include "core/plan/stored_config.h"
 #include "nlohmann/json.hpp"
 
 namespace rankfold {
@@ -32,50 +32,73 @@ Json TensorTrainLayers(const v1::Plan& plan, const LayerRanks& ranks) {
   return layers;
 }
 
-}  // namespace
-
-std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
-                        const Vocabulary& vocabulary) {
+Json Transformer(const v1::Plan& plan, const internal::CorpusInfo& corpus) {
   const v1::ModelSpec& model = plan.spec().model();
-  Json names = Json::object();
-  Json ids = Json::object();
-  for (int id = 0; id < plan.data().labels_size(); ++id) {
-    names[std::to_string(id)] = plan.data().labels(id);
-    ids[plan.data().labels(id)] = id;
-  }
-  const auto pad = std::ranges::find(vocabulary, "[PAD]");
-  const Json config = {
-      // Under the name "bert", transformers would load a tensorised model and
-      // leave its matrices random.
-      {"model_type", ranks.empty() ? "bert" : "rankfold_bert"},
-      {"architectures", {"BertForSequenceClassification"}},
-      {"vocab_size", vocabulary.size()},
-      {"hidden_size", model.width()},
+  const auto id = [](bool has, int value) {
+    return has ? Json(value) : Json();
+  };
+  Json config = {
+      {"vocab_size", plan.data().vocabulary_size()},
       {"num_hidden_layers", model.blocks()},
       {"num_attention_heads", model.heads()},
       {"intermediate_size", model.feed_forward()},
       {"max_position_embeddings", model.positions()},
-      {"type_vocab_size", bert::kTokenTypes},
-      {"hidden_act", "gelu"},
-      {"hidden_dropout_prob", model.dropout()},
-      {"attention_probs_dropout_prob", model.dropout()},
-      {"layer_norm_eps", bert::kNormEpsilon},
-      {"pad_token_id",
-       pad == vocabulary.end() ? Json() : Json(pad - vocabulary.begin())},
-      {"id2label", names},
-      {"label2id", ids},
-      {"rankfold",
-       {{"format_version", kModelFormatVersion},
-        {"task", ShortName(plan.spec().task())},
-        {"text_columns", Array(plan.spec().data().text_columns())},
-        {"layers", TensorTrainLayers(plan, ranks)}}}};
-  return config.dump(2) + "\n";
+      {"pad_token_id", id(plan.data().has_pad_id(), plan.data().pad_id())},
+      {"bos_token_id", id(corpus.has_begin_id(), corpus.begin_id())},
+      {"eos_token_id", id(corpus.has_end_id(), corpus.end_id())}};
+  if (model.architecture() == v1::ModelSpec::ARCHITECTURE_LLAMA) {
+    config.update({{"architectures", Json::array({"LlamaForCausalLM"})},
+                   {"num_key_value_heads", model.key_value_heads()},
+                   {"hidden_act", "silu"},
+                   {"attention_dropout", model.dropout()},
+                   {"rms_norm_eps", model.norm_epsilon()},
+                   {"rope_theta", model.rope_theta()},
+                   {"tie_word_embeddings", model.tie_embeddings()}});
+    return config;
+  }
+  const std::string family =
+      model.architecture() == v1::ModelSpec::ARCHITECTURE_BERT ? "Bert"
+                                                               : "Roberta";
+  const char* head = plan.spec().task() == v1::TASK_MASKED_LM
+                         ? "ForMaskedLM"
+                         : "ForSequenceClassification";
+  config.update({{"architectures", Json::array({family + head})},
+                 {"type_vocab_size", model.token_types()},
+                 {"hidden_act", "gelu"},
+                 {"hidden_dropout_prob", model.dropout()},
+                 {"attention_probs_dropout_prob", model.dropout()},
+                 {"layer_norm_eps", model.norm_epsilon()}});
+  return config;
 }
 
-std::string TokenizerConfig(const v1::DataSpec& data) {
-  const Json config = {{"tokenizer_class", "BertTokenizer"},
-                       {"do_lower_case", data.lowercase()},
-                       {"model_max_length", data.max_length()}};
+}  // namespace
+
+std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
+                        const internal::CorpusInfo& corpus) {
+  const v1::JobSpec& spec = plan.spec();
+  const bool dlrm =
+      spec.model().architecture() == v1::ModelSpec::ARCHITECTURE_DLRM;
+  // Under its own name for the family, transformers would load a tensorised
+  // model and leave its matrices random.
+  Json config = {{"model_type", (ranks.empty() && !dlrm ? "" : "rankfold_") +
+                                    ShortName(spec.model().architecture())},
+                 {"hidden_size", spec.model().width()}};
+  Json own = {{"format_version", kModelFormatVersion},
+              {"task", ShortName(spec.task())}};
+  if (dlrm) {
+    config["bottom_layers"] = Array(spec.model().bottom_layers());
+    config["top_layers"] = Array(spec.model().top_layers());
+  } else {
+    config.update(Transformer(plan, corpus));
+    own["text_columns"] = Array(spec.data().text_columns());
+    own["max_length"] = spec.data().max_length();
+  }
+  for (int id = 0; id < plan.data().labels_size(); ++id) {
+    config["id2label"][std::to_string(id)] = plan.data().labels(id);
+    config["label2id"][plan.data().labels(id)] = id;
+  }
+  own["layers"] = TensorTrainLayers(plan, ranks);
+  config["rankfold"] = own;
   return config.dump(2) + "\n";
 }
 

@@ -3,20 +3,15 @@
 
 #include <string>
 
-#include "core/data/vocabulary.h"
 #include "core/plan/model_size.h"
+#include "proto/rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
 
-inline constexpr int kModelFormatVersion = 1;
-
-// config.json: Hugging Face's BertConfig, with Rankfold's part under
-// "rankfold".
+// config.json: Hugging Face's configuration, with Rankfold's part under
+// "rankfold". ReadStoredConfig reads it.
 std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
-                        const Vocabulary& vocabulary);
-
-// tokenizer_config.json, for Hugging Face's BertTokenizer.
-std::string TokenizerConfig(const v1::DataSpec& data);
+                        const internal::CorpusInfo& corpus);
 
 }  // namespace rankfold
 

@@ -9,16 +9,20 @@ class DenseLinear : public Linear {
       : weight_(parameters.AddNormal(plan.name() + ".weight", Role::kMatrix,
                                      {plan.columns(), plan.rows()},
                                      kDenseDeviation)),
-        bias_(
-            parameters.AddConstant(plan.name() + ".bias", plan.columns(), 0)) {}
+        bias_(plan.bias() ? &parameters.AddConstant(plan.name() + ".bias",
+                                                    plan.columns(), 0)
+                          : nullptr) {}
 
   at::Tensor Apply(const at::Tensor& x) const override {
-    return bias_.value.addmm(x, weight_.value.t());
+    return Unformed(x).Form();
+  }
+  Logits Unformed(const at::Tensor& x) const override {
+    return {x, weight_.value, ValueOf(bias_)};
   }
 
  private:
   const Parameter& weight_;
-  const Parameter& bias_;
+  const Parameter* bias_;
 };
 
 class DenseEmbedding : public Embedding {
@@ -31,6 +35,7 @@ class DenseEmbedding : public Embedding {
   at::Tensor Lookup(const at::Tensor& ids) const override {
     return table_.value.index_select(0, ids);
   }
+  at::Tensor Table() const override { return table_.value; }
 
  private:
   const Parameter& table_;

@@ -18,6 +18,9 @@ class Linear {
 
   virtual at::Tensor Apply(const at::Tensor& x) const = 0;
 
+  // Apply's result, for an output layer.
+  virtual Logits Unformed(const at::Tensor& x) const = 0;
+
   // The two merged factors, if the layer has them. Blocks use these to fuse.
   virtual std::optional<LowRank> Factors() const { return std::nullopt; }
 };
@@ -27,6 +30,9 @@ class Embedding {
   virtual ~Embedding() = default;
 
   virtual at::Tensor Lookup(const at::Tensor& ids) const = 0;
+
+  // For an output layer that is tied to it. Only a dense embedding has one.
+  virtual at::Tensor Table() const { return {}; }
 };
 
 // Makes a model's large layers, so that the model need not know the method.

@@ -25,6 +25,11 @@ struct Parameter {
   std::vector<at::Tensor> state;
 };
 
+// Undefined for null, as for a layer that has no bias.
+inline at::Tensor ValueOf(const Parameter* parameter) {
+  return parameter == nullptr ? at::Tensor() : parameter->value;
+}
+
 // Flat buffers, of which the parameters of one role are views.
 struct ParameterGroup {
   Role role;

@@ -33,24 +33,28 @@ Tensor Unpadded(const Tensor& tensor, int axis, int64_t size) {
 
 class TtLinear : public Linear {
  public:
-  TtLinear(const Train& train, const Parameter& bias)
+  TtLinear(const Train& train, const Parameter* bias)
       : train_(train), bias_(bias) {}
 
   Tensor Apply(const Tensor& x) const override {
     return rankfold::Apply(Merged(), x);
   }
 
+  Logits Unformed(const Tensor& x) const override {
+    const LowRank layer = Merged();
+    return {x.mm(layer.a), layer.b.t(), layer.bias};
+  }
   std::optional<LowRank> Factors() const override { return Merged(); }
 
  private:
   LowRank Merged() const {
     return {Unpadded(train_.left.squeeze(0), 0, train_.plan.rows()),
             Unpadded(train_.right.squeeze(2), 1, train_.plan.columns()),
-            bias_.value};
+            ValueOf(bias_)};
   }
 
   const Train& train_;
-  const Parameter& bias_;
+  const Parameter* bias_;
 };
 
 class TtmEmbedding : public Embedding {
@@ -124,7 +128,7 @@ TensorTrains::TensorTrains(const std::vector<v1::LayerPlan>& layers,
       train.cores.push_back(&parameters.AddNormal(
           CoreName(plan.name(), train.cores.size()),
           IsEmbedding(plan) ? Role::kEmbeddingCore : Role::kCore, shape,
-          share / std::sqrt(shape.back())));
+          share / std::sqrt(std::max<int64_t>(shape.back(), 1))));
     }
   }
   live_ = LiveFlags(ranks).to(parameters.device());
@@ -142,8 +146,10 @@ std::unique_ptr<Linear> TensorTrains::MakeLinear(const std::string& name) {
   const Train& train = Find(name);
   const int64_t outputs = train.plan.columns();
   return std::make_unique<TtLinear>(
-      train,
-      parameters_.AddUniform(name + ".bias", outputs, 1 / std::sqrt(outputs)));
+      train, train.plan.bias()
+                 ? &parameters_.AddUniform(name + ".bias", outputs,
+                                           1 / std::sqrt(outputs))
+                 : nullptr);
 }
 
 std::unique_ptr<Embedding> TensorTrains::MakeEmbedding(

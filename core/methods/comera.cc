@@ -28,6 +28,14 @@ constexpr Branch kSizeBranch = {0.1, 1.01};
 constexpr double kCeilingStart = 0.3;
 constexpr double kCeilingEnd = 0.6;
 
+double SumOfSquares(const TensorTrains& trains) {
+  double sum = 0;
+  for (const auto& [name, core] : trains.GatedCores()) {
+    sum += core.square().sum().item<double>();
+  }
+  return sum;
+}
+
 int64_t LateStart(const v1::Plan& plan) {
   const v1::ComeraSpec& spec = plan.spec().method().comera();
   const int64_t total = plan.total_steps();
@@ -52,11 +60,9 @@ Comera::Comera(const v1::Plan& plan, Parameters& parameters,
               sigma),
       control_(trains_, spec_.min_rank()),
       initial_size_(static_cast<double>(Size())),
+      initial_squares_(SumOfSquares(trains_)),
       late_start_(LateStart(plan)),
       compact_every_(std::clamp<int64_t>(plan.total_steps() / 100, 1, 50)) {
-  for (const auto& [name, core] : trains_.GatedCores()) {
-    initial_squares_ += core.square().sum().item<double>();
-  }
   is_early_ = trains_.live().new_ones({});
   target_size_ = control_.Size().zero_();
   target_loss_ = trains_.gates().new_zeros({});
@@ -114,7 +120,11 @@ bool Comera::ActsAfter(int64_t steps_taken) const {
 
 bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
   if (!ActsAfter(steps_taken)) return false;
-  if (steps_taken == 0) Enter(v1::STAGE_EARLY, 0, emit);
+  if (steps_taken == 0) {
+    // Pretrained values may have replaced the random ones.
+    initial_squares_ = SumOfSquares(trains_);
+    Enter(v1::STAGE_EARLY, 0, emit);
+  }
   if (stage_ == v1::STAGE_LATE) KeepToDeadline(steps_taken, emit);
   const bool compacted = trains_.Compact();
   if (compacted || steps_taken == 0) {

@@ -55,7 +55,7 @@ class Comera : public Method {
   TensorTrains trains_;
   RankControl control_;
   double initial_size_;
-  double initial_squares_ = 0;
+  double initial_squares_;
   // Past the end of the run if there is no late stage.
   int64_t late_start_;
   int64_t compact_every_;

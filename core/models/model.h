@@ -11,7 +11,7 @@
 
 namespace rankfold {
 
-// A PackedBatch as int64 tensors.
+// A PackedBatch as tensors.
 struct Batch {
   static Batch From(const PackedBatch& packed);
   // The inverse of Tensors.
@@ -20,22 +20,21 @@ struct Batch {
   std::vector<at::Tensor> Tensors() const;
   Batch To(at::Device device) const;
 
-  at::Tensor ids, positions, types, keys, offsets, labels;
+  at::Tensor ids, positions, types, keys, offsets, labels, places, numbers;
 };
 
 class Model {
  public:
   virtual ~Model() = default;
 
-  // (rows, labels). `training` turns dropout on.
-  virtual at::Tensor Logits(const Batch& batch, bool training) const = 0;
+  // A row for each of the batch's labels. `training` turns dropout on.
+  virtual Logits Forward(const Batch& batch, bool training) const = 0;
 };
 
-// Hugging Face's BertForSequenceClassification, over packed tokens.
-std::unique_ptr<Model> MakeBertClassifier(const v1::Plan& plan,
-                                          LayerFactory& factory,
-                                          Parameters& parameters,
-                                          const Kernels& kernels);
+// The arguments must outlive the model.
+std::unique_ptr<Model> MakeModel(const v1::Plan& plan, LayerFactory& factory,
+                                 Parameters& parameters,
+                                 const Kernels& kernels);
 
 }  // namespace rankfold
 

@@ -5,5 +5,8 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//core:users"],
-    deps = ["//common:messages"],
+    deps = [
+        "//common:messages",
+        "@env//:json",
+    ],
 )

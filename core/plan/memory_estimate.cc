@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/job_states.h"
-#include "core/plan/bert_layout.h"
+#include "core/plan/layout.h"
 
 namespace rankfold {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 // LibTorch's thread pools and autograd engine, gRPC, and file buffers.
 constexpr int64_t kFixedBytes = int64_t{12} << 20;
 // A cuBLAS workspace each for the forward and the backward thread.
-constexpr int64_t kGpuFixedBytes = int64_t{2 * 33} << 20;
+constexpr int64_t kGpuFixedBytes = int64_t{2} * 33 << 20;
 // The heap never shrinks between steps, and its holes are not all reused.
 constexpr double kFragmentation = 1.1;
 
@@ -43,47 +43,108 @@ int64_t FactorEntries(const v1::LayerPlan& layer) {
   return MiddleRank(layer) * (left + right);
 }
 
-// Entries for each token that the forward pass keeps, plus the most that the
-// backward pass adds at one time.
-int64_t EntriesPerToken(const v1::Plan& plan) {
-  std::map<std::string, int64_t> rank;
-  for (const auto& layer : plan.layers()) {
-    rank[layer.name()] = MiddleRank(layer);
+using Ranks = std::map<std::string, int64_t>;
+
+// Entries for each token.
+struct Activations {
+  // Until the backward pass.
+  int64_t kept;
+  // The most that one layer adds for a moment.
+  int64_t passing;
+};
+
+Activations OfEncoder(const v1::Plan& plan, const Ranks& rank) {
+  const v1::ModelSpec& model = plan.spec().model();
+  const EncoderNames names(plan.spec());
+  const int64_t width = model.width();
+  const bool masked = plan.spec().task() == v1::TASK_MASKED_LM;
+  Activations sum{2 * width, 2 * width};
+  for (const EncoderNames::Block& block : names.blocks) {
+    // A classifier's last block goes on with only the first token of each row.
+    const bool last = !masked && &block == &names.blocks.back();
+    const int64_t attention_rank = rank.at(block.key);
+    sum.kept += 4 * attention_rank + model.heads();
+    if (attention_rank == 0 || attention_rank * model.heads() > width) {
+      sum.kept += (last ? 2 : 6) * width;
+      sum.passing = std::max(sum.passing, 5 * width);
+    } else {
+      sum.kept += last ? 0 : width;
+      // A GPU forms every head's queries and context, and their gradients.
+      const int64_t heads = OnGpu(plan.spec()) ? model.heads() : 0;
+      sum.passing =
+          std::max(sum.passing, 2 * width + 4 * heads * (attention_rank + 1));
+    }
+    // A masked model's feed-forward layer has only the hidden tokens.
+    if (&block == &names.blocks.back()) break;
+    sum.kept += width + rank.at(block.intermediate) + rank.at(block.output);
+    if (rank.at(block.intermediate) == 0 || rank.at(block.output) == 0) {
+      sum.kept += width + 2 * int64_t{model.feed_forward()};
+      sum.passing =
+          std::max<int64_t>(sum.passing, width + model.feed_forward());
+    }
   }
+  if (masked) sum.kept += width;
+  return sum;
+}
+
+Activations OfLlama(const v1::Plan& plan, const Ranks& rank) {
   const v1::ModelSpec& model = plan.spec().model();
   const int64_t width = model.width();
-  int64_t kept = 2 * width;
-  int64_t passing = 2 * width;
-  for (int block = 0; block < model.blocks(); ++block) {
-    const bert::BlockNames names(block);
-    // The last block goes on with only the first token of each row.
-    const bool last = block + 1 == model.blocks();
-    const int64_t attention_rank = rank[names.key];
-    kept += 4 * attention_rank + model.heads();
-    if (attention_rank == 0 || attention_rank * model.heads() > width) {
-      kept += (last ? 2 : 6) * width;
-      passing = std::max(passing, 5 * width);
-    } else if (!last) {
-      kept += width;
-    }
-    if (last) break;
-    kept += width + rank[names.intermediate] + rank[names.output];
-    if (rank[names.intermediate] == 0 || rank[names.output] == 0) {
-      kept += width + 2 * int64_t{model.feed_forward()};
-      passing = std::max<int64_t>(passing, width + model.feed_forward());
+  const int64_t shared = width / model.heads() * model.key_value_heads();
+  Activations sum{3 * width, 5 * width};
+  for (const LlamaNames::Block& block : LlamaNames(plan.spec()).blocks) {
+    sum.kept +=
+        6 * width + 2 * shared + 7 * rank.at(block.gate) + model.heads();
+    if (std::min({rank.at(block.gate), rank.at(block.up),
+                  rank.at(block.down)}) == 0) {
+      sum.kept += 4 * int64_t{model.feed_forward()};
+      sum.passing =
+          std::max(sum.passing, width + 3 * int64_t{model.feed_forward()});
     }
   }
-  if (OnGpu(plan.spec())) {
-    // Every head's queries and context in rank space, and their gradients.
-    passing += 4 * int64_t{model.heads()} * (rank[bert::BlockNames(0).key] + 1);
+  return sum;
+}
+
+int64_t TransformerEntries(const v1::Plan& plan, const Ranks& rank,
+                           int64_t rows) {
+  const v1::JobSpec& spec = plan.spec();
+  const v1::ModelSpec& model = spec.model();
+  const int64_t width = model.width();
+  Activations each = spec.task() == v1::TASK_CAUSAL_LM ? OfLlama(plan, rank)
+                                                       : OfEncoder(plan, rank);
+  // A GPU rounds the largest batch up.
+  int64_t tokens = plan.data().batch_tokens() + (OnGpu(spec) ? 128 : 0);
+  if (!spec.resources().custom_kernels()) {
+    // The references pad every row, and keep every wide activation.
+    tokens = rows * spec.data().max_length();
+    each.kept += model.blocks() *
+                 (16 * width + 4 * int64_t{model.feed_forward()} +
+                  4 * int64_t{model.heads()} * spec.data().max_length());
   }
-  if (!plan.spec().resources().custom_kernels()) {
-    // The references keep every wide activation and attention weight.
-    kept += model.blocks() *
-            (16 * width + 2 * int64_t{model.feed_forward()} +
-             4 * int64_t{model.heads()} * plan.spec().data().max_length());
+  if (!Trains(spec)) each.kept /= model.blocks();
+  const int64_t body = tokens * (each.kept + each.passing);
+  if (!IsLanguageModel(spec.task())) {
+    return body + rows * (12 * width + 3 * int64_t{model.feed_forward()} +
+                          3 * int64_t{plan.data().labels_size()});
   }
-  return kept + passing;
+  // A chunk of logits and their softmax, and the output layer's gradient.
+  const int64_t classes = plan.data().vocabulary_size();
+  const int64_t chunk =
+      spec.resources().custom_kernels()
+          ? std::min(tokens, std::max<int64_t>(256, (1 << 20) / classes))
+          : 2 * tokens;
+  return body + 2 * classes * (chunk + width);
+}
+
+int64_t DlrmEntriesPerRow(const v1::Plan& plan) {
+  const int64_t vectors = plan.data().table_rows_size() + 1;
+  // The vectors and their gradient; their products and gradients.
+  int64_t entries =
+      vectors * (int64_t{2} * plan.spec().model().width() + 3 * vectors);
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (!layer.embedding()) entries += 2 * layer.columns() + MiddleRank(layer);
+  }
+  return entries;
 }
 
 }  // namespace
@@ -91,34 +152,39 @@ int64_t EntriesPerToken(const v1::Plan& plan) {
 int64_t EstimateMemory(const v1::Plan& plan) {
   const v1::DataSummary& data = plan.data();
   const v1::JobSpec& spec = plan.spec();
+  Ranks ranks;
   int64_t factors = 0;
   int64_t largest_gradient = 0;
+  int64_t largest_matrix = 0;
   for (const v1::LayerPlan& layer : plan.layers()) {
+    ranks[layer.name()] = MiddleRank(layer);
     factors += FactorEntries(layer);
     // Each thread sums its own share of a factor's gradient.
     largest_gradient =
         std::max({largest_gradient, layer.parameters(),
                   FactorEntries(layer) * (spec.resources().threads() + 2)});
+    if (!layer.embedding() || data.table_rows().empty()) {
+      largest_matrix = std::max(largest_matrix, layer.rows() * layer.columns());
+    }
   }
   const int64_t rows =
-      std::min<int64_t>(spec.training().batch_size(), data.train_rows());
-  const int64_t per_row = 12 * int64_t{spec.model().width()} +
-                          3 * int64_t{spec.model().feed_forward()} +
-                          3 * int64_t{data.labels_size()};
-  // A GPU rounds the largest batch up, and the references pad every row.
-  const int64_t tokens = !spec.resources().custom_kernels()
-                             ? rows * spec.data().max_length()
-                         : OnGpu(spec) ? data.batch_tokens() + 128
-                                       : data.batch_tokens();
-  const int64_t step = tokens * EntriesPerToken(plan) + rows * per_row +
-                       2 * factors + largest_gradient;
+      std::min<int64_t>(spec.training().batch_size(),
+                        std::max(data.train_rows(), data.eval_rows()));
+  int64_t step = 2 * factors + largest_gradient +
+                 (spec.task() == v1::TASK_CLICK_PREDICTION
+                      ? rows * DlrmEntriesPerRow(plan)
+                      : TransformerEntries(plan, ranks, rows));
+  if (!spec.model().pretrained().empty() && !OnGpu(spec)) {
+    // Loading holds a matrix, its rearranged copy, and their approximation.
+    step =
+        std::max(step, (spec.method().has_comera() ? 5 : 2) * largest_matrix);
+  }
   // A value, a gradient and two moments for each parameter.
-  const int64_t state = 4 * plan.size().parameters();
-  const int64_t corpus_bytes = 4 * (data.train_tokens() + data.eval_tokens()) +
-                               64 * (data.train_rows() + data.eval_rows()) +
-                               128 * int64_t{data.vocabulary_size()};
-  return (OnGpu(spec) ? kGpuFixedBytes : kFixedBytes + corpus_bytes) +
-         4 * state +
+  const int64_t state = (Trains(spec) ? 4 : 1) * plan.size().parameters();
+  // The tokenizer's files, which pass through to the model.
+  const int64_t host_bytes =
+      kFixedBytes + 256 * int64_t{data.vocabulary_size()};
+  return (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + 4 * state +
          static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step));
 }
 

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/plan/bert_layout.h"
+#include "core/plan/layout.h"
 
 namespace rankfold {
 namespace {
@@ -34,13 +34,14 @@ std::string CoreName(const std::string& layer, size_t core) {
 }
 
 TensorShapes ExportedTensors(const v1::Plan& plan, const LayerRanks& ranks) {
-  TensorShapes tensors = bert::PlainTensors(plan);
+  TensorShapes tensors = LayoutOf(plan).plain;
   for (const v1::LayerPlan& layer : plan.layers()) {
+    if (layer.bias()) tensors[layer.name() + ".bias"] = {layer.columns()};
     if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
       // PyTorch stores a linear layer as (outputs, inputs).
       tensors[layer.name() + ".weight"] =
-          layer.name() == bert::kWords ? Shape{layer.rows(), layer.columns()}
-                                       : Shape{layer.columns(), layer.rows()};
+          layer.embedding() ? Shape{layer.rows(), layer.columns()}
+                            : Shape{layer.columns(), layer.rows()};
       continue;
     }
     const std::vector<Shape> cores = CoreShapes(layer, ranks.at(layer.name()));

@@ -13,8 +13,6 @@ namespace rankfold {
 // Each tensorised layer's bond ranks, by the layer's name.
 using LayerRanks = std::map<std::string, std::vector<int>>;
 
-using TensorShapes = std::map<std::string, Shape>;
-
 LayerRanks InitialRanks(const v1::Plan& plan);
 
 // The least rank to which pruning can bring a bond of `layer`.

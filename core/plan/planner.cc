@@ -5,12 +5,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/errors.h"
+#include "common/job_states.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "core/plan/bert_layout.h"
+#include "core/plan/layer_choice.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/model_size.h"
-#include "core/plan/presets.h"
 #include "core/plan/shapes.h"
 #include "core/plan/spec.h"
 
@@ -52,24 +52,24 @@ absl::Status PlanSteps(v1::Plan& plan) {
   return absl::OkStatus();
 }
 
-void PlanLayers(v1::Plan& plan) {
-  const v1::JobSpec& spec = plan.spec();
-  const v1::ComeraSpec& comera = spec.method().comera();
-  ShapeOptions options{
-      .order = comera.order(),
-      .paper_modes = FindPreset(spec.model().preset())->paper_modes};
-  for (const auto& [name, rows, columns, is_embedding] :
-       bert::Matrices(spec.model(), plan.data().vocabulary_size())) {
-    options.max_rank =
-        is_embedding ? comera.embedding_max_rank() : comera.max_rank();
-    if (!spec.method().has_comera()) {
-      *plan.add_layers() = PlanDense(name, rows, columns);
-    } else if (is_embedding) {
-      *plan.add_layers() = PlanTtm(name, rows, columns, options);
-    } else {
-      *plan.add_layers() = PlanTt(name, rows, columns, options);
-    }
+// RoBERTa numbers its positions from one past the padding token's id.
+absl::Status PlanRobertaPositions(v1::Plan& plan) {
+  v1::ModelSpec& model = *plan.mutable_spec()->mutable_model();
+  const int needed = plan.data().pad_id() + 1 + plan.spec().data().max_length();
+  if (!plan.data().has_pad_id() || plan.data().pad_id() > 1000) {
+    return FieldError("data.tokenizer",
+                      "RoBERTa needs a padding token among the first ids; give "
+                      "such a tokenizer, or set model.architecture to bert");
   }
+  if (model.pretrained().empty()) {
+    model.set_positions(std::max(model.positions(), needed));
+  } else if (model.positions() < needed) {
+    return FieldError("data.max_length",
+                      absl::StrCat("is more than the pretrained model's ",
+                                   model.positions() - plan.data().pad_id() - 1,
+                                   "; lower it"));
+  }
+  return absl::OkStatus();
 }
 
 void WarnOfUnreachableTarget(v1::Plan& plan) {
@@ -111,7 +111,13 @@ void WarnOfData(v1::Plan& plan) {
         FormatCount(data.truncated_rows()),
         " rows are cut short. Raise data.max_length to keep more."));
   }
-  if (20 * data.unknown_tokens() > data.train_tokens() + data.eval_tokens()) {
+  if (data.rates().overlap() > 0.05) {
+    plan.add_warnings(absl::StrCat(
+        FormatCount(data.overlap_rows()),
+        " evaluation rows are also training rows, which flatters the score."));
+  }
+  // Rare categories are usual.
+  if (data.rates().unknown() > 0.05 && data.table_rows().empty()) {
     plan.add_warnings(absl::StrCat(
         FormatCount(data.unknown_tokens()),
         " tokens are not in the vocabulary. Check data.tokenizer and "
@@ -122,20 +128,33 @@ void WarnOfData(v1::Plan& plan) {
 }  // namespace
 
 absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
-                                  const v1::DataSummary& data) {
+                                  const v1::DataSummary& data,
+                                  const Pretrained* pretrained) {
   v1::Plan plan;
   *plan.mutable_spec() = spec;
   *plan.mutable_data() = data;
-  RETURN_IF_ERROR(PlanSteps(plan));
-  PlanLayers(plan);
+  if (Trains(spec)) RETURN_IF_ERROR(PlanSteps(plan));
+  if (spec.model().architecture() == v1::ModelSpec::ARCHITECTURE_ROBERTA) {
+    RETURN_IF_ERROR(PlanRobertaPositions(plan));
+  }
+  RETURN_IF_ERROR(PlanLayers(pretrained, plan));
   *plan.mutable_size() = MeasureModel(plan, InitialRanks(plan));
-  if (spec.method().has_comera()) {
+  if (pretrained != nullptr) RETURN_IF_ERROR(pretrained->Match(plan));
+  if (Trains(spec) && spec.method().has_comera()) {
     if (plan.size().core_parameters() == 0) {
       return FieldError("method.comera.max_rank",
                         "no layer is smaller as a tensor train at this rank; "
                         "lower it, or use `method: dense`");
     }
     WarnOfUnreachableTarget(plan);
+    if (pretrained != nullptr && pretrained->tensorised().empty() &&
+        plan.size().tensorised_compression_ratio() > 10) {
+      plan.add_warnings(absl::StrFormat(
+          "The pretrained matrices become %.0f times smaller, which loses most "
+          "of what they know. Raise method.comera.max_rank, choose fewer "
+          "method.comera.layers, or use `method: dense`.",
+          plan.size().tensorised_compression_ratio()));
+    }
   }
   if (spec.optimizer().warmup_steps() > plan.total_steps()) {
     plan.add_warnings(absl::StrCat(

@@ -2,6 +2,7 @@
 #define RANKFOLD_CORE_PLAN_PLANNER_H_
 
 #include "absl/status/statusor.h"
+#include "core/plan/pretrained.h"
 #include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {
@@ -9,7 +10,8 @@ namespace rankfold {
 // Decides shapes, sizes and the remaining defaults. `spec` has been through
 // ResolveSpec.
 absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
-                                  const v1::DataSummary& data);
+                                  const v1::DataSummary& data,
+                                  const Pretrained* pretrained = nullptr);
 
 }  // namespace rankfold
 

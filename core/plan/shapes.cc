@@ -13,7 +13,7 @@ namespace {
 
 // Larger modes make fewer, larger cores, which train more easily.
 constexpr int kLargestLinearMode = 32;
-constexpr int kLargestRowMode = 200;
+constexpr int kLargestRowMode = 256;
 
 // The exact factorisation with the smallest largest factor.
 std::vector<int> ExactFactors(int64_t size, int count) {
@@ -49,6 +49,8 @@ std::vector<int> LinearModes(int64_t size, const ShapeOptions& options) {
   if (options.order > 0) return Factorise(size, options.order);
   if (options.paper_modes && size == 768) return {12, 8, 8};
   if (options.paper_modes && size == 3072) return {16, 16, 12};
+  if (options.paper_modes && size == 1024) return {16, 8, 8};
+  if (options.paper_modes && size == 4096) return {16, 16, 16};
   return Factorise(size, OrderFor(size, kLargestLinearMode));
 }
 
@@ -121,8 +123,11 @@ v1::LayerPlan PlanTtm(const std::string& name, int64_t tokens, int64_t width,
                       const ShapeOptions& options) {
   v1::LayerPlan layer = PlanDense(name, tokens, width);
   layer.set_format(v1::LayerPlan::FORMAT_TTM);
-  const int order =
-      options.order > 0 ? options.order : OrderFor(tokens, kLargestRowMode);
+  // With an odd order, the larger merged half would be most of the step's
+  // memory.
+  const int order = options.order > 0
+                        ? options.order
+                        : (OrderFor(tokens, kLargestRowMode) + 1) / 2 * 2;
   // Unused rows cost nothing, so the row modes are always as even as can be.
   std::vector<int> rows = PaddedFactors(tokens, order);
   std::vector<int> columns = Factorise(width, order);

@@ -2,6 +2,7 @@
 #define RANKFOLD_CORE_PLAN_SHAPES_H_
 
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,8 @@
 namespace rankfold {
 
 using Shape = std::vector<int64_t>;
+
+using TensorShapes = std::map<std::string, Shape>;
 
 int64_t Product(std::span<const int64_t> sizes);
 

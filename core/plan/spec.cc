@@ -5,6 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/job_states.h"
+#include "common/json.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/plan/presets.h"
@@ -20,71 +23,192 @@ constexpr double kTiny = std::numeric_limits<double>::min();
 
 class Resolver {
  public:
-  explicit Resolver(const Preset& preset) : preset_(preset) {}
+  Resolver(const Preset& preset, const v1::JobSpec& spec)
+      : preset_(preset),
+        task_(spec.task()),
+        trains_(Trains(spec)),
+        pretrained_(!spec.model().pretrained().empty()) {}
 
-  void Data(v1::DataSpec& data) {
+  void Files(v1::DataSpec& data, v1::Operation operation) {
+    if (!trains_) {
+      Unused("data.train", !data.train().empty(), "unless the job trains");
+      if (operation == v1::OPERATION_PREDICT && data.eval().empty()) {
+        errors_.Add("data.eval", "is required; name the file to score");
+      }
+      return;
+    }
     if (data.train().empty()) {
       errors_.Add("data.train", "is required; name the file of training rows");
     }
-    if (data.text_columns_size() > 2) {
-      errors_.Add("data.text_columns", "name one column, or two for a pair");
+    if (data.eval().empty()) {
+      SET_DEFAULT(data, holdout, 0.1);
+      SET_DEFAULT(data, holdout_last, false);
+      Real("data.holdout", data.holdout(), kTiny, 0.5);
+    } else {
+      Unused("data.holdout", data.has_holdout(), "with data.eval");
+      Unused("data.holdout_last", data.has_holdout_last(), "with data.eval");
+    }
+    SET_DEFAULT(data, max_skipped, 0.25);
+    Real("data.max_skipped", data.max_skipped(), 0, 1);
+  }
+
+  void TextData(v1::DataSpec& data) {
+    const bool language = IsLanguageModel(task_);
+    if (data.text_columns_size() > (language ? 1 : 2)) {
+      errors_.Add(
+          "data.text_columns",
+          language ? "name one column" : "name one column, or two for a pair");
     }
     SET_DEFAULT(data, max_length, 128);
     Whole("data.max_length", data.max_length(), 5, 8192);
-    if (data.eval().empty()) {
-      SET_DEFAULT(data, holdout, 0.1);
-      Real("data.holdout", data.holdout(), kTiny, 0.5);
-    } else if (data.has_holdout()) {
-      errors_.Add("data.holdout", "has no effect with data.eval; remove one");
-    }
-    if (data.tokenizer().empty()) {
+    if (data.tokenizer().empty() && !pretrained_) {
       SET_DEFAULT(data, vocabulary_size, 8192);
-      Whole("data.vocabulary_size", data.vocabulary_size(), 64, 1'000'000);
-    } else if (data.has_vocabulary_size()) {
-      errors_.Add("data.vocabulary_size",
-                  "has no effect with data.tokenizer; remove one");
+      Whole("data.vocabulary_size", data.vocabulary_size(), language ? 260 : 64,
+            1'000'000);
+    } else {
+      Unused("data.vocabulary_size", data.has_vocabulary_size(),
+             "with a tokenizer that is given");
     }
+    if (task_ == v1::TASK_MASKED_LM) {
+      SET_DEFAULT(data, mask_probability, 0.15);
+      Real("data.mask_probability", data.mask_probability(), kTiny, 1);
+    } else {
+      Unused("data.mask_probability", data.has_mask_probability());
+    }
+    Unused("data.label_column", language && !data.label_column().empty());
+    Unused("data.numeric_columns", !data.numeric_columns().empty());
+    Unused("data.categorical_columns", !data.categorical_columns().empty());
+    Unused("data.table_rows", !data.table_rows().empty());
+  }
+
+  void ClickData(const v1::DataSpec& data) {
+    for (const int64_t rows : data.table_rows()) {
+      Whole("data.table_rows", rows, 1, std::numeric_limits<int32_t>::max());
+    }
+    Unused("data.text_columns", !data.text_columns().empty());
+    Unused("data.tokenizer", !data.tokenizer().empty());
+    Unused("data.max_length", data.has_max_length());
+    Unused("data.lowercase", data.has_lowercase());
+    Unused("data.vocabulary_size", data.has_vocabulary_size());
+    Unused("data.mask_probability", data.has_mask_probability());
   }
 
   void Model(v1::ModelSpec& model, int max_length) {
-    model.set_preset(preset_.name);
-    SET_DEFAULT(model, blocks, preset_.blocks);
+    if (!pretrained_) model.set_preset(preset_.name);
+    Known("model.architecture",
+          v1::ModelSpec::Architecture_IsValid(model.architecture()));
+    if (model.architecture() == 0) model.set_architecture(preset_.architecture);
+    if (!Serves(model.architecture(), task_)) {
+      errors_.Add(
+          pretrained_ ? "model.pretrained" : "model.architecture",
+          absl::StrCat(ShortName(model.architecture()), " cannot do ",
+                       ShortName(task_), "; choose another model or task"));
+    }
     SET_DEFAULT(model, width, preset_.width);
+    Whole("model.width", model.width(), 2, 16384);
+    const bool llama =
+        model.architecture() == v1::ModelSpec::ARCHITECTURE_LLAMA;
+    if (!llama) {
+      Unused("model.key_value_heads", model.has_key_value_heads());
+      Unused("model.tie_embeddings", model.has_tie_embeddings());
+      Unused("model.rope_theta", model.has_rope_theta());
+    }
+    if (model.architecture() == v1::ModelSpec::ARCHITECTURE_DLRM) {
+      Dlrm(model);
+      return;
+    }
+    Transformer(model, max_length);
+    if (llama) {
+      Llama(model);
+      return;
+    }
+    const bool bert = model.architecture() == v1::ModelSpec::ARCHITECTURE_BERT;
+    SET_DEFAULT(model, norm_epsilon, bert ? 1e-12 : 1e-5);
+    SET_DEFAULT(model, token_types, bert ? 2 : 1);
+    Whole("model.token_types", model.token_types(), 1, 2);
+  }
+
+  void Transformer(v1::ModelSpec& model, int max_length) {
+    SET_DEFAULT(model, blocks, preset_.blocks);
     SET_DEFAULT(model, heads, preset_.heads);
     SET_DEFAULT(model, feed_forward, preset_.feed_forward);
-    SET_DEFAULT(model, dropout, 0.1);
+    SET_DEFAULT(model, dropout, preset_.dropout);
+    SET_DEFAULT(model, positions, std::max(preset_.positions, max_length));
     Whole("model.blocks", model.blocks(), 1, 128);
-    Whole("model.width", model.width(), 2, 16384);
     Whole("model.heads", model.heads(), 1, 256);
     Whole("model.feed_forward", model.feed_forward(), 1, 65536);
     Real("model.dropout", model.dropout(), 0, 0.9);
-    if (model.has_positions()) {
+    if (pretrained_) {
+      Whole("data.max_length", max_length, 5, model.positions());
+    } else {
       Whole("model.positions", model.positions(), max_length, 65536);
     }
-    SET_DEFAULT(model, positions, std::max(preset_.positions, max_length));
-    if (model.heads() > 0 && model.width() % model.heads() != 0) {
-      errors_.Add("model.heads",
-                  absl::StrCat(model.heads(), " does not divide model.width (",
-                               model.width(), "); choose a divisor"));
+    if (model.has_norm_epsilon()) {
+      Real("model.norm_epsilon", model.norm_epsilon(), 1e-30, 1);
     }
+    Divides("model.heads", model.heads(), "model.width", model.width());
+    Unused("model.bottom_layers", !model.bottom_layers().empty());
+    Unused("model.top_layers", !model.top_layers().empty());
+  }
+
+  void Llama(v1::ModelSpec& model) {
+    SET_DEFAULT(model, key_value_heads, model.heads());
+    SET_DEFAULT(model, tie_embeddings, false);
+    SET_DEFAULT(model, rope_theta, 10000);
+    SET_DEFAULT(model, norm_epsilon, 1e-6);
+    Whole("model.key_value_heads", model.key_value_heads(), 1, 256);
+    Real("model.rope_theta", model.rope_theta(), 1, 1e12);
+    Divides("model.key_value_heads", model.key_value_heads(), "model.heads",
+            model.heads());
+    if (model.heads() > 0 && model.width() / model.heads() % 2 != 0) {
+      errors_.Add("model.heads",
+                  "rotary positions need an even width for each head; choose "
+                  "another number");
+    }
+    Unused("model.token_types", model.has_token_types());
+  }
+
+  void Dlrm(v1::ModelSpec& model) {
+    const auto sizes = [&](const char* field, auto& layers,
+                           std::span<const int> usual) {
+      if (layers.empty()) layers.Assign(usual.begin(), usual.end());
+      if (layers.size() > 16) errors_.Add(field, "give at most 16 sizes");
+      for (const int size : layers) Whole(field, size, 1, 16384);
+    };
+    sizes("model.bottom_layers", *model.mutable_bottom_layers(),
+          preset_.bottom_layers);
+    sizes("model.top_layers", *model.mutable_top_layers(), preset_.top_layers);
+    Unused("model.blocks", model.has_blocks());
+    Unused("model.heads", model.has_heads());
+    Unused("model.feed_forward", model.has_feed_forward());
+    Unused("model.positions", model.has_positions());
+    Unused("model.dropout", model.has_dropout());
+    Unused("model.norm_epsilon", model.has_norm_epsilon());
+    Unused("model.token_types", model.has_token_types());
   }
 
   void Comera(v1::ComeraSpec& comera) {
-    SET_DEFAULT(
-        comera, embedding_max_rank,
-        comera.has_max_rank() ? comera.max_rank() : preset_.embedding_rank);
-    SET_DEFAULT(comera, max_rank, preset_.linear_rank);
+    // Left unset, a pretrained model's own cores are kept.
+    if (!pretrained_ || comera.has_max_rank()) {
+      SET_DEFAULT(
+          comera, embedding_max_rank,
+          comera.has_max_rank() ? comera.max_rank() : preset_.embedding_rank);
+      SET_DEFAULT(comera, max_rank, preset_.linear_rank);
+    }
+    const int max_rank =
+        comera.has_max_rank() ? comera.max_rank() : preset_.linear_rank;
     SET_DEFAULT(comera, min_rank, 1);
     SET_DEFAULT(comera, late_fraction, 0.5);
     SET_DEFAULT(comera, size_penalty, 0.005);
-    SET_DEFAULT(comera, embedding_rate_scale, 20);
-    Whole("method.comera.max_rank", comera.max_rank(), 1, 512);
-    if (comera.embedding_max_rank() != comera.max_rank()) {
+    SET_DEFAULT(comera, embedding_rate_scale, preset_.embedding_rate_scale);
+    Whole("method.comera.max_rank", max_rank, 1, 512);
+    if (comera.has_embedding_max_rank() &&
+        comera.embedding_max_rank() != max_rank) {
       Whole("method.comera.embedding_max_rank", comera.embedding_max_rank(), 1,
             512);
     }
     Whole("method.comera.min_rank", comera.min_rank(), 0,
-          std::max(comera.max_rank(), 1));
+          std::max(max_rank, 1));
     Real("method.comera.late_fraction", comera.late_fraction(), kTiny, 1);
     Real("method.comera.size_penalty", comera.size_penalty(), 0, 100);
     Real("method.comera.embedding_rate_scale", comera.embedding_rate_scale(),
@@ -103,10 +227,15 @@ class Resolver {
     if (comera.has_order()) Whole("method.comera.order", comera.order(), 1, 8);
   }
 
-  void Optimizer(v1::OptimizerSpec& optimizer) {
+  void Optimizer(v1::OptimizerSpec& optimizer, bool dense) {
     Known("optimizer.kind", v1::OptimizerSpec::Kind_IsValid(optimizer.kind()));
     optimizer.set_kind(v1::OptimizerSpec::KIND_ADAMW);
-    SET_DEFAULT(optimizer, learning_rate, preset_.learning_rate);
+    // A rate for training from scratch would wreck a pretrained transformer.
+    SET_DEFAULT(optimizer, learning_rate,
+                !pretrained_ || task_ == v1::TASK_CLICK_PREDICTION
+                    ? preset_.learning_rate
+                : dense ? 5e-5
+                        : 1e-4);
     SET_DEFAULT(optimizer, beta1, 0.9);
     SET_DEFAULT(optimizer, beta2, 0.999);
     SET_DEFAULT(optimizer, epsilon, 1e-8);
@@ -125,7 +254,7 @@ class Resolver {
     if (training.has_max_steps()) {
       Whole("training.max_steps", training.max_steps(), 1, kMaxSteps);
     } else {
-      SET_DEFAULT(training, epochs, 3);
+      SET_DEFAULT(training, epochs, task_ == v1::TASK_CLICK_PREDICTION ? 2 : 3);
     }
     if (training.has_epochs()) {
       Whole("training.epochs", training.epochs(), 1, 1'000'000);
@@ -134,7 +263,7 @@ class Resolver {
       Whole("training.eval_every_steps", training.eval_every_steps(), 1,
             kMaxSteps);
     }
-    SET_DEFAULT(training, batch_size, 64);
+    SET_DEFAULT(training, batch_size, preset_.batch_size);
     SET_DEFAULT(training, seed, 1);
     Whole("training.batch_size", training.batch_size(), 1, 65536);
   }
@@ -143,9 +272,13 @@ class Resolver {
     Known("resources.device",
           v1::ResourceSpec::Device_IsValid(resources.device()));
     if (resources.device() <= v1::ResourceSpec::DEVICE_AUTO) {
-      resources.set_device(server.has_gpu ? v1::ResourceSpec::DEVICE_CUDA
-                                          : v1::ResourceSpec::DEVICE_CPU);
+      resources.set_device(server.has_gpu && trains_
+                               ? v1::ResourceSpec::DEVICE_CUDA
+                               : v1::ResourceSpec::DEVICE_CPU);
     }
+    Unused("resources.device",
+           !trains_ && resources.device() == v1::ResourceSpec::DEVICE_CUDA,
+           "unless the job trains");
     SET_DEFAULT(resources, custom_kernels, true);
     if (resources.device() == v1::ResourceSpec::DEVICE_CUDA) {
       SET_DEFAULT(resources, cuda_graphs, true);
@@ -183,6 +316,21 @@ class Resolver {
   FieldErrors& errors() { return errors_; }
 
  private:
+  void Unused(std::string_view field, bool given, std::string_view when = "") {
+    if (!given) return;
+    errors_.Add(field,
+                absl::StrCat("has no effect ",
+                             when.empty() ? "for " + ShortName(task_) : when,
+                             "; remove it"));
+  }
+
+  void Divides(std::string_view field, int part, std::string_view whole_field,
+               int whole) {
+    if (part <= 0 || whole % part == 0) return;
+    errors_.Add(field, absl::StrCat(part, " does not divide ", whole_field,
+                                    " (", whole, "); choose a divisor"));
+  }
+
   void Whole(std::string_view field, int64_t value, int64_t low, int64_t high) {
     if (value >= low && value <= high) return;
     errors_.Add(
@@ -198,6 +346,9 @@ class Resolver {
   }
 
   const Preset& preset_;
+  v1::Task task_;
+  bool trains_;
+  bool pretrained_;
   FieldErrors errors_;
 };
 
@@ -207,25 +358,42 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
                                         const ServerDefaults& server) {
   const std::string preset_name = spec.model().preset();
   const Preset* preset = FindPreset(preset_name);
-  Resolver resolver(preset != nullptr ? *preset : *FindPreset(""));
+  const bool fits =
+      preset != nullptr && Serves(preset->architecture, spec.task());
+  Resolver resolver(fits ? *preset : DefaultPreset(spec.task()), spec);
   if (spec.task() == v1::TASK_UNSPECIFIED) {
-    resolver.errors().Add("task", "is required; set it to text_classification");
+    resolver.errors().Add("task",
+                          "is required; choose text_classification, masked_lm, "
+                          "causal_lm or click_prediction");
   }
-  if (preset == nullptr) {
-    resolver.errors().Add("model.preset",
-                          absl::StrCat(Quote(preset_name), " is unknown; ",
-                                       Suggest(preset_name, PresetNames())));
+  if (!Trains(spec) && spec.model().pretrained().empty()) {
+    resolver.errors().Add("model.pretrained", "is required; name the model");
+  }
+  if (!fits && !preset_name.empty()) {
+    resolver.errors().Add(
+        "model.preset",
+        absl::StrCat(
+            Quote(preset_name),
+            preset == nullptr ? " is unknown; " : " is for another task; ",
+            Suggest(preset_name, PresetNames(spec.task()))));
   }
   resolver.RefuseUnknownFields(spec, "");
   resolver.Known("task", v1::Task_IsValid(spec.task()));
   resolver.Known("precision", v1::Precision_IsValid(spec.precision()));
   spec.set_precision(v1::PRECISION_FP32);
-  resolver.Data(*spec.mutable_data());
+  resolver.Known("operation", v1::Operation_IsValid(spec.operation()));
+  if (Trains(spec)) spec.set_operation(v1::OPERATION_TRAIN);
+  resolver.Files(*spec.mutable_data(), spec.operation());
+  if (spec.task() == v1::TASK_CLICK_PREDICTION) {
+    resolver.ClickData(spec.data());
+  } else {
+    resolver.TextData(*spec.mutable_data());
+  }
   resolver.Model(*spec.mutable_model(), spec.data().max_length());
   if (!spec.method().has_dense()) {
     resolver.Comera(*spec.mutable_method()->mutable_comera());
   }
-  resolver.Optimizer(*spec.mutable_optimizer());
+  resolver.Optimizer(*spec.mutable_optimizer(), spec.method().has_dense());
   resolver.Training(*spec.mutable_training());
   resolver.Resources(*spec.mutable_resources(), server);
   RETURN_IF_ERROR(resolver.errors().ToStatus());

@@ -6,14 +6,13 @@
 #include <memory>
 
 #include "core/data/corpus.h"
-#include "core/methods/method.h"
-#include "core/models/model.h"
 #include "core/optim/adamw.h"
+#include "core/train/network.h"
 #include "kernels/graph/trainable.h"
 
 namespace rankfold {
 
-// A model with its method and optimizer. Throws what LibTorch throws.
+// A network with its optimizer. Throws what LibTorch throws.
 class Learner {
  public:
   // The arguments must outlive this.
@@ -27,21 +26,14 @@ class Learner {
   // Step, for a graph. Its figures are the loss and the learning rate.
   Trainable AsTrainable();
 
-  // Without dropout or gradients.
-  at::Tensor Predict(const Batch& batch);
-
-  // Scores every evaluation row.
-  v1::Evaluation Evaluate(const Corpus& corpus);
-
-  const Parameters& parameters() const { return parameters_; }
-  Method& method() { return *method_; }
+  Network& network() { return network_; }
+  const Parameters& parameters() { return network_.parameters(); }
+  Method& method() { return network_.method(); }
   const AdamW& optimizer() const { return optimizer_; }
 
  private:
-  const v1::Plan& plan_;
-  Parameters parameters_;
-  std::unique_ptr<Method> method_;
-  std::unique_ptr<Model> model_;
+  const Kernels& kernels_;
+  Network network_;
   AdamW optimizer_;
 };
 

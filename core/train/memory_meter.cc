@@ -61,11 +61,13 @@ class CountingAllocator final : public c10::Allocator {
 };
 
 struct Resident {
-  int64_t now;
-  int64_t peak;
+  int64_t anonymous;
+  // Such as the libraries' code and the tokenised data.
+  int64_t files;
+  // Of both together.
+  int64_t high_water;
 };
 
-// Without mapped files, such as the libraries' code.
 std::optional<Resident> ReadResident() {
   std::ifstream status("/proc/self/status");
   int64_t anonymous = -1;
@@ -80,7 +82,7 @@ std::optional<Resident> ReadResident() {
     if (key == "VmHWM:") high_water = kibibytes << 10;
   }
   if (anonymous < 0) return std::nullopt;
-  return Resident{anonymous, std::max(anonymous, high_water - files)};
+  return Resident{anonymous, files, high_water};
 }
 
 }  // namespace
@@ -95,7 +97,7 @@ void ConfigureProcessMemory() {
 void ReturnFreeMemory() { malloc_trim(0); }
 
 MemoryMeter::MemoryMeter() {
-  if (const auto resident = ReadResident()) idle_ = resident->now;
+  if (const auto resident = ReadResident()) idle_ = resident->anonymous;
 }
 
 v1::Memory HeldBy(const Parameters& parameters) {
@@ -131,7 +133,14 @@ v1::Memory MemoryMeter::Measure(const Parameters& parameters) {
 std::optional<int64_t> MemoryMeter::Peak() {
   const auto resident = ReadResident();
   if (!resident || !idle_) return std::nullopt;
-  return peak_ = std::max(peak_, resident->peak - *idle_);
+  // File pages come and go, and those that have gone are still in the mark. So
+  // it starts afresh after each reading, where the kernel allows that.
+  files_ = std::max(files_, resident->files);
+  const int64_t peak =
+      std::max(resident->anonymous, resident->high_water - files_);
+  if (std::ofstream("/proc/self/clear_refs") << "5" << std::flush)
+    files_ = resident->files;
+  return peak_ = std::max(peak_, peak - *idle_);
 }
 
 }  // namespace rankfold

@@ -34,12 +34,14 @@ class MemoryMeter {
   // Activations are the peak since the previous call.
   v1::Memory Measure(const Parameters& parameters);
 
-  // Nothing if /proc cannot be read.
+  // Nothing if /proc cannot be read. Call it before a large file is unmapped.
   std::optional<int64_t> Peak();
 
  private:
   std::optional<int64_t> idle_;
   int64_t peak_ = 0;
+  // The most resident file pages since the high-water mark was reset.
+  int64_t files_ = 0;
   int64_t held_before_ = 0;
 };
 

@@ -7,9 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/job_states.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "core/io/export.h"
+#include "core/io/import.h"
 #include "core/train/engine.h"
+#include "core/train/predictions.h"
 #include "core/train/training_loop.h"
 
 namespace rankfold {
@@ -34,29 +37,75 @@ absl::Status Unexpected(Accelerator* accelerator, const std::string& message) {
                absl::StrCat("the GPU failed (", sticky, ")"));
 }
 
-absl::StatusOr<v1::Result> TrainOrThrow(const TrainingJob& job,
-                                        Accelerator* accelerator,
-                                        const EventSink& emit) {
+absl::StatusOr<v1::WarmStart> Load(const TrainingJob& job, Network& network,
+                                   MemoryMeter& memory) {
+  ASSIGN_OR_RETURN(
+      const Pretrained model,
+      Pretrained::Open(job.plan.spec().model().pretrained(), job.pretrained));
+  v1::WarmStart start = ImportModel(model, job.plan, network.parameters());
+  memory.Peak();
+  return start;
+}
+
+absl::Status Save(const TrainingJob& job, const Corpus& corpus,
+                  const Method& method) {
+  return ExportModel(job.plan, method.Ranks(), method.Export(), corpus.info,
+                     job.output);
+}
+
+absl::StatusOr<v1::Result> Train(const TrainingJob& job, const Corpus& corpus,
+                                 Engine& engine, MemoryMeter& memory,
+                                 const EventSink& emit) {
+  v1::Event event;
+  if (!job.pretrained.empty()) {
+    ASSIGN_OR_RETURN(*event.mutable_warm_start(),
+                     Load(job, engine.learner().network(), memory));
+    emit(event);
+  }
+  ASSIGN_OR_RETURN(v1::Result result,
+                   RunTrainingLoop(job.plan, corpus, engine, emit));
+  RETURN_IF_ERROR(Save(job, corpus, engine.learner().method()));
+  if (event.warm_start().has_decomposition_error()) {
+    result.set_decomposition_error(event.warm_start().decomposition_error());
+  }
+  if (const auto peak = engine.PeakMemory())
+    result.set_peak_memory_bytes(*peak);
+  return result;
+}
+
+absl::StatusOr<v1::Result> PredictOrExport(const TrainingJob& job,
+                                           const Corpus& corpus,
+                                           MemoryMeter& memory) {
+  const v1::JobSpec& spec = job.plan.spec();
+  Network network(job.plan, spec.resources().custom_kernels()
+                                ? FusedKernels()
+                                : ReferenceKernels());
+  RETURN_IF_ERROR(Load(job, network, memory).status());
+  RETURN_IF_ERROR(
+      spec.operation() == v1::OPERATION_EXPORT
+          ? Save(job, corpus, network.method())
+          : WritePredictions(network, corpus, job.output / kPredictionsFile));
+  v1::Result result = DescribeModel(job.plan, network.method());
+  result.set_target_met(true);
+  if (const auto peak = memory.Peak()) result.set_peak_memory_bytes(*peak);
+  return result;
+}
+
+absl::StatusOr<v1::Result> RunOrThrow(const TrainingJob& job,
+                                      Accelerator* accelerator,
+                                      const EventSink& emit) {
   MemoryMeter memory;
   const v1::Plan& plan = job.plan;
   at::set_num_threads(plan.spec().resources().threads());
-  ASSIGN_OR_RETURN(const Vocabulary vocabulary,
-                   ReadVocabulary({"vocab.txt", job.vocabulary}));
-  ASSIGN_OR_RETURN(const Corpus corpus,
-                   LoadCorpus(plan.spec(), job.inputs, vocabulary));
+  ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(job.corpus));
+  if (!Trains(plan.spec())) return PredictOrExport(job, corpus, memory);
   // Like the accelerator, an engine is not destroyed after an error.
   Engine* engine =
       (accelerator == nullptr ? MakeCpuEngine(plan, memory)
                               : MakeGpuEngine(plan, corpus, *accelerator, emit))
           .release();
   ASSIGN_OR_RETURN(v1::Result result,
-                   RunTrainingLoop(plan, corpus, *engine, emit));
-  const Method& method = engine->learner().method();
-  RETURN_IF_ERROR(ExportModel(plan, method.Ranks(), method.Export(), vocabulary,
-                              job.output));
-  if (const auto peak = engine->PeakMemory()) {
-    result.set_peak_memory_bytes(*peak);
-  }
+                   Train(job, corpus, *engine, memory, emit));
   delete engine;
   return result;
 }
@@ -74,11 +123,11 @@ absl::StatusOr<Trainer> Trainer::Start(bool gpu) {
   return trainer;
 }
 
-absl::StatusOr<v1::Result> Trainer::Train(const TrainingJob& job,
-                                          const EventSink& emit) {
+absl::StatusOr<v1::Result> Trainer::Run(const TrainingJob& job,
+                                        const EventSink& emit) {
   bool fell_back = false;
   try {
-    return TrainOrThrow(job, accelerator_, [&](v1::Event event) {
+    return RunOrThrow(job, accelerator_, [&](v1::Event event) {
       fell_back |= !event.gpu_check().kernel_mismatches().empty();
       emit(std::move(event));
     });

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "core/data/corpus.h"
+#include "core/plan/pretrained.h"
 #include "rankfold/v1/job.pb.h"
 
 namespace rankfold {
@@ -15,8 +15,9 @@ class Accelerator;
 
 struct TrainingJob {
   v1::Plan plan;
-  InputPaths inputs;
-  std::filesystem::path vocabulary;
+  std::filesystem::path corpus;
+  // Empty unless the spec has `model.pretrained`.
+  Pretrained::Files pretrained;
   // An existing directory, which gets the model's files.
   std::filesystem::path output;
 };
@@ -28,11 +29,11 @@ class Trainer {
   // Call once, before any tensor exists. With `gpu`, this opens the device.
   static absl::StatusOr<Trainer> Start(bool gpu);
 
-  // Runs a job from its first step to its exported model. `emit` is called on
+  // Runs a job from its start to its files. `emit` is called on
   // this thread and should not block. The result lacks its id, state and files.
   // An Aborted error is the process's fault, so that another might succeed.
-  absl::StatusOr<v1::Result> Train(const TrainingJob& job,
-                                   const std::function<void(v1::Event)>& emit);
+  absl::StatusOr<v1::Result> Run(const TrainingJob& job,
+                                 const std::function<void(v1::Event)>& emit);
 
  private:
   // Never freed, because a failed device aborts in its destructors.

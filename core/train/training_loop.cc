@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/status.h"
+#include "core/train/evaluation.h"
 #include "core/train/learner.h"
 #include "core/train/pace.h"
 
@@ -46,6 +47,10 @@ class TrainingLoop {
     const Clock::time_point start = Clock::now();
     learner_.method().BetweenSteps(0, emit_);
     engine_.Reshaped();
+    if (!plan_.spec().model().pretrained().empty()) {
+      RETURN_IF_ERROR(Evaluate());
+      initial_evaluation_ = evaluation_;
+    }
     // Building the model is not part of the first step's activations.
     v1::Progress unsent;
     engine_.Describe(unsent);
@@ -121,7 +126,7 @@ class TrainingLoop {
 
   absl::Status Evaluate() {
     const Clock::time_point start = Clock::now();
-    evaluation_ = learner_.Evaluate(corpus_);
+    evaluation_ = rankfold::Evaluate(learner_.network(), corpus_);
     evaluation_seconds_ = SecondsSince(start);
     evaluation_.set_step(step_);
     RETURN_IF_ERROR(CheckFinite(evaluation_.loss(), "evaluation", step_));
@@ -132,30 +137,17 @@ class TrainingLoop {
   }
 
   v1::Result Summarise(double seconds) {
-    v1::Result result;
-    result.set_target_met(method().TargetMet());
-    *result.mutable_spec() = plan_.spec();
-    result.set_train_rows(corpus_.summary.train_rows());
-    result.set_eval_rows(corpus_.summary.eval_rows());
-    result.set_skipped_rows(corpus_.summary.skipped_rows());
+    v1::Result result = DescribeModel(plan_, method());
     *result.mutable_eval() = evaluation_;
-    const v1::ModelSize size = MeasureModel(plan_, method().Ranks());
-    result.set_parameters(size.parameters());
-    result.set_dense_parameters(size.dense_parameters());
-    result.set_compression_ratio(size.compression_ratio());
-    result.set_core_parameters(size.core_parameters());
-    if (size.has_tensorised_compression_ratio()) {
-      result.set_tensorised_compression_ratio(
-          size.tensorised_compression_ratio());
-    }
-    result.set_model_bytes(size.model_bytes());
-    CopyRanks(method().Ranks(), *result.mutable_ranks());
+    if (initial_evaluation_)
+      *result.mutable_initial_eval() = *initial_evaluation_;
+    result.set_target_met(method().TargetMet());
     result.set_steps(step_);
     if (const auto median = pace_.MedianStepSeconds()) {
       result.set_step_seconds(*median);
     }
     result.set_train_seconds(seconds);
-    result.set_estimated_memory_bytes(plan_.estimated_memory_bytes());
+
     return result;
   }
 
@@ -172,10 +164,33 @@ class TrainingLoop {
   int64_t step_ = 0;
   double learning_rate_ = 0;
   v1::Evaluation evaluation_;
+  std::optional<v1::Evaluation> initial_evaluation_;
   std::optional<double> evaluation_seconds_;
 };
 
 }  // namespace
+
+v1::Result DescribeModel(const v1::Plan& plan, const Method& method) {
+  v1::Result result;
+  *result.mutable_spec() = plan.spec();
+  result.set_train_rows(plan.data().train_rows());
+  result.set_eval_rows(plan.data().eval_rows());
+  result.set_skipped_rows(plan.data().skipped_rows());
+  *result.mutable_data_rates() = plan.data().rates();
+  const v1::ModelSize size = MeasureModel(plan, method.Ranks());
+  result.set_parameters(size.parameters());
+  result.set_dense_parameters(size.dense_parameters());
+  result.set_compression_ratio(size.compression_ratio());
+  result.set_core_parameters(size.core_parameters());
+  if (size.has_tensorised_compression_ratio()) {
+    result.set_tensorised_compression_ratio(
+        size.tensorised_compression_ratio());
+  }
+  result.set_model_bytes(size.model_bytes());
+  CopyRanks(method.Ranks(), *result.mutable_ranks());
+  result.set_estimated_memory_bytes(plan.estimated_memory_bytes());
+  return result;
+}
 
 absl::StatusOr<v1::Result> RunTrainingLoop(const v1::Plan& plan,
                                            const Corpus& corpus, Engine& engine,

@@ -7,6 +7,9 @@
 
 namespace rankfold {
 
+// The part of a result that does not depend on what the job did.
+v1::Result DescribeModel(const v1::Plan& plan, const Method& method);
+
 // Takes all of a plan's steps, with their reports and evaluations. The result
 // lacks the job's id, state, files and peak memory.
 absl::StatusOr<v1::Result> RunTrainingLoop(const v1::Plan& plan,

@@ -19,6 +19,13 @@ class CpuPasses : public Passes {
   void Forward(const FeedForward& layer, Matrix output) const override;
   void Backward(const FeedForward& layer, ConstMatrix output_gradient,
                 const FeedForwardGradients& gradients) const override;
+  void Forward(const GatedFeedForward& layer, Matrix output) const override;
+  void Backward(const GatedFeedForward& layer, ConstMatrix output_gradient,
+                const GatedGradients& gradients) const override;
+  void Forward(const RmsNorm& layer, Matrix output) const override;
+  void Backward(const RmsNorm& layer, ConstMatrix output_gradient,
+                Matrix input_gradient, Matrix norm_gradient) const override;
+  void Forward(const Rotation& layer, Matrix output) const override;
   void Forward(const Attention& layer, Matrix output) const override;
   void Backward(const Attention& layer, ConstMatrix output_gradient,
                 const AttentionGradients& gradients) const override;

@@ -5,11 +5,6 @@
 namespace rankfold::fused::cpu {
 namespace {
 
-// A panel of hidden units meets a whole group of tokens before the next panel
-// is loaded. The panel stays in the first-level cache, the group in the second.
-constexpr int64_t kPanel = 64;
-constexpr int64_t kGroup = 8 * kTokenTile;
-
 // One thread's backward pass.
 class BackwardPass {
  public:

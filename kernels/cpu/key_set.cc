@@ -1,5 +1,7 @@
 #include "kernels/cpu/key_set.h"
 
+#include <algorithm>
+
 namespace rankfold::fused::cpu {
 namespace {
 
@@ -21,13 +23,24 @@ void KeySet::LoadForBackward(ConstMatrix keys, ConstMatrix values) {
   value_gradient_ = value_buffers_[2].Zeros(values.rows, values.columns);
 }
 
+Matrix KeySet::Score(const Queries& queries, Range tile) {
+  const Matrix scores =
+      scores_.Aligned(tile.size, queries.causal ? tile.end() : values_.rows);
+  Multiply(RowsOf(queries.vectors, tile),
+           keys_transposed_.Columns(0, scores.columns), scores);
+  for (int64_t i = 0; queries.causal && i < tile.size; ++i) {
+    std::fill(scores.Row(i) + tile.begin + i + 1,
+              scores.Row(i) + scores.columns, -1e30F);
+  }
+  return scores;
+}
+
 void KeySet::Attend(const Queries& queries, Matrix context) {
   ForEachTile({0, context.rows}, kQueryTile, [&](Range tile) {
-    const Matrix scores = scores_.Aligned(tile.size, values_.rows);
-    Multiply(RowsOf(queries.vectors, tile), keys_transposed_, scores);
+    const Matrix scores = Score(queries, tile);
     Softmax(scores, scale_, queries.dropout.From(tile.begin),
             queries.log_sums + tile.begin, MassOf(context, tile));
-    Multiply(scores, values_,
+    Multiply(scores, values_.Rows(0, scores.columns),
              RowsOf(context, tile).Columns(0, values_.columns));
   });
 }
@@ -39,20 +52,20 @@ void KeySet::AttendBackward(const Queries& queries,
     const ConstMatrix vectors = RowsOf(queries.vectors, tile);
     const ConstMatrix incoming =
         RowsOf(context_gradient, tile).Columns(0, values_.columns);
-    const Matrix scores = scores_.Aligned(tile.size, values_.rows);
-    const Matrix gradient = score_gradient_.Aligned(tile.size, values_.rows);
-    Multiply(vectors, keys_transposed_, scores);
-    Multiply(incoming, values_transposed_, gradient);
+    const Matrix scores = Score(queries, tile);
+    const int64_t seen = scores.columns;
+    const Matrix gradient = score_gradient_.Aligned(tile.size, seen);
+    Multiply(incoming, values_transposed_.Columns(0, seen), gradient);
     SoftmaxBackward(scores, scale_, queries.dropout.From(tile.begin),
                     queries.log_sums + tile.begin, MassOf(context, tile),
                     MassOf(context_gradient, tile), gradient);
     if (context.rows > 0) {
-      Multiply(scores, values_,
+      Multiply(scores, values_.Rows(0, scores.columns),
                RowsOf(context, tile).Columns(0, values_.columns));
     }
-    TransposedMultiplyAdd(scores, incoming, value_gradient_);
-    TransposedMultiplyAdd(gradient, vectors, key_gradient_);
-    Multiply(gradient, keys_, RowsOf(query_gradient, tile));
+    TransposedMultiplyAdd(scores, incoming, value_gradient_.Rows(0, seen));
+    TransposedMultiplyAdd(gradient, vectors, key_gradient_.Rows(0, seen));
+    Multiply(gradient, keys_.Rows(0, seen), RowsOf(query_gradient, tile));
   });
 }
 

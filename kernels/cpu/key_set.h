@@ -14,6 +14,8 @@ struct Queries {
   RowDropout dropout;
   // One for each query. Attend writes them, and AttendBackward reads them.
   float* log_sums;
+  // Whether query i sees only the keys up to i.
+  bool causal = false;
 };
 
 // Attention to one set of keys and values, a tile of queries at a time.
@@ -41,6 +43,9 @@ class KeySet {
     if (context.columns <= values_.columns) return {};
     return RowsOf(context, tile).Columns(values_.columns, 1);
   }
+
+  // A tile of scores, with a column for each key that any of its queries sees.
+  Matrix Score(const Queries& queries, Range tile);
 
   float scale_;
   Matrix keys_, keys_transposed_, key_gradient_;

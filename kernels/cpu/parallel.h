@@ -13,6 +13,12 @@ namespace rankfold::fused::cpu {
 // Tokens in a tile: a multiple of every micro-kernel's rows.
 inline constexpr int64_t kTokenTile = 48;
 
+// In a feed-forward layer, a panel of hidden units meets a whole group of
+// tokens before the next panel is loaded. The panel stays in the first-level
+// cache, the group in the second.
+inline constexpr int64_t kPanel = 64;
+inline constexpr int64_t kGroup = 8 * kTokenTile;
+
 // The number of OpenMP threads, which LibTorch shares.
 int Threads();
 

@@ -18,15 +18,18 @@ struct ByHead {
   MatrixView<T> all;
   int64_t width;
   int64_t step;
+  // The neighbouring heads that have the same columns.
+  int64_t group = 1;
 
   __device__ MatrixView<T> Of(Range tokens) const {
-    return RowsOf(all, tokens).Columns(blockIdx.y * step, width);
+    return RowsOf(all, tokens).Columns(blockIdx.y / group * step, width);
   }
 };
 
 template <typename T>
-ByHead<T> Split(MatrixView<T> matrix, int64_t heads) {
-  return {matrix, matrix.columns / heads, matrix.columns / heads};
+ByHead<T> Split(MatrixView<T> matrix, int64_t heads, int64_t group = 1) {
+  const int64_t width = matrix.columns * group / heads;
+  return {matrix, width, width, group};
 }
 
 template <typename T>
@@ -44,6 +47,7 @@ struct Problem {
   Mask mask;
   // (heads, queries)
   float* log_sums;
+  bool causal = false;
 };
 
 struct Gradients {
@@ -69,7 +73,9 @@ class QueryTile {
       : p_(problem),
         memory_(Shared<Memory<T>>()),
         queries_(queries),
-        keys_(problem.layout.KeysOf(blockIdx.x)) {}
+        keys_(problem.layout.KeysOf(blockIdx.x)) {
+    if (problem.causal) keys_.size = queries.end() - keys_.begin;
+  }
 
   __device__ void FindLogSums() const {
     float largest = -INFINITY;
@@ -182,8 +188,11 @@ class QueryTile {
     BlockProduct(memory_.stage, {queries_.size, keys.size, p_.keys.width},
                  Plain(p_.queries.Of(queries_)), Transposed(p_.keys.Of(keys)),
                  [&](int i, int j, float value) {
-                   memory_.scores.at[i][j] = transform(
-                       i, keys.begin - keys_.begin + j, value * p_.scale);
+                   const bool later =
+                       p_.causal && keys.begin + j > queries_.begin + i;
+                   memory_.scores.at[i][j] =
+                       transform(i, keys.begin - keys_.begin + j,
+                                 later ? -1e30F : value * p_.scale);
                  });
   }
 
@@ -236,16 +245,18 @@ void Run(const Runtime& runtime, const Problem& problem,
 }
 
 Problem ProblemOf(const Attention& layer, Matrix context) {
-  const ByHead<const float> keys = Split(layer.keys, layer.heads);
+  const ByHead<const float> keys =
+      Split(layer.keys, layer.heads, layer.group());
   return {Split(layer.queries, layer.heads),
           keys,
-          Split(layer.values, layer.heads),
+          Split(layer.values, layer.heads, layer.group()),
           Split(context, layer.heads),
           layer.layout,
           layer.heads,
           1 / std::sqrt(static_cast<float>(keys.width)),
           Mask(layer.dropout),
-          layer.log_sums.data};
+          layer.log_sums.data,
+          layer.causal};
 }
 
 // Every head's queries and context in rank space, for the length of one pass.
@@ -285,8 +296,8 @@ void CudaPasses::Backward(const Attention& layer, ConstMatrix output_gradient,
                         output_gradient.columns);
   const Gradients split{Split(output_gradient, layer.heads),
                         Split(gradients.queries, layer.heads),
-                        Split(gradients.keys, layer.heads),
-                        Split(gradients.values, layer.heads)};
+                        Split(gradients.keys, layer.heads, layer.group()),
+                        Split(gradients.values, layer.heads, layer.group())};
   Run(runtime_, ProblemOf(layer, context.view), &split);
 }
 

@@ -1,4 +1,4 @@
-// LayerNorm, with what comes just before and after it. A warp reduces a token's
+// Norms, with what comes just before and after them. A warp reduces a token's
 // row, and then each thread takes a column through all of the block's tokens.
 
 #include "kernels/cuda/launch.h"
@@ -63,6 +63,27 @@ struct EmbeddingForm {
   }
 };
 
+struct BareForm {
+  struct NoMask {
+    __device__ uint32_t Seed(int64_t token) const { return 0; }
+  };
+
+  ConstMatrix x;
+  Matrix x_gradient;
+  NoMask mask;
+
+  __device__ float Before(int64_t i, int j, uint32_t seed) const {
+    return x.Row(i)[j];
+  }
+  __device__ float After(float value, int j, uint32_t seed) const {
+    return value;
+  }
+  __device__ void PassBack(int64_t i, int j, uint32_t seed,
+                           float gradient) const {
+    x_gradient.Row(i)[j] = gradient;
+  }
+};
+
 template <typename Term>
 __device__ float RowMean(int64_t width, const Term& term) {
   float sum = 0;
@@ -84,7 +105,11 @@ __device__ const Tokens& Reduce(const Form& form, const NormWeights& norm,
   for (int t = Thread() / kWarp; t < rows.size; t += kThreads / kWarp) {
     const int64_t i = rows.begin + t;
     Token token{form.mask.Seed(i), 0, 1, 0, 0};
-    token.mean = RowMean(width, [&](int j) { return Unit(form, token, i, j); });
+    const bool centre = norm.bias != nullptr;
+    if (centre) {
+      token.mean =
+          RowMean(width, [&](int j) { return Unit(form, token, i, j); });
+    }
     const float variance = RowMean(width, [&](int j) {
       const float centred = Unit(form, token, i, j);
       return centred * centred;
@@ -94,7 +119,7 @@ __device__ const Tokens& Reduce(const Form& form, const NormWeights& norm,
       const auto weighted = [&](int j) {
         return form.After(incoming.Row(i)[j], j, token.seed) * norm.weight[j];
       };
-      token.gradient_mean = RowMean(width, weighted);
+      if (centre) token.gradient_mean = RowMean(width, weighted);
       token.gradient_along = RowMean(
           width, [&](int j) { return weighted(j) * Unit(form, token, i, j); });
     }
@@ -109,11 +134,11 @@ __global__ void ForwardKernel(Form form, NormWeights norm, Matrix output) {
   const Range rows = TileOf(blockIdx.x, kTokens, output.rows);
   const Tokens& tokens = Reduce(form, norm, rows, output.columns, {});
   for (int j = Thread(); j < output.columns; j += kThreads) {
+    const float bias = norm.bias == nullptr ? 0 : norm.bias[j];
     for (int64_t i = rows.begin; i < rows.end(); ++i) {
       const Token& token = tokens.at[i - rows.begin];
-      output.Row(i)[j] =
-          form.After(Unit(form, token, i, j) * norm.weight[j] + norm.bias[j], j,
-                     token.seed);
+      output.Row(i)[j] = form.After(
+          Unit(form, token, i, j) * norm.weight[j] + bias, j, token.seed);
     }
   }
 }
@@ -210,6 +235,20 @@ void CudaPasses::Backward(const EmbeddingNorm& layer,
          Blocks(output_gradient.rows, kTokens),
          {layer, Mask(layer.dropout), gradients}, layer.norm, output_gradient,
          gradients.norm);
+}
+
+void CudaPasses::Forward(const RmsNorm& layer, Matrix output) const {
+  Launch(runtime_, ForwardKernel<BareForm>, Blocks(output.rows, kTokens),
+         {layer.input, {}, {}}, layer.norm, output);
+}
+
+void CudaPasses::Backward(const RmsNorm& layer, ConstMatrix output_gradient,
+                          Matrix input_gradient, Matrix norm_gradient) const {
+  Zero(runtime_, norm_gradient);
+  Launch(runtime_, BackwardKernel<BareForm>,
+         Blocks(output_gradient.rows, kTokens),
+         {layer.input, input_gradient, {}}, layer.norm, output_gradient,
+         norm_gradient);
 }
 
 }  // namespace rankfold::fused::cuda

@@ -77,12 +77,22 @@ class AttentionOperator {
     const int64_t width = keys_.size(1);
     const RowLayout layout = LayoutOf(t.at(3), tokens, integers.at(1) != 0);
     const int64_t queries = layout.first_only ? layout.rows() : tokens;
-    layer_ = {View(queries_, queries, width),
+    layer_ = {View(queries_, queries, queries_.size(1)),
               View(keys_),
               View(t.at(2), tokens, width),
               integers.at(0),
               layout,
-              DropoutOf(t.at(4), queries, reals.at(0), integers.at(2))};
+              DropoutOf(t.at(4), queries, reals.at(0), integers.at(2)),
+              {},
+              integers.at(3) != 0};
+    TORCH_CHECK(
+        width > 0 && layer_.heads > 0 && layer_.head_width() > 0 &&
+            width % layer_.head_width() == 0 &&
+            layer_.head_width() * layer_.heads == layer_.group() * width &&
+            queries_.size(1) % width == 0,
+        "the heads of the queries must divide among those of the keys");
+    TORCH_CHECK(!(layer_.causal && layout.first_only),
+                "causal attention needs every query");
   }
 
   Tensors Run() {

@@ -14,8 +14,9 @@ using Tensors = std::vector<at::Tensor>;
 // have gradients come first.
 //
 // NAME returns its outputs, then whatever else its backward pass needs.
-// NAME_backward takes NAME's tensors, those extras and the outputs' gradients,
-// and returns the gradients of the leading tensors.
+// NAME_backward takes NAME's tensors (less any leading ones that it does not
+// need), those extras and the outputs' gradients, and returns the gradients of
+// the leading tensors.
 using Operator = Tensors(at::TensorList tensors, at::IntArrayRef integers,
                          at::ArrayRef<double> reals);
 

@@ -1,7 +1,9 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/layer_norm.h>
+#include <ATen/ops/silu.h>
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
@@ -111,16 +113,18 @@ class Reference : public Kernels {
     const int64_t rows = real.size(0);
     const Tensor asking =
         layout.first_only ? at::arange(rows, token.options()) : token;
-    const Tensor visible =
+    Tensor visible =
         real.unsqueeze(1) &
         real.slice(1, 0, layout.first_only ? 1 : tokens).unsqueeze(2);
+    if (layout.causal) visible = visible & (places <= places.unsqueeze(1));
     const Dropout by_query{dropout.keys.index_select(0, asking),
                            dropout.probability, dropout.site};
-    const int64_t width = keys.size(1) / layout.heads;
+    const int64_t width = queries.size(1) / layout.heads;
     std::vector<Tensor> heads;
     for (int64_t head = 0; head < layout.heads; ++head) {
       const auto part = [&](const Tensor& x, const Tensor& index) {
-        return x.narrow(1, head * width, width)
+        const int64_t own = head * x.size(1) / queries.size(1);
+        return x.narrow(1, own * width, width)
             .index_select(0, index)
             .unflatten(0, {rows, -1});
       };
@@ -155,6 +159,38 @@ class Reference : public Kernels {
                              const LowRank& out, const Norm& norm,
                              const Dropout& dropout) const override {
     return DropAddNorm(Apply(out, at::gelu(Apply(in, x))), x, norm, dropout);
+  }
+
+  Tensor RmsNorm(const Tensor& x, const Tensor& weight,
+                 double epsilon) const override {
+    return x * (x.square().mean(1, /*keepdim=*/true) + epsilon).rsqrt() *
+           weight;
+  }
+
+  Tensor Rotate(const Tensor& x, const Tensor& turns) const override {
+    const auto halves =
+        x.unflatten(1, {x.size(1) / turns.size(1), turns.size(1)}).chunk(2, 2);
+    const auto by = turns.unsqueeze(1).chunk(2, 2);
+    return at::cat({halves[0] * by[0] - halves[1] * by[1],
+                    halves[1] * by[0] + halves[0] * by[1]},
+                   2)
+        .flatten(1);
+  }
+
+  Tensor GatedFeedForward(const Tensor& x, const LowRank& gate,
+                          const LowRank& up,
+                          const LowRank& down) const override {
+    return Apply(down, at::silu(Apply(gate, x)) * Apply(up, x));
+  }
+
+  Tensor CrossEntropy(const Logits& logits,
+                      const Tensor& labels) const override {
+    const Tensor counted = labels >= 0;
+    const Tensor picked = logits.Form()
+                              .log_softmax(1)
+                              .gather(1, labels.clamp_min(0).unsqueeze(1))
+                              .squeeze(1);
+    return -(picked * counted).sum() / counted.sum().clamp_min(1);
   }
 
   void AdamW(const AdamBuffers& buffers,

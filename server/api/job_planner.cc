@@ -1,20 +1,36 @@
 #include "server/api/job_planner.h"
 
-#include <malloc.h>
-
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/job_states.h"
+#include "common/json.h"
 #include "common/sha256.h"
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "core/data/corpus.h"
+#include "core/data/batches.h"
 #include "core/plan/planner.h"
 #include "core/plan/spec.h"
 
 namespace rankfold {
+
+namespace {
+
+// The files of the model `name` among `inputs`, by their own names.
+std::map<std::string, std::string> ModelInputs(const std::string& name,
+                                               const InputHashes& inputs) {
+  std::map<std::string, std::string> files;
+  for (const auto& [key, sha256] : inputs) {
+    std::string_view file = key;
+    if (!name.empty() && absl::ConsumePrefix(&file, name + "/") &&
+        IsModelFile(file))
+      files.emplace(file, sha256);
+  }
+  return files;
+}
+
+}  // namespace
 
 std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
   // A spec has no map, so its encoding is always the same.
@@ -23,11 +39,61 @@ std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
     const auto found = inputs.find(name);
     absl::StrAppend(&text, " ", found == inputs.end() ? "" : found->second);
   }
+  for (const auto& [name, sha256] :
+       ModelInputs(spec.model().pretrained(), inputs)) {
+    absl::StrAppend(&text, " ", name, "=", sha256);
+  }
   return Sha256Of(text);
 }
 
-absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
+absl::StatusOr<std::filesystem::path> JobPlanner::PathOf(
+    std::string_view field, const std::string& sha256) const {
+  const absl::StatusOr<v1::File> file = state_.files.Find(sha256);
+  if (file.ok()) return state_.files.PathOf(*file);
+  return FieldError(field, file.status().message(), ReasonOf(file.status()));
+}
+
+absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const std::string& name,
+                                                      const InputHashes& inputs,
+                                                      PlannedJob& job) const {
+  if (name.starts_with(kJobPrefix)) {
+    const auto earlier = state_.jobs->Find(name.substr(kJobPrefix.size()));
+    if (!earlier.ok())
+      return FieldError("model.pretrained", earlier.status().message(),
+                        ReasonOf(earlier.status()));
+    for (const auto& [file, stored] : earlier->job().result().files()) {
+      if (IsModelFile(file)) job.pretrained[file] = stored.sha256();
+    }
+    if (job.pretrained.empty()) {
+      return FieldError(
+          "model.pretrained",
+          absl::StrCat(
+              Quote(name), " is ", ShortName(earlier->job().state()),
+              " and has no model; name a training job that has succeeded"),
+          "NO_RESULT");
+    }
+  } else {
+    for (const auto& [file, sha256] : ModelInputs(name, inputs)) {
+      job.inputs[absl::StrCat(name, "/", file)] = job.pretrained[file] = sha256;
+    }
+  }
+  Pretrained::Files files;
+  for (const auto& [file, sha256] : job.pretrained) {
+    ASSIGN_OR_RETURN(files[file], PathOf("model.pretrained", sha256));
+  }
+  return Pretrained::Open(name, std::move(files));
+}
+
+absl::StatusOr<PlannedJob> JobPlanner::Plan(v1::JobSpec spec,
                                             const InputHashes& inputs) {
+  PlannedJob job;
+  std::unique_ptr<const Pretrained> pretrained;
+  if (!spec.model().pretrained().empty()) {
+    ASSIGN_OR_RETURN(Pretrained opened,
+                     OpenPretrained(spec.model().pretrained(), inputs, job));
+    pretrained = std::make_unique<const Pretrained>(std::move(opened));
+    RETURN_IF_ERROR(pretrained->FillSpec(spec));
+  }
   ASSIGN_OR_RETURN(
       v1::JobSpec resolved,
       ResolveSpec(spec, {machine_.default_threads, machine_.gpu_bytes > 0}));
@@ -38,7 +104,6 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
                      "); choose cpu or auto"),
         "NO_GPU");
   }
-  PlannedJob job;
   InputPaths paths;
   for (const auto& [field, name] : FilesOf(spec)) {
     if (!inputs.contains(name)) {
@@ -46,30 +111,21 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
                         absl::StrCat(Quote(name), " is not in `inputs`; ",
                                      "upload it and add its SHA-256"));
     }
-    const absl::StatusOr<v1::File> file = files_.Find(inputs.at(name));
-    if (!file.ok()) {
-      return FieldError(field, file.status().message(),
-                        ReasonOf(file.status()));
-    }
-    job.inputs[name] = file->sha256();
-    paths[name] = files_.PathOf(*file);
+    job.inputs[name] = inputs.at(name);
+    ASSIGN_OR_RETURN(paths[name], PathOf(field, inputs.at(name)));
   }
 
-  readers_.acquire();
-  const absl::Cleanup release = [this] {
-    malloc_trim(0);
-    readers_.release();
-  };
-  ASSIGN_OR_RETURN(const ResolvedData data, ResolveData(resolved, paths));
-  *resolved.mutable_data() = data.data;
+  ASSIGN_OR_RETURN(const v1::File tokenised,
+                   corpora_.Get(resolved, paths, pretrained.get()));
+  job.corpus_sha256 = tokenised.sha256();
   ASSIGN_OR_RETURN(const Corpus corpus,
-                   LoadCorpus(resolved, paths, data.vocabulary));
-  ASSIGN_OR_RETURN(job.plan, MakePlan(resolved, corpus.summary));
+                   OpenCorpus(state_.files.PathOf(tokenised)));
+  *resolved.mutable_data() = corpus.info.detected();
+  v1::DataSummary summary = corpus.info.summary();
+  summary.set_batch_tokens(LargestBatch(corpus, resolved.training()));
+  ASSIGN_OR_RETURN(job.plan, MakePlan(resolved, summary, pretrained.get()));
   RETURN_IF_ERROR(FitToMachine(job.plan));
-  for (const std::string& warning : corpus.warnings) {
-    job.plan.add_warnings(warning);
-  }
-  job.vocabulary = FormatVocabulary(data.vocabulary);
+  job.plan.mutable_warnings()->MergeFrom(corpus.info.warnings());
   return job;
 }
 

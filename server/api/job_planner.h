@@ -2,12 +2,11 @@
 #define RANKFOLD_SERVER_API_JOB_PLANNER_H_
 
 #include <map>
-#include <semaphore>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "rankfold/v1/plan.pb.h"
-#include "server/store/file_store.h"
+#include "server/api/corpus_cache.h"
 
 namespace rankfold {
 
@@ -20,8 +19,9 @@ struct PlannedJob {
   v1::Plan plan;
   // Only the files that the spec names.
   InputHashes inputs;
-  // The content of `vocab.txt`.
-  std::string vocabulary;
+  // By their names within the model.
+  InputHashes pretrained;
+  std::string corpus_sha256;
 };
 
 // The checks that ValidateJob and CreateJob share. Thread-safe.
@@ -36,20 +36,26 @@ class JobPlanner {
     std::string why_no_gpu;
   };
 
-  JobPlanner(const FileStore& files, Machine machine)
-      : files_(files), machine_(std::move(machine)) {}
+  JobPlanner(const StateDirectory& state, Machine machine)
+      : state_(state), corpora_(state), machine_(std::move(machine)) {}
 
-  // Reads and tokenises every row, so that a job cannot fail on its data later.
-  absl::StatusOr<PlannedJob> Plan(const v1::JobSpec& spec,
-                                  const InputHashes& inputs);
+  // Reads and tokenises every row, unless that was done before, so that a job
+  // cannot fail on its data later.
+  absl::StatusOr<PlannedJob> Plan(v1::JobSpec spec, const InputHashes& inputs);
 
  private:
   absl::Status FitToMachine(v1::Plan& plan) const;
 
-  const FileStore& files_;
+  absl::StatusOr<std::filesystem::path> PathOf(std::string_view field,
+                                               const std::string& sha256) const;
+  // Also records the model's files in `job`.
+  absl::StatusOr<Pretrained> OpenPretrained(const std::string& name,
+                                            const InputHashes& inputs,
+                                            PlannedJob& job) const;
+
+  const StateDirectory& state_;
+  CorpusCache corpora_;
   Machine machine_;
-  // Each call holds a whole data set in memory.
-  std::counting_semaphore<> readers_{2};
 };
 
 }  // namespace rankfold

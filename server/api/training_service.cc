@@ -102,11 +102,11 @@ absl::StatusOr<v1::Job> TrainingService::Create(
 
   ASSIGN_OR_RETURN(PlannedJob planned,
                    planner_.Plan(request.spec(), request.inputs()));
-  ASSIGN_OR_RETURN(const v1::File vocabulary,
-                   files_.AddBytes(planned.vocabulary));
+
   *job.mutable_plan() = std::move(planned.plan);
   *job.mutable_inputs() = std::move(planned.inputs);
-  record.set_vocabulary_sha256(vocabulary.sha256());
+  *record.mutable_pretrained() = std::move(planned.pretrained);
+  record.set_corpus_sha256(planned.corpus_sha256);
   return scheduler_.Submit(std::move(record));
 }
 

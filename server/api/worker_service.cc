@@ -21,8 +21,8 @@ std::string TokenOf(const grpc::ServerContext& context) {
 }
 
 bool IsInputOf(const JobRecord& record, const std::string& sha256) {
-  return sha256 == record.vocabulary_sha256() ||
-         std::ranges::any_of(record.job().inputs(), [&](const auto& input) {
+  return sha256 == record.corpus_sha256() ||
+         std::ranges::any_of(record.pretrained(), [&](const auto& input) {
            return input.second == sha256;
          });
 }
@@ -41,8 +41,8 @@ grpc::Status WorkerService::Claim(Context* context, const Empty* request,
           ->mutable_resources()
           ->set_cuda_graphs(false);
     }
-    *response->mutable_inputs() = record->job().inputs();
-    response->set_vocabulary_sha256(record->vocabulary_sha256());
+    *response->mutable_pretrained() = record->pretrained();
+    response->set_corpus_sha256(record->corpus_sha256());
   }
   return ToGrpc(record.status());
 }

@@ -50,6 +50,7 @@ absl::StatusOr<StateDirectory> StateDirectory::Open(fs::path path) {
   fs::remove_all(scratch, ignored);
   RETURN_IF_ERROR(CreateDirectories(scratch));
   RETURN_IF_ERROR(CreateDirectories(path / "files"));
+  RETURN_IF_ERROR(CreateDirectories(path / "cache"));
   RETURN_IF_ERROR(handle.Sync());
   return StateDirectory{path, std::move(handle), scratch, std::move(jobs),
                         FileStore(path / "files", scratch)};

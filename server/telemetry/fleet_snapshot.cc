@@ -118,6 +118,31 @@ void AddRanks(const v1::Ranks& ranks, Gauges& out) {
               static_cast<double>(all.size()));
 }
 
+void AddEvaluation(const v1::Evaluation& evaluation, Gauges& out) {
+  out.Set("job_eval_loss", "The loss of the latest evaluation.",
+          evaluation.loss());
+  if (evaluation.has_accuracy()) {
+    out.Set("job_eval_accuracy_ratio", "The accuracy of the latest evaluation.",
+            evaluation.accuracy());
+  }
+  if (evaluation.has_auc()) {
+    out.Set("job_eval_auc_ratio", "The AUC of the latest evaluation.",
+            evaluation.auc());
+    out.Set("job_eval_normalised_cross_entropy",
+            "The latest evaluation's loss over that of its click rate.",
+            evaluation.normalised_cross_entropy());
+  }
+  if (evaluation.has_perplexity()) {
+    out.Set("job_eval_perplexity", "The perplexity of the latest evaluation.",
+            evaluation.perplexity());
+  }
+  if (evaluation.has_nats_per_byte()) {
+    out.Set("job_eval_nats_per_byte",
+            "The latest evaluation's loss for each byte of text.",
+            evaluation.nats_per_byte());
+  }
+}
+
 void AddJob(const JobSnapshot& snapshot, Gauges& out) {
   const v1::Job& job = snapshot.job;
   out.SetJob(job.job_id());
@@ -134,13 +159,7 @@ void AddJob(const JobSnapshot& snapshot, Gauges& out) {
     AddSpeed(job.progress(), out);
   }
   if (snapshot.ranks) AddRanks(*snapshot.ranks, out);
-  if (!snapshot.evaluation) return;
-  out.Set("job_eval_loss", "The loss of the latest evaluation.",
-          snapshot.evaluation->loss());
-  if (snapshot.evaluation->has_accuracy()) {
-    out.Set("job_eval_accuracy_ratio", "The accuracy of the latest evaluation.",
-            snapshot.evaluation->accuracy());
-  }
+  if (snapshot.evaluation) AddEvaluation(*snapshot.evaluation, out);
 }
 
 }  // namespace

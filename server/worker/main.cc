@@ -21,17 +21,16 @@ absl::StatusOr<v1::Result> RunJob(const internal::Assignment& assignment,
                                   const std::filesystem::path& scratch,
                                   ServerLink& link, Trainer& trainer) {
   TrainingJob job{.plan = assignment.plan(),
-                  .vocabulary = scratch / "vocab.txt",
+                  .corpus = scratch / "corpus",
                   .output = scratch / "model"};
   RETURN_IF_ERROR(CreateDirectories(job.output));
-  RETURN_IF_ERROR(
-      link.ReadInput(assignment.vocabulary_sha256(), job.vocabulary));
-  for (const auto& [name, sha256] : assignment.inputs()) {
-    job.inputs[name] = scratch / sha256;
-    RETURN_IF_ERROR(link.ReadInput(sha256, job.inputs[name]));
+  RETURN_IF_ERROR(link.ReadInput(assignment.corpus_sha256(), job.corpus));
+  for (const auto& [name, sha256] : assignment.pretrained()) {
+    job.pretrained[name] = scratch / sha256;
+    RETURN_IF_ERROR(link.ReadInput(sha256, job.pretrained[name]));
   }
   Reporter reporter(link);
-  ASSIGN_OR_RETURN(v1::Result result, trainer.Train(job, [&](v1::Event event) {
+  ASSIGN_OR_RETURN(v1::Result result, trainer.Run(job, [&](v1::Event event) {
     reporter.Add(std::move(event));
   }));
   for (const auto& entry : std::filesystem::directory_iterator(job.output)) {

@@ -37,7 +37,7 @@ def test_both_baselines_give_a_trained_models_logits(spec, tmp_path):
         "run", spec, "--out", tmp_path, "--json", "--set=method.comera.target_ratio=1", *shapes
     )
     job = json.loads(done.stdout)
-    for layer in job["plan"]["layers"]:
+    for layer in job["plan"]["layers"][:-1]:
         layer["ranks"] = job["result"]["ranks"][layer["name"]]
     expanded = load_model(tmp_path)
     ids = torch.randint(1000, (3, 20), generator=torch.Generator().manual_seed(0))

@@ -26,7 +26,7 @@ constexpr std::array kMethods = {
 
 // The two steps differ in their data, rate, step count and stage.
 void ExpectTheSameTrace(const v1::Plan& plan, const Kernels& kernels) {
-  const Corpus corpus = SmallCorpus(12, 0);
+  const Corpus corpus = SmallCorpus(12, 0, plan);
   Learner learner(plan, kernels);
   std::vector<Tensor> inputs;
   const auto trace = [&](int step, size_t rows) {
@@ -50,6 +50,19 @@ TEST(CaptureTest, EveryStepHasTheSameOperatorsShapesScalarsAndAddresses) {
     SCOPED_TRACE(method);
     const v1::Plan plan =
         SmallPlan(absl::StrCat(method, " training { max_steps: 200 }"));
+    ExpectTheSameTrace(plan, FusedKernels());
+    ExpectTheSameTrace(plan, ReferenceKernels());
+  }
+}
+
+TEST(CaptureTest, SoHaveTheStepsOfTheOtherModels) {
+  for (v1::Plan& plan : OtherSmallPlans("training { max_steps: 200 }")) {
+    SCOPED_TRACE(plan.spec().DebugString());
+    if (plan.spec().method().has_comera())
+      plan.mutable_spec()
+          ->mutable_method()
+          ->mutable_comera()
+          ->set_gate_learning_rate(0);
     ExpectTheSameTrace(plan, FusedKernels());
     ExpectTheSameTrace(plan, ReferenceKernels());
   }
@@ -81,14 +94,16 @@ TEST(CaptureTest, TheTraceRejectsAMovedTensor) {
 
 // With a rising and falling rate, dropout, compactions and short last batches.
 TEST(CaptureTest, ReplayedJobsEndLikeEagerOnes) {
-  const Corpus corpus = SmallCorpus(21, 6);
+  const std::string rest =
+      " training { batch_size: 8 max_steps: 50 eval_every_steps: 25 } "
+      "resources { device: DEVICE_CUDA }";
+  std::vector<v1::Plan> plans = OtherSmallPlans(rest);
   for (const char* method :
-       {"method { comera { max_rank: 6 } }", "method { dense {} }"}) {
-    SCOPED_TRACE(method);
-    v1::Plan plan = SmallPlan(absl::StrCat(
-        method,
-        " training { batch_size: 8 max_steps: 50 eval_every_steps: 25 }"
-        " resources { device: DEVICE_CUDA }"));
+       {"method { comera { max_rank: 6 } }", "method { dense {} }"})
+    plans.push_back(SmallPlan(method + rest));
+  for (v1::Plan& plan : plans) {
+    SCOPED_TRACE(plan.spec().DebugString());
+    const Corpus corpus = SmallCorpus(21, 6, plan);
     plan.mutable_data()->set_batch_tokens(8 * 21);
     const auto train = [&](bool graphs) {
       plan.mutable_spec()->mutable_resources()->set_cuda_graphs(graphs);

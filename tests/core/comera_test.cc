@@ -1,5 +1,6 @@
 #include "core/methods/comera.h"
 
+#include "core/train/evaluation.h"
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
 
@@ -137,7 +138,7 @@ TEST(ComeraTest, ReachesARatioAndStillLearns) {
   EXPECT_EQ(Entries(learner.method().Export()),
             MeasureModel(plan, learner.method().Ranks()).parameters());
 
-  const v1::Evaluation evaluation = learner.Evaluate(corpus);
+  const v1::Evaluation evaluation = Evaluate(learner.network(), corpus);
   EXPECT_EQ(evaluation.rows(), 37);
   EXPECT_GT(evaluation.accuracy(), 0.9);
 }
@@ -157,7 +158,7 @@ TEST(ComeraTest, RunsOfAnyLengthReachTheirTarget) {
       EXPECT_TRUE(learner.method().TargetMet());
       EXPECT_LE(MeasureModel(plan, learner.method().Ranks()).model_bytes(),
                 bytes);
-      EXPECT_TRUE(std::isfinite(learner.Evaluate(corpus).loss()));
+      EXPECT_TRUE(std::isfinite(Evaluate(learner.network(), corpus).loss()));
     }
   }
 }

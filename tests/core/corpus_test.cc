@@ -5,8 +5,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "common/status.h"
 #include "core/data/batches.h"
+#include "core/data/corpus_builder.h"
 #include "core/data/wordpiece.h"
 #include "core/plan/spec.h"
 #include "tests/support/checks.h"
@@ -19,29 +21,42 @@ using testing::ElementsAre;
 using Lines = std::vector<std::string>;
 
 struct Loaded {
-  Vocabulary vocabulary;
+  std::string vocabulary;
   Corpus corpus;
 };
 
+using Files = std::map<std::string, std::string>;
+
+absl::StatusOr<Corpus> Build(v1::JobSpec spec, const Files& files) {
+  const Folder folder;
+  const Folder scratch;
+  InputPaths paths;
+  for (const auto& [name, content] : files)
+    paths[name] = folder.Write(name, content);
+  ASSIGN_OR_RETURN(spec, ResolveSpec(spec, {}));
+  std::string bytes;
+  RETURN_IF_ERROR(BuildCorpus(spec, paths, nullptr, scratch.path(),
+                              [&](std::string_view more) {
+                                bytes += more;
+                                return absl::OkStatus();
+                              }));
+  return OpenCorpus(folder.Write("corpus", bytes));
+}
+
+absl::StatusOr<Corpus> Build(std::string_view spec, const Files& files) {
+  return Build(FromText<v1::JobSpec>(spec), files);
+}
+
 absl::StatusOr<Loaded> Load(const Lines& train, const Lines& eval = {},
                             int seed = 1) {
-  const Folder folder;
-  v1::JobSpec spec;
-  spec.set_task(v1::TASK_TEXT_CLASSIFICATION);
-  spec.mutable_training()->set_seed(seed);
-  spec.mutable_data()->set_train("train");
-  if (!eval.empty()) spec.mutable_data()->set_eval("eval");
-  InputPaths paths;
-  for (const auto& [name, lines] :
-       {std::pair("train", train), {"eval", eval}}) {
-    paths[name] =
-        folder.Write(name, "text,label\n" + absl::StrJoin(lines, "\n"));
-  }
-  ASSIGN_OR_RETURN(spec, ResolveSpec(spec, {}));
-  ASSIGN_OR_RETURN(const ResolvedData data, ResolveData(spec, paths));
-  *spec.mutable_data() = data.data;
-  ASSIGN_OR_RETURN(Corpus corpus, LoadCorpus(spec, paths, data.vocabulary));
-  return Loaded{data.vocabulary, std::move(corpus)};
+  ASSIGN_OR_RETURN(
+      const Corpus corpus,
+      Build(absl::StrCat("task: TASK_TEXT_CLASSIFICATION training { seed: ",
+                         seed, " } data { train: 'train' ",
+                         eval.empty() ? "}" : "eval: 'eval' }"),
+            {{"train", "text,label\n" + absl::StrJoin(train, "\n")},
+             {"eval", "text,label\n" + absl::StrJoin(eval, "\n")}}));
+  return Loaded{corpus.info.files().at("vocab.txt"), corpus};
 }
 
 // Row i has a word of its own, twice. Labels 10, 2 and x have 20, 20 and 60.
@@ -64,7 +79,7 @@ std::vector<uint64_t> Hashes(std::span<const Example> examples) {
 
 TEST(CorpusTest, TheHoldOutIsStratifiedSeededAndUnseenByTheVocabulary) {
   const auto [vocabulary, corpus] = Must(Load(HundredRows()));
-  EXPECT_THAT(corpus.summary.labels(), ElementsAre("2", "10", "x"));
+  EXPECT_THAT(corpus.info.summary().labels(), ElementsAre("2", "10", "x"));
   EXPECT_EQ(corpus.train.size(), 90U);
   std::vector<int> counts(3);
   for (const Example& example : corpus.eval) {
@@ -112,7 +127,8 @@ TEST(CorpusTest, EvaluationBatchesKeepToThePlannedTokens) {
   const Corpus corpus =
       Must(Load({"a,1", "b,0"}, {"a a a a a a a a,1", "a a a,0", "b b b,0"}))
           .corpus;
-  EXPECT_EQ(corpus.summary.batch_tokens(), 10);
+  EXPECT_EQ(LargestBatch(corpus, FromText<v1::TrainingSpec>("batch_size: 64")),
+            10);
   const std::vector<Example> rows = {
       {.length = 5}, {.length = 5}, {.length = 1}};
   EXPECT_EQ(LeadingRows(rows, 10).size(), 2U);
@@ -123,7 +139,7 @@ TEST(CorpusTest, EvaluationBatchesKeepToThePlannedTokens) {
 TEST(CorpusTest, RefusesDataThatCannotTrain) {
   EXPECT_THAT(Load({}), FailsWith("train: has no row"));
   EXPECT_THAT(Load({"a,1", "b,1.0"}),
-              FailsWith("every row has the label \"1\""));
+              FailsWith("every training row has the label \"1\""));
   EXPECT_THAT(Load({"a,1", "b,2"}), FailsWith("none can be held out"));
   EXPECT_THAT(Load({"a,1", "b,2"}, {"a,-"}), FailsWith("eval: has no row"));
   EXPECT_THAT(Load({"a,yes", "b,no"}, {"a,no", "c,Yes"}),
@@ -136,13 +152,125 @@ TEST(CorpusTest, RefusesDataThatCannotTrain) {
 TEST(CorpusTest, WarnsOfLabelsThatLookLikeMistakes) {
   using testing::HasSubstr;
   Lines rows = HundredRows();
-  EXPECT_THAT(Must(Load(rows)).corpus.warnings, testing::IsEmpty());
+  EXPECT_THAT(Must(Load(rows)).corpus.info.warnings(), testing::IsEmpty());
   rows.insert(rows.end(),
               {"a,NaN", "b,X.", "c,X.", "d,２", "e,２", "f,#DIV/0!"});
-  EXPECT_THAT(Must(Load(rows)).corpus.warnings,
+  EXPECT_THAT(Must(Load(rows)).corpus.info.warnings(),
               ElementsAre(HasSubstr(R"(: "NaN". )"),
                           HasSubstr(R"(: "2", "２", "X.", "x". )"),
                           HasSubstr(R"(: "#DIV/0!". )")));
+}
+
+TEST(CorpusTest, ReportsItsRatesAndRefusesTooManySkippedRows) {
+  const Files files = {
+      {"t", "text,label\na a a a a,1\nb,0\nb b,1.0\na, 0\nb a,\n"},
+      {"e", "text,label\nb,0\nq,1\n"}};
+  const std::string spec =
+      "task: TASK_TEXT_CLASSIFICATION data { train: 't' eval: 'e' max_length: "
+      "5 ";
+  const v1::DataRates rates =
+      Must(Build(spec + "}", files)).info.summary().rates();
+  EXPECT_EQ(rates.truncated(), 1.0 / 6);
+  EXPECT_EQ(rates.unknown(), 1.0 / 21);
+  EXPECT_EQ(rates.skipped(), 1.0 / 7);
+  EXPECT_EQ(rates.overlap(), 0.5);
+  EXPECT_THAT(Build(spec + "max_skipped: 0.1 }", files),
+              FailsWith("t: 1 of 5 rows have no label"));
+}
+
+TEST(CorpusTest, ACausalModelPredictsEveryByteOnceAndIsScoredOnTheLast) {
+  std::string text;
+  for (int i = 0; i < 1000; ++i)
+    absl::StrAppend(&text, i < 850 ? "é" : "x", i, "\n");
+  const Corpus corpus =
+      Must(Build("task: TASK_CAUSAL_LM data { train: 't' tokenizer: 'bytes' "
+                 "max_length: 7 holdout_last: true }",
+                 {{"t", text}}));
+  std::map<int64_t, const Example*> in_order;
+  for (const auto split : {corpus.train, corpus.eval}) {
+    for (const Example& example : split) in_order[example.begin] = &example;
+  }
+  std::string predicted;
+  for (const auto& [begin, example] : in_order) {
+    EXPECT_LE(example->length, 7);
+    // The bytes follow four special tokens.
+    for (const int64_t id : Pack(corpus, {example, 1}, 1, 1).labels)
+      predicted += static_cast<char>(id - 4);
+  }
+  EXPECT_EQ(predicted, text);
+  EXPECT_GT(std::ranges::min(corpus.eval, {}, &Example::begin).begin,
+            std::ranges::max(corpus.train, {}, &Example::begin).begin);
+  EXPECT_NEAR(corpus.info.summary().eval_tokens(), text.size() / 10.0, 224);
+}
+
+TEST(CorpusTest, MaskingHidesItsShareOfTheTextAndNoSpecialToken) {
+  const Corpus corpus =
+      Must(Build("task: TASK_MASKED_LM data { train: 't' eval: 't' tokenizer: "
+                 "'bytes' max_length: 102 }",
+                 {{"t", std::string(100'000, 'a')}}));
+  std::vector<Example> rows(corpus.train.begin(), corpus.train.end());
+  for (Example& row : rows) row.hash = row.begin;
+  for (const int64_t step : {kEvaluation, int64_t{3}}) {
+    const PackedBatch batch = Pack(corpus, rows, 1, step);
+    EXPECT_EQ(batch.labels, std::vector<int64_t>(15'000, 'a' + 4));
+    EXPECT_EQ(std::set(batch.places.begin(), batch.places.end()).size(),
+              15'000U);
+    EXPECT_NEAR(std::ranges::count(batch.ids, corpus.info.mask_id()),
+                step == kEvaluation ? 15'000 : 12'000, 200);
+  }
+  EXPECT_NE(Pack(corpus, rows, 1, 1).places, Pack(corpus, rows, 1, 2).places);
+}
+
+TEST(CorpusTest, CriteosExtremeValuesGiveFiniteNumbersAndIdsInRange) {
+  std::string text;
+  int row = 0;
+  for (const char* number : {"", "-1", "-3", "2147483648", "0", "7"}) {
+    absl::StrAppend(&text, row++ % 2, "\t",
+                    absl::StrJoin(Lines(13, number), "\t"), "\tffffffff",
+                    std::string(25, '\t'), "\n");
+  }
+  const Corpus corpus = Must(
+      Build("task: TASK_CLICK_PREDICTION data { train: 't' }", {{"t", text}}));
+  const Corpus resaved = Must(Build(
+      "task: TASK_CLICK_PREDICTION data { train: 't' }",
+      {{"t",
+        absl::StrReplaceAll(
+            text, {{"\t", ","}, {"\t-1", ",-1.0"}, {"0\t\t", "0.0,,"}})}}));
+  EXPECT_EQ(Hashes(resaved.train), Hashes(corpus.train));
+  const PackedBatch batch = Pack(corpus, corpus.train, 1, 1);
+  EXPECT_THAT(corpus.info.summary().table_rows(), testing::Each(2));
+  EXPECT_EQ(batch.ids, std::vector<int64_t>(size_t{4} * 26, 1));
+  EXPECT_THAT(batch.numbers,
+              testing::AllOf(testing::SizeIs(4 * 13),
+                             testing::Each(testing::FloatNear(0, 10))));
+}
+
+TEST(CorpusTest, AmbiguousFeaturesAreRefusedByLine) {
+  std::string text = "id;Price;shop;Clicked\n";
+  for (int i = 0; i < 20; ++i)
+    absl::StrAppend(&text, i, ";", i, ",5;s", i % 3, ";", i % 2, "\n");
+  const auto build = [&](const char* more) {
+    return Build("task: TASK_CLICK_PREDICTION data { train: 't' }",
+                 {{"t", text + more}});
+  };
+  const v1::DataSpec found = Must(build("")).info.detected();
+  EXPECT_THAT(found.numeric_columns(), ElementsAre("Price"));
+  EXPECT_THAT(found.categorical_columns(), ElementsAre("shop"));
+  EXPECT_THAT(build("9;1,234;s1;1\n"),
+              FailsWith("t, line 22: in \"Price\", \"1,234\""));
+  EXPECT_THAT(build("9;free;s1;1\n"),
+              FailsWith("t, line 22: \"Price\" holds numbers"));
+  EXPECT_THAT(
+      Must(build("9;1.234;s1;1\n")).info.warnings(),
+      ElementsAre(testing::StartsWith("t, line 22: \"1.234\" is read with")));
+  for (const char* number : {"(5)", "5-", "$5", "5 €", "5%", "５"}) {
+    EXPECT_THAT(
+        Build("task: TASK_CLICK_PREDICTION data { train: 't' eval: 't' }",
+              {{"t", absl::StrCat("x,day,y\n", number, ",2024-01-02,1\n",
+                                  number, ",2024-01-03,0\n")}}),
+        FailsWith("t, line 2: in \"x\""));
+  }
+  EXPECT_THAT(build("9;1;s1;2\n"), FailsWith("click_prediction needs two"));
 }
 
 TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {
@@ -155,7 +283,7 @@ TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {
   const Vocabulary few = BuildVocabulary(words, 16);
   EXPECT_EQ(few.size(), 16U);
   EXPECT_EQ(few.back(), "low");
-  const Encoding encoding = WordPiece(few, true).Encode({{"Lower Q"}}, 10);
+  const Encoding encoding = BertTokenizer(few, true).Encode({{"Lower Q"}}, 10);
   Lines pieces;
   for (const int id : encoding.ids) pieces.push_back(few[id]);
   EXPECT_THAT(pieces,

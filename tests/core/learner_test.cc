@@ -1,5 +1,8 @@
 #include "core/train/learner.h"
 
+#include "common/mapped_file.h"
+#include "core/train/evaluation.h"
+#include "core/train/memory_meter.h"
 #include "core/train/pace.h"
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
@@ -17,7 +20,7 @@ constexpr std::array kMethods = {
 
 constexpr char kShortRun[] = " training { batch_size: 8 max_steps: 12 }";
 
-Tensor Weights(const Learner& learner) {
+Tensor Weights(Learner& learner) {
   std::vector<Tensor> all;
   for (const auto& group : learner.parameters().groups()) {
     all.push_back(group.values);
@@ -70,6 +73,48 @@ TEST(LearnerTest, PaddingAndRowOrderChangeNothingEvenWithDropout) {
   }
 }
 
+TEST(LearnerTest,
+     EveryModelLearnsAlikeOnFusedKernelsWithPaddingAndOnReferences) {
+  for (const v1::Plan& plan :
+       OtherSmallPlans("optimizer { learning_rate: 0.003 warmup_steps: 0 }")) {
+    SCOPED_TRACE(plan.spec().DebugString());
+    const Corpus corpus = SmallCorpus(6, 0, plan);
+    const std::vector<Example> reversed(corpus.train.rbegin(),
+                                        corpus.train.rend());
+    Learner fused(plan, FusedKernels());
+    Learner reference(plan, ReferenceKernels());
+    std::vector<double> losses;
+    for (int step = 0; step < 8; ++step) {
+      PackedBatch padded = Pack(corpus, reversed, 1, 0);
+      padded.PadTo(9, 128);
+      const Tensor loss = fused.Step(Batch::From(padded));
+      EXPECT_TRUE(Close(
+          loss, reference.Step(Batch::From(Pack(corpus, corpus.train, 1, 0))),
+          1e-3));
+      losses.push_back(loss.item<double>());
+    }
+    EXPECT_LT(losses.back(), losses.front());
+  }
+}
+
+TEST(RocCurveTest, CountsTiesAsHalfAndStaysCloseWhenItCoarsens) {
+  RocCurve few;
+  few.Add(-1, false);
+  EXPECT_EQ(few.Area(), std::nullopt);
+  for (const auto& [score, positive] :
+       {std::pair(-2.0F, true), {0.0F, true}, {-0.0F, false}, {3.0F, true}})
+    few.Add(score, positive);
+  EXPECT_EQ(few.Area(), 3.5 / 6);
+
+  // Two unit normals, one apart.
+  RocCurve many;
+  const Tensor noise = Random().Normal({200'000});
+  for (int i = 0; i < noise.numel(); ++i)
+    many.Add(noise.const_data_ptr<float>()[i] + static_cast<float>(i % 2),
+             i % 2 == 1);
+  EXPECT_NEAR(many.Area().value_or(0), std::erfc(-0.5) / 2, 0.004);
+}
+
 TEST(LearnerTest, TheRateRisesThenFalls) {
   const v1::Plan plan = SmallPlan(
       "method { dense {} } optimizer { learning_rate: 0.008 warmup_steps: 2 } "
@@ -114,6 +159,25 @@ TEST(PaceTest, ReportsTheWindowAndTheMedianAfterWarmUp) {
   EXPECT_EQ(pace.MedianStepSeconds(), 3);
   for (int step = 0; step < 100'000; ++step) pace.Record(step, 0, 1, 1);
   EXPECT_NEAR(pace.MedianStepSeconds().value_or(0), 50'000, 100);
+}
+
+TEST(MemoryMeterTest, CountsFreedMemoryButNotFilePagesThatHaveGone) {
+  constexpr int64_t kBytes = 64 << 20;
+  const Folder folder;
+  const std::filesystem::path path =
+      folder.Write("large", std::string(kBytes, 'x'));
+  // This reading forgets what earlier tests used.
+  MemoryMeter().Peak();
+  MemoryMeter meter;
+  {
+    const MappedFile file = Must(MappedFile::Open(path));
+    EXPECT_EQ(std::ranges::count(file.bytes(), 'x'), kBytes);
+    meter.Peak();
+  }
+  meter.Peak();
+  EXPECT_LT(meter.Peak(), kBytes / 4);
+  EXPECT_EQ(Must(ReadFile(path, kBytes)).size(), kBytes);
+  EXPECT_GT(meter.Peak(), kBytes * 3 / 4);
 }
 
 }  // namespace

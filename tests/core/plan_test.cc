@@ -95,8 +95,9 @@ TEST(PlanTest, BadValuesAreRefusedByField) {
            {"resources { threads: -2 }", "resources.threads"}}) {
     EXPECT_THAT(PlanOf(spec), FailsWith(message));
   }
-  EXPECT_THAT(ResolveSpec({}, {}), testing::AllOf(FailsWith("task: is required"),
-                                                 FailsWith("data.train: is")));
+  EXPECT_THAT(ResolveSpec({}, {}),
+              testing::AllOf(FailsWith("task: is required"),
+                             FailsWith("data.train: is")));
 }
 
 TEST(PlanTest, ANewerClientsSettingIsRefused) {
@@ -116,6 +117,46 @@ TEST(ErrorsTest, ManyFaultsStillFitInMetadata) {
   EXPECT_EQ(ReasonOf(FromProto(proto)), "INVALID_SPEC");
   EXPECT_EQ(ToProto(absl::InternalError("a\x1b[2J\xff")).message(),
             "a\\x1b[2J\\xff");
+}
+
+TEST(PlanTest, PresetsHaveThePapersSizes) {
+  const v1::ModelSize codebert =
+      Must(PlanOf("task: TASK_MASKED_LM model { preset: 'codebert-large' }",
+                  50265))
+          .size();
+  EXPECT_EQ(codebert.core_parameters(), 28'975'104);
+  EXPECT_GT(codebert.compression_ratio(), 4.2);
+  for (const auto& [preset, millions] :
+       {std::pair("20m", 19.5), {"60m", 58.1}, {"100m", 100.0}}) {
+    const v1::Plan plan =
+        Must(PlanOf(absl::StrCat("task: TASK_CAUSAL_LM model { preset: 'llama-",
+                                 preset, "' }"),
+                    32000));
+    EXPECT_NEAR(plan.size().dense_parameters() / 1e6, millions, 0.1);
+  }
+}
+
+TEST(PlanTest, PatternsChooseTheLayers) {
+  const auto tensorised = [](const char* patterns) {
+    return InitialRanks(Must(PlanOf(absl::StrCat("method { comera { layers: [",
+                                                 patterns, "] } }"))))
+        .size();
+  };
+  EXPECT_EQ(tensorised(""), 14U);
+  EXPECT_EQ(tensorised("'*.attention.*'"), 8U);
+  EXPECT_EQ(tensorised("'!*embeddings*'"), 13U);
+  EXPECT_EQ(tensorised("'*.attention.*', '!*.layer.0.*'"), 4U);
+  EXPECT_THAT(PlanOf("method { comera { layers: 'query' } }"),
+              FailsWith("\"query\" matches no layer"));
+}
+
+TEST(PlanTest, ASettingOfAnotherTaskIsRefused) {
+  EXPECT_THAT(PlanOf("model { preset: 'llama-tiny' }"),
+              FailsWith("is for another task"));
+  EXPECT_THAT(PlanOf("model { rope_theta: 5 }"),
+              FailsWith("model.rope_theta: has no effect"));
+  EXPECT_THAT(PlanOf("task: TASK_CAUSAL_LM model { key_value_heads: 3 }"),
+              FailsWith("3 does not divide model.heads"));
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/status.h"
-#include "core/data/labelled_rows.h"
+#include "core/data/rows.h"
 #include "tests/support/checks.h"
 
 namespace rankfold {
@@ -17,19 +17,19 @@ absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
                           std::string_view spec = "") {
   const Folder folder;
   const InputFile file{name, folder.Write("file", content)};
-  ASSIGN_OR_RETURN(const v1::DataSpec data,
-                   DetectColumns(FromText<v1::DataSpec>(spec), file));
+  auto job = FromText<v1::JobSpec>(
+      absl::StrCat("task: TASK_TEXT_CLASSIFICATION data {", spec, "}"));
+  RETURN_IF_ERROR(DetectColumns(file, job));
   Rows rows;
   ASSIGN_OR_RETURN(
-      const ReadReport report,
-      ForEachLabelledRow(data, file, [&](const LabelledRow& row) {
-        rows.push_back(absl::StrJoin(row.texts, "|") + "=" + row.label);
+      const ReadReport report, ForEachRow(job, file, [&](const Row& row) {
+        rows.push_back(absl::StrJoin(row.fields, "|") + "=" + row.label);
         return absl::OkStatus();
       }));
   if (report.skipped > 0) {
     rows.push_back(absl::StrCat(report.skipped, " skipped"));
   }
-  if (!report.warning.empty()) rows.push_back(report.warning);
+  rows.insert(rows.end(), report.warnings.begin(), report.warnings.end());
   return rows;
 }
 
@@ -60,6 +60,7 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
       u"\uFEFFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0";
   for (const std::string& content :
        Rows{tsv, Gzip(tsv), Utf16(kWide, false), Utf16(kWide, true),
+            Utf16(kWide.substr(1), false),
             "\xEF\xBB\xBFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0",
             "text\tlabel\rcafé, 😀\t1\rplain\t0\r",
             "\n Text \tLABEL\t\n\ncafé, 😀 \t 1\t\n\t\t\nplain\t0.0\n\n",
@@ -67,11 +68,23 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
             "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
             ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
             "text;label\ncafé, 😀;1\nplain;0\n",
+            "Reviews, 2024;\nLabel\n;\ntext;label\ncafé, 😀;1\nplain;0\n",
             "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n", json}) {
     EXPECT_THAT(Must(Read("data", content)),
                 ElementsAre("café, 😀=1", "plain=0"))
         << content;
   }
+}
+
+TEST(ReadersTest, RepairsWindows1252AndStrayBytesAndSaysSo) {
+  EXPECT_THAT(Must(Read("f", "text,label\ncaf\xE9 \x93x\x94,1\n")),
+              ElementsAre("café “x”=1",
+                          testing::StartsWith("f, line 2: is not UTF-8")));
+  EXPECT_THAT(Must(Read("f",
+                        "text,label\nété à Nîmes,0\nca\xFF"
+                        "fé,1\n")),
+              ElementsAre("été à Nîmes=0", "café=1",
+                          testing::StartsWith("f, line 3: is not UTF-8")));
 }
 
 TEST(ReadersTest, QuotesAreLiteralInTsvAndSyntaxInCsv) {
@@ -99,10 +112,11 @@ TEST(ReadersTest, FindsPairsAndSkipsUnlabelledRows) {
                         "0\tp\th\tx\tneutral\n1\tp\th\tx\t-\n2\tp\th\tx\t\n"
                         "3\t\t\tx\tneutral\n")),
               ElementsAre("p|h=neutral", "3 skipped"));
-  EXPECT_THAT(Must(Read("a.jsonl",
-                        "{\"text\": \"a\", \"label\": null}\n"
-                        "{\"text\": \"b\", \"label\": true}")),
-              ElementsAre("b=true", "1 skipped"));
+  EXPECT_THAT(
+      Must(Read("a.jsonl",
+                "{\"text\": \"c\"}\n{\"text\": \"a\", \"label\": null}\n"
+                "{\"text\": \"b\", \"label\": true}")),
+      ElementsAre("b=true", "2 skipped"));
 }
 
 TEST(ReadersTest, ReadsAFileWithNoHeader) {
@@ -130,8 +144,9 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
             "f, line 3: a quote is not closed"},
            {"text,label\n\"a\"b,1\n",
             "f, line 2: text follows a closing quote"},
-           {"text,label\ncaf\xE9,1\n", "f, line 2: is not UTF-8"},
-           {std::string("t\0e\0", 4), "f, line 1: has a NUL byte"},
+           {"text,label\n\xCF\xF0\xE8\xE2\xE5\xF2,1\n",
+            "f, line 2: is not UTF-8"},
+           {std::string("text,\0label", 11), "f, line 1: has a NUL byte"},
            {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
            {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},
            {"text,label\na,-\nb,+\n", "f, line 3: the label \"-\" means no"},
@@ -142,16 +157,17 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {"[{\"text\": \"a\"}]", "f, line 1: is not JSON Lines"},
            {"{\"text\":\"a\",\"label\":1}\n{\"text\":",
             "f, line 2: is not a JSON"},
-           {"{\"text\":\"a\",\"label\":1}\n{\"text\":\"b\"}",
-            "f, line 2: has no key"},
+
            {"{\"text\":\"a\",\"label\":[1]}",
             "f, line 1: \"label\" holds an array"}}) {
     EXPECT_THAT(Read("f", content), FailsWith(message));
   }
+  EXPECT_THAT(Read("f.jsonl", "// a comment\n{\"text\": \"a\"}"),
+              FailsWith("f.jsonl, line 1: is not a JSON object"));
   EXPECT_THAT(Read("f", "text,label\na,1\n", "text_columns: 'txt'"),
               FailsWith("f has no column \"txt\"; did you mean \"text\"?"));
   EXPECT_THAT(Read("f", "text,label\na,1\n", "text_columns: 'label'"),
-              FailsWith("includes the label column"));
+              FailsWith("as data.label_column does"));
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 
 #include <cmath>
 
+#include "core/layers/decomposition.h"
 #include "core/methods/rank_control.h"
-#include "core/plan/bert_layout.h"
 #include "tests/support/plans.h"
 #include "tests/support/tensors.h"
 
@@ -17,6 +17,7 @@ namespace {
 v1::LayerPlan Layer(std::string_view text) {
   auto layer = FromText<v1::LayerPlan>(text);
   layer.set_name("layer");
+  layer.set_bias(layer.format() == v1::LayerPlan::FORMAT_TT);
   return layer;
 }
 
@@ -344,6 +345,40 @@ TEST(TensorTrainsTest, PruningStopsAtTheTarget) {
     // No gate is worth more than 2 * 16 * 16 entries.
     EXPECT_LE(control.Size().item<int64_t>(), 4000);
     EXPECT_GT(control.Size().item<int64_t>(), 4000 - 512);
+  }
+}
+
+TEST(DecompositionTest, RecoversExactTrainsAndReportsWhatItLoses) {
+  Random random;
+  for (const auto& layers : {LinearLayers(), Embeddings()}) {
+    for (const v1::LayerPlan& layer : layers) {
+      const auto plan = [&](int rank) {
+        const ShapeOptions options{.max_rank = rank,
+                                   .order = layer.row_modes_size()};
+        return layer.format() == v1::LayerPlan::FORMAT_TT
+                   ? PlanTt("", 1296, 256, options)
+                   : PlanTtm("", 1296, 256, options);
+      };
+      // With three cores, 1296 is padded, and a cut-off train is no train.
+      if (layer.row_modes_size() == 3) continue;
+      std::vector<Tensor> cores;
+      for (const Shape& shape : CoreShapes(plan(5), plan(5).ranks()))
+        cores.push_back(random.Normal(shape));
+      const Tensor matrix = Expand(plan(5), cores);
+      for (const int rank : {2, 5, 9}) {
+        SCOPED_TRACE(plan(rank).DebugString());
+        for (const Decomposition& made :
+             {Decompose(plan(rank), matrix), ChangeRanks(plan(rank), cores)}) {
+          const double error =
+              ((Expand(plan(rank), made.cores) - matrix).norm() / matrix.norm())
+                  .item<double>();
+          EXPECT_EQ(error < 1e-4, rank >= 5) << error;
+          EXPECT_NEAR(std::sqrt(made.lost / made.whole), error, 1e-3);
+          EXPECT_TRUE(
+              Close(made.cores.front().norm(), made.cores.back().norm(), 1e-4));
+        }
+      }
+    }
   }
 }
 

@@ -6,7 +6,17 @@ import subprocess
 
 import pytest
 import torch
-from tokenizers import BertWordPieceTokenizer
+from tokenizers import (
+    AddedToken,
+    BertWordPieceTokenizer,
+    Regex,
+    Tokenizer,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+    trainers,
+)
 from transformers import AutoModelForSequenceClassification
 
 from examples.load_model import load_model
@@ -25,28 +35,92 @@ AWKWARD = [
 ]
 
 
-@pytest.mark.parametrize("lowercase", [True, False])
-@pytest.mark.parametrize("max_length", [12, 13, 512])
-def test_wordpiece_gives_the_same_ids(tmp_path, lowercase, max_length):
-    real = [row for texts in documents().values() for row in snippets(texts[:20], 40)[:150]]
-    trained = BertWordPieceTokenizer(lowercase=lowercase)
-    trained.train_from_iterator(real + AWKWARD[::2] * 2 + ["".join(AWKWARD[:30])], vocab_size=900)
-    (vocabulary,) = trained.save_model(str(tmp_path))
-    reference = BertWordPieceTokenizer(vocabulary, lowercase=lowercase)
-    reference.enable_truncation(max_length)
+def real_texts():
+    return [row for texts in documents().values() for row in snippets(texts[:20], 40)[:150]]
 
+
+def training_texts():
+    return real_texts() + AWKWARD[::2] * 2 + ["".join(AWKWARD[:30])]
+
+
+def assert_same_ids(reference, path, max_length, lowercase=False):
+    reference.enable_truncation(max_length)
     draw = random.Random(1)
-    texts = real + AWKWARD
+    texts = real_texts() + AWKWARD + ["it's  <s> a <mask>  b\n\n", " 12345 x\u2003<mask>", "  "]
     texts += [draw.choice(["", " "]).join(draw.sample(AWKWARD, 4)) for _ in range(300)]
     rows = [[text] for text in texts] + [draw.sample(texts, 2) for _ in range(500)]
     printed = subprocess.check_output(
-        [PROBES / "encode", vocabulary, str(int(lowercase)), str(max_length)],
+        [PROBES / "encode", path, str(int(lowercase)), str(max_length)],
         input="\n".join(map(json.dumps, rows)),
         text=True,
     )
     for row, line in zip(rows, printed.splitlines(), strict=True):
         expected = reference.encode(*row)
         assert json.loads(line) == [expected.ids, expected.type_ids.count(0)], row
+
+
+@pytest.mark.parametrize("lowercase", [True, False])
+@pytest.mark.parametrize("max_length", [12, 13, 512])
+def test_wordpiece_gives_the_same_ids(tmp_path, lowercase, max_length):
+    trained = BertWordPieceTokenizer(lowercase=lowercase)
+    trained.train_from_iterator(training_texts(), vocab_size=900)
+    (vocabulary,) = trained.save_model(str(tmp_path))
+    reference = BertWordPieceTokenizer(vocabulary, lowercase=lowercase)
+    reference.save(str(tmp_path / "tokenizer.json"))
+    assert_same_ids(reference, vocabulary, max_length, lowercase)
+    assert_same_ids(reference, tmp_path / "tokenizer.json", max_length)
+
+
+def byte_pairs(*splitters, **options):
+    tokenizer = Tokenizer(models.BPE())
+    last = pre_tokenizers.ByteLevel(**{"add_prefix_space": False} | options)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splitters, last])
+    trainer = trainers.BpeTrainer(
+        vocab_size=900,
+        special_tokens=["<s>", "<pad>", "</s>", AddedToken("<mask>", lstrip=True)],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator(training_texts(), trainer)
+    return tokenizer
+
+
+@pytest.mark.parametrize("style", ["roberta", "prefix space", "digits", "pattern"])
+def test_byte_pairs_give_the_same_ids(tmp_path, style):
+    if style == "digits":
+        reference = byte_pairs(pre_tokenizers.Digits(individual_digits=True))
+    elif style == "pattern":
+        words = Regex(r"(?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|\s+(?!\S)|\s+")
+        reference = byte_pairs(pre_tokenizers.Split(words, "isolated"), use_regex=False)
+        reference.normalizer = normalizers.NFC()
+    else:
+        reference = byte_pairs(add_prefix_space=style == "prefix space")
+    if style == "roberta":
+        reference.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    else:
+        reference.post_processor = processors.TemplateProcessing(
+            "<s> $A", "<s> $A </s> $B:1", [("<s>", 0), ("</s>", 2)]
+        )
+    reference.save(str(tmp_path / "tokenizer.json"))
+    for max_length in (13, 512):
+        assert_same_ids(reference, tmp_path / "tokenizer.json", max_length)
+
+
+@pytest.mark.parametrize(
+    ("part", "component"),
+    [
+        ("model", models.Unigram()),
+        ("normalizer", normalizers.NFKC()),
+        ("pre_tokenizer", pre_tokenizers.Metaspace()),
+    ],
+)
+def test_an_unsupported_component_is_refused_by_name(tmp_path, part, component):
+    tokenizer = Tokenizer(models.BPE())
+    setattr(tokenizer, part, component)
+    tokenizer.save(str(tmp_path / "t.json"))
+    done = subprocess.run(
+        [PROBES / "encode", tmp_path / "t.json", "0", "9"], capture_output=True, text=True
+    )
+    assert f'the {part} "{type(component).__name__}" is not supported' in done.stderr
 
 
 @pytest.mark.parametrize(

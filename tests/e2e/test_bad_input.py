@@ -4,8 +4,11 @@ import json
 import os
 import re
 import shutil
+from pathlib import Path
 
 import pytest
+from tokenizers import BertWordPieceTokenizer
+from transformers import BertConfig, BertModel
 
 from tests.support.harness import rankfold
 from tools.server import ROOT
@@ -102,10 +105,23 @@ def test_the_example_and_readme_specs_are_valid(tmp_path):
     for page in ("README.md", "docs/spec.md"):
         specs.append(tmp_path / f"{len(specs)}.yaml")
         specs[-1].write_text(re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.S)[0])
-    (tmp_path / "sst2").mkdir()
-    rows = "sentence\tlabel\n" + "good\t1\nbad\t0\n" * 5
-    for name in ("snippets.jsonl", "reviews.csv", "sst2/train.tsv", "sst2/dev.tsv"):
-        (tmp_path / name).write_text(rows)
+    rows = '{"sentence": "good", "label": 1}\n{"sentence": "bad", "label": 0}\n' * 10
+    clicks = "".join(f"{i % 2}" + f"\t{i}" * 39 + "\n" for i in range(20))
+    for spec in specs:
+        for name in re.findall(r"(?:train|eval): ([\w./]+)", Path(spec).read_text()):
+            (tmp_path / name).parent.mkdir(exist_ok=True)
+            (tmp_path / name).write_text(clicks if "criteo" in name else rows)
+    words = ["<s>", "<pad>", "</s>", "<mask>", "[UNK]", "[CLS]", "[SEP]", "good", "bad"]
+    tokenizer = BertWordPieceTokenizer({word: i for i, word in enumerate(words)})
+    tokenizer.add_special_tokens(words[:4])
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    # A folder of that name comes before the hub.
+    bert = tmp_path / "google-bert" / "bert-base-uncased"
+    config = BertConfig(vocab_size=9, hidden_size=264, intermediate_size=8)
+    BertModel(config).save_pretrained(bert)
+    tokenizer.save(str(bert / "tokenizer.json"))
     (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ngood\nbad\n")
     for spec in specs:
-        assert "0.attention.query" in rankfold("plan", spec).stdout
+        assert re.search(
+            r"^(\d+.attention.query|top.0) .* tt ", rankfold("plan", spec).stdout, re.M
+        )

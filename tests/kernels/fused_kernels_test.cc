@@ -179,6 +179,80 @@ TEST_P(FusedKernelsTest, Attention) {
   }
 }
 
+TEST_P(FusedKernelsTest, CausalAttentionWithSharedKeys) {
+  for (const AttentionCase& c : AttentionCases()) {
+    for (const int64_t group : {1, 3}) {
+      SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, groups of ", group));
+      const int64_t width = c.heads * c.head_width;
+      const Dropout dropout = MakeDropout(c.tokens, c.dropout, 5);
+      ExpectMatch({random_.Normal({c.tokens, group * width}, 3),
+                   random_.Normal({c.tokens, width}),
+                   random_.Normal({c.tokens, width})},
+                  [&](const Kernels& kernels, const Tensors& t) {
+                    return kernels.Attention(t[0], t[1], t[2],
+                                             {.offsets = Longs(c.offsets),
+                                              .heads = group * c.heads,
+                                              .causal = true},
+                                             dropout);
+                  });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, RmsNormAndRotation) {
+  for (const auto& [tokens, heads, width] :
+       {std::tuple<int64_t, int64_t, int64_t>(1, 1, 2),
+        {5, 3, 6},
+        {50, 2, 32},
+        {130, 5, 70}}) {
+    const Tensor x = 1 + random_.Normal({tokens, heads * width});
+    ExpectMatch({x, random_.Normal({heads * width})},
+                [&](const Kernels& kernels, const Tensors& t) {
+                  return kernels.RmsNorm(t[0], t[1], 0.01);
+                });
+    const Tensor turns = random_.Normal({tokens, width});
+    ExpectMatch({x}, [&](const Kernels& kernels, const Tensors& t) {
+      return kernels.Rotate(t[0], turns);
+    });
+  }
+}
+
+TEST_P(FusedKernelsTest, GatedFeedForward) {
+  for (const auto& [tokens, hidden, gate, up, down] :
+       std::vector<std::array<int64_t, 5>>{{1, 3, 1, 1, 1},
+                                           {49, 65, 3, 17, 9},
+                                           {803, 70, 24, 5, 16},
+                                           {70, 130, 70, 33, 49},
+                                           {9, 20, 0, 4, 4},
+                                           {9, 20, 4, 0, 0}}) {
+    SCOPED_TRACE(absl::StrCat(tokens, " tokens, rank ", gate));
+    Tensors inputs = {random_.Normal({tokens, 19}, 3)};
+    AddLowRank(inputs, 19, gate, hidden);
+    AddLowRank(inputs, 19, up, hidden);
+    AddLowRank(inputs, hidden, down, 19);
+    ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+      return kernels.GatedFeedForward(t[0], {t[1], t[2]}, {t[4], t[5]},
+                                      {t[7], t[8]});
+    });
+  }
+}
+
+TEST_P(FusedKernelsTest, CrossEntropyInChunks) {
+  // The last makes three chunks, and the first has nothing but padding.
+  for (const auto& [rows, classes] : {std::pair(1, 1), {40, 3}, {600, 4099}}) {
+    const Tensor labels =
+        random_.Below(classes + 1, rows).sub_(1).clamp_max_(rows - 2);
+    for (const bool bias : {false, true}) {
+      ExpectMatch({random_.Normal({rows, 7}, 3), random_.Normal({classes, 7}),
+                   random_.Normal({classes})},
+                  [&](const Kernels& kernels, const Tensors& t) {
+                    return kernels.CrossEntropy(
+                        {t[0], t[1], bias ? t[2] : Tensor()}, labels);
+                  });
+    }
+  }
+}
+
 TEST(ReferenceTest, ABoundOnTheRowsLengthChangesNothing) {
   Random random;
   const Tensor x = random.Normal({12, 6});
@@ -353,6 +427,10 @@ TEST(OperatorChecksTest, RefuseWhatWouldGoOutOfBounds) {
     EXPECT_THROW(FusedKernels().Attention(x, x, x, {offsets, 2}, dropout),
                  c10::Error);
   }
+  EXPECT_THROW(FusedKernels().Attention(x, x.narrow(1, 0, 4), x.narrow(1, 0, 4),
+                                        {Longs({0, 4}), 3}, dropout),
+               c10::Error);
+  EXPECT_THROW(FusedKernels().Rotate(x, x.narrow(1, 0, 4)), c10::Error);
   EXPECT_THROW(FusedKernels().Drop(x, {Longs({1}), 0.1}), c10::Error);
 }
 

@@ -15,10 +15,10 @@ int main(int argc, char** argv) {
   Learner learner(plan, FusedKernels());
   TrainSmall(plan, corpus, learner);
   CHECK_OK(ExportModel(plan, learner.method().Ranks(),
-                       learner.method().Export(),
-                       Vocabulary(kSmallVocabulary, "token"), argv[1]));
+                       learner.method().Export(), corpus.info, argv[1]));
   const PackedBatch batch = Pack(corpus, corpus.eval, 0, 0);
-  const at::Tensor logits = learner.Predict(Batch::From(batch));
+  const at::Tensor logits =
+      learner.network().Forward(Batch::From(batch), /*training=*/false).Form();
   const float* first = logits.const_data_ptr<float>();
   std::cout << nlohmann::json{
       {"ids", batch.ids},

@@ -23,6 +23,15 @@ def rankfold(*arguments, status=0, **options):
     return done
 
 
+def write_spec(folder, **spec):
+    (folder / "job.json").write_text(json.dumps({"resources": {"threads": 1}} | spec))
+    return folder / "job.json"
+
+
+def predictions(service, model, file):
+    return [json.loads(line) for line in service.run("predict", model, file).stdout.splitlines()]
+
+
 def eventually(condition):
     """Returns the condition's first true value. The deadline only stops a hang."""
     deadline = time.monotonic() + 120

@@ -9,11 +9,12 @@
 
 namespace rankfold {
 
-// The plan of a spec in text format, for 1,000 rows with three labels.
+// The plan of a spec in text format, for 1,000 rows. The default task is
+// classification, with three labels.
 inline absl::StatusOr<v1::Plan> PlanOf(std::string_view spec_text,
                                        int vocabulary_size = 30522) {
   auto spec = FromText<v1::JobSpec>(spec_text);
-  spec.set_task(v1::TASK_TEXT_CLASSIFICATION);
+  if (spec.task() == 0) spec.set_task(v1::TASK_TEXT_CLASSIFICATION);
   spec.mutable_data()->set_train("train.tsv");
   const absl::StatusOr<v1::JobSpec> resolved =
       ResolveSpec(spec, {.threads = 2});
@@ -22,6 +23,12 @@ inline absl::StatusOr<v1::Plan> PlanOf(std::string_view spec_text,
       R"(train_rows: 1000 eval_rows: 100 labels: ["a", "b", "c"]
          train_tokens: 20000 batch_tokens: 1500)");
   data.set_vocabulary_size(vocabulary_size);
+  data.set_pad_id(1);
+  if (spec.task() != v1::TASK_TEXT_CLASSIFICATION) data.clear_labels();
+  if (spec.task() == v1::TASK_CLICK_PREDICTION) {
+    data.MergeFrom(FromText<v1::DataSummary>(R"(labels: ["0", "1"])"));
+    data.mutable_table_rows()->MergeFrom(spec.data().table_rows());
+  }
   return MakePlan(*resolved, data);
 }
 

@@ -1,6 +1,10 @@
 // main tf32|bf16 BATCH...: prints a line of JSON for each check and timing.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <chrono>
@@ -34,6 +38,36 @@ void Report(const std::string& check, double error, double tolerance) {
             << tolerance << "}\n";
 }
 
+// What the encoder does not use, at the sizes of a block of llama-60m.
+void CallDecoderKernels(const Kernels& kernels, at::Device device) {
+  const int64_t scale = device.is_cpu() ? 1 : 16;
+  const int64_t width = 32 * scale;
+  const int64_t tokens = 20 * scale;
+  at::Generator generator = at::detail::createCPUGenerator(1);
+  const auto normal = [&](int64_t rows, int64_t columns) {
+    return at::empty({rows, columns})
+        .normal_(0, 1 / std::sqrt(rows), generator)
+        .to(device);
+  };
+  const auto layer = [&](int64_t in, int64_t out) {
+    return LowRank{normal(in, 4 * scale), normal(4 * scale, out)};
+  };
+  const Tensor ids = at::arange(tokens).to(device);
+  const Tensor x =
+      kernels.RmsNorm(normal(tokens, width), normal(1, width)[0], 1e-6);
+  const Tensor shared =
+      kernels.Rotate(x.narrow(1, 0, width / 2), normal(tokens, width / 8));
+  kernels.Attention(
+      x, shared, shared,
+      {.offsets = at::tensor({int64_t{0}, tokens / 3, tokens}).to(device),
+       .heads = 8,
+       .causal = true},
+      {ids, 0.1});
+  kernels.GatedFeedForward(x, layer(width, 86 * scale),
+                           layer(width, 86 * scale), layer(86 * scale, width));
+  kernels.CrossEntropy({x, normal(100 * tokens, width)}, ids);
+}
+
 void CheckKernels(Accelerator& gpu, double tolerance) {
   KernelErrors errors;
   const auto kernels = MakeCheckedKernels(FusedKernels(), errors);
@@ -46,6 +80,7 @@ void CheckKernels(Accelerator& gpu, double tolerance) {
       encoder.HalveRanks();
     }
   }
+  CallDecoderKernels(*kernels, gpu.device());
   for (const auto& [name, error] : errors) Report(name, error, tolerance);
 }
 

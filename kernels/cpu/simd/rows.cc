@@ -1,4 +1,4 @@
-// Addition, dropout and LayerNorm, a row at a time.
+// Addition, dropout, norms and rotation, a row at a time.
 
 #include <cmath>
 
@@ -19,10 +19,13 @@ struct Moments {
 };
 
 // Two passes, because the mean of squares loses the variance of a shifted row.
-HWY_INLINE Moments MomentsOf(const float* row, int64_t size, float epsilon) {
+HWY_INLINE Moments MomentsOf(const float* row, int64_t size,
+                             const NormWeights& norm) {
   const auto count = static_cast<float>(size);
   Vector sum = hn::Zero(kTag);
-  ForEachPiece(size, [&](auto piece) HWY_ATTR { sum += piece.Load(row); });
+  if (norm.bias != nullptr) {
+    ForEachPiece(size, [&](auto piece) HWY_ATTR { sum += piece.Load(row); });
+  }
   const Vector mean = Splat(hn::ReduceSum(kTag, sum) / count);
   Vector squares = hn::Zero(kTag);
   ForEachPiece(size, [&](auto piece) HWY_ATTR {
@@ -30,7 +33,7 @@ HWY_INLINE Moments MomentsOf(const float* row, int64_t size, float epsilon) {
     squares = hn::MulAdd(centred, centred, squares);
   });
   const float variance = hn::ReduceSum(kTag, squares) / count;
-  return {mean, Splat(1 / std::sqrt(variance + epsilon))};
+  return {mean, Splat(1 / std::sqrt(variance + norm.epsilon))};
 }
 
 }  // namespace
@@ -57,16 +60,34 @@ void DropTile(ConstMatrix from, RowDropout dropout, Matrix to) {
   }
 }
 
+void RotateTile(const Rotation& rotation, Matrix output) {
+  const int64_t half = rotation.turns.columns / 2;
+  for (int64_t i = 0; i < output.rows; ++i) {
+    const float* turn = rotation.turns.Row(i);
+    ForEachPiece(half, [&](auto piece) HWY_ATTR {
+      const Vector cosine = piece.Load(turn);
+      const Vector sine = piece.Load(turn + half) * Splat(rotation.direction);
+      for (int64_t head = 0; head < output.columns; head += 2 * half) {
+        const Vector x = piece.Load(rotation.input.Row(i) + head);
+        const Vector y = piece.Load(rotation.input.Row(i) + head + half);
+        piece.Store(hn::NegMulAdd(y, sine, x * cosine), output.Row(i) + head);
+        piece.Store(hn::MulAdd(x, sine, y * cosine),
+                    output.Row(i) + head + half);
+      }
+    });
+  }
+}
+
 void NormaliseTile(Matrix x, NormWeights norm) {
   for (int64_t i = 0; i < x.rows; ++i) {
     float* row = x.Row(i);
-    const Moments moments = MomentsOf(row, x.columns, norm.epsilon);
+    const Moments moments = MomentsOf(row, x.columns, norm);
     ForEachPiece(x.columns, [&](auto piece) HWY_ATTR {
       const Vector unit =
           (piece.Load(row) - moments.mean) * moments.inverse_deviation;
-      piece.Store(
-          hn::MulAdd(unit, piece.Load(norm.weight), piece.Load(norm.bias)),
-          row);
+      const Vector bias =
+          norm.bias == nullptr ? Splat(0) : piece.Load(norm.bias);
+      piece.Store(hn::MulAdd(unit, piece.Load(norm.weight), bias), row);
     });
   }
 }
@@ -80,7 +101,7 @@ void NormaliseBackwardTile(Matrix x, NormWeights norm, ConstMatrix gradient,
     float* row = x.Row(i);
     const float* incoming = gradient.Row(i);
     float* outgoing = x_gradient.Row(i);
-    const Moments moments = MomentsOf(row, x.columns, norm.epsilon);
+    const Moments moments = MomentsOf(row, x.columns, norm);
     Vector mean = hn::Zero(kTag);
     Vector along = hn::Zero(kTag);
     ForEachPiece(x.columns, [&](auto piece) HWY_ATTR {
@@ -94,7 +115,7 @@ void NormaliseBackwardTile(Matrix x, NormWeights norm, ConstMatrix gradient,
       mean += weighted;
       along = hn::MulAdd(weighted, unit, along);
     });
-    mean = hn::SumOfLanes(kTag, mean) * share;
+    mean = norm.bias == nullptr ? Splat(0) : hn::SumOfLanes(kTag, mean) * share;
     along = hn::SumOfLanes(kTag, along) * share;
     ForEachPiece(x.columns, [&](auto piece) HWY_ATTR {
       const Vector centred =
@@ -114,6 +135,7 @@ namespace rankfold::fused::cpu {
 
 HWY_EXPORT(AddTile);
 HWY_EXPORT(DropTile);
+HWY_EXPORT(RotateTile);
 HWY_EXPORT(NormaliseTile);
 HWY_EXPORT(NormaliseBackwardTile);
 
@@ -123,6 +145,10 @@ void Add(ConstMatrix from, Matrix to) {
 
 void Drop(ConstMatrix from, RowDropout dropout, Matrix to) {
   HWY_DYNAMIC_DISPATCH(DropTile)(from, dropout, to);
+}
+
+void Rotate(const Rotation& rotation, Matrix output) {
+  HWY_DYNAMIC_DISPATCH(RotateTile)(rotation, output);
 }
 
 void Normalise(Matrix x, const NormWeights& norm) {

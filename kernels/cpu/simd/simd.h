@@ -29,6 +29,14 @@ void Gelu(Matrix x);
 // gradient's column sums to `bias_gradient`.
 void GeluBackward(Matrix x, Matrix gradient, float* bias_gradient);
 
+// up = silu(gate) * up
+void Gate(ConstMatrix gate, Matrix up);
+// Turns `gate` and `up` into their gradients, and the gradient of Gate's result
+// into that result.
+void GateBackward(Matrix gate, Matrix up, Matrix gradient);
+
+void Rotate(const Rotation& rotation, Matrix output);
+
 struct RowDropout {
   // One StreamSeed for each row. Null turns dropout off.
   const uint32_t* seeds = nullptr;
@@ -53,7 +61,7 @@ void SoftmaxBackward(Matrix scores, float scale, RowDropout dropout,
                      const float* log_sums, Matrix mass,
                      ConstMatrix mass_gradient, Matrix gradient);
 
-// LayerNorm, in place.
+// LayerNorm or an RMS norm, in place.
 void Normalise(Matrix x, const NormWeights& norm);
 // Overwrites `x`. `gradient` and `x_gradient` may be the same. Adds to the two
 // rows of `norm_gradient`: the weight's and the bias's.

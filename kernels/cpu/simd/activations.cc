@@ -1,7 +1,7 @@
 #include "kernels/cpu/simd/simd.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "kernels/cpu/simd/gelu.cc"
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/activations.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 #include "kernels/cpu/simd/vector-inl.h"
 
@@ -30,6 +30,36 @@ HWY_INLINE Normal StandardNormal(Vector x) {
 }
 
 }  // namespace
+
+HWY_INLINE Vector Sigmoid(Vector x) {
+  const Vector power = Exp(hn::Neg(hn::Abs(x)));
+  return hn::IfNegativeThenElse(x, power, Splat(1)) / (Splat(1) + power);
+}
+
+void GateTile(ConstMatrix gate, Matrix up) {
+  for (int64_t i = 0; i < up.rows; ++i) {
+    ForEachPiece(up.columns, [&](auto piece) HWY_ATTR {
+      const Vector value = piece.Load(gate.Row(i));
+      piece.Store(value * Sigmoid(value) * piece.Load(up.Row(i)), up.Row(i));
+    });
+  }
+}
+
+void GateBackwardTile(Matrix gate, Matrix up, Matrix gradient) {
+  for (int64_t i = 0; i < up.rows; ++i) {
+    ForEachPiece(up.columns, [&](auto piece) HWY_ATTR {
+      const Vector value = piece.Load(gate.Row(i));
+      const Vector other = piece.Load(up.Row(i));
+      const Vector incoming = piece.Load(gradient.Row(i));
+      const Vector sigmoid = Sigmoid(value);
+      const Vector silu = value * sigmoid;
+      const Vector slope = hn::MulAdd(silu, Splat(1) - sigmoid, sigmoid);
+      piece.Store(incoming * other * slope, gate.Row(i));
+      piece.Store(incoming * silu, up.Row(i));
+      piece.Store(silu * other, gradient.Row(i));
+    });
+  }
+}
 
 void GeluTile(Matrix x) {
   for (int64_t i = 0; i < x.rows; ++i) {
@@ -64,8 +94,18 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace rankfold::fused::cpu {
 
+HWY_EXPORT(GateTile);
+HWY_EXPORT(GateBackwardTile);
 HWY_EXPORT(GeluTile);
 HWY_EXPORT(GeluBackwardTile);
+
+void Gate(ConstMatrix gate, Matrix up) {
+  HWY_DYNAMIC_DISPATCH(GateTile)(gate, up);
+}
+
+void GateBackward(Matrix gate, Matrix up, Matrix gradient) {
+  HWY_DYNAMIC_DISPATCH(GateBackwardTile)(gate, up, gradient);
+}
 
 void Gelu(Matrix x) { HWY_DYNAMIC_DISPATCH(GeluTile)(x); }
 

@@ -1,0 +1,31 @@
+#ifndef RANKFOLD_CLIENT_HTTP_H_
+#define RANKFOLD_CLIENT_HTTP_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/files.h"
+
+namespace rankfold {
+
+struct HttpResponse {
+  int status = 0;
+  // By lower-case name. Across redirects, the first value stands.
+  std::map<std::string, std::string> headers;
+};
+
+// A GET into `body`, or a HEAD if that is null. It follows redirects, and sends
+// `token`, if there is one, only to the first host. It honours the variables
+// for proxies and certificates. The error is Unavailable if no answer came.
+absl::StatusOr<HttpResponse> Fetch(const std::string& url,
+                                   const std::string& token,
+                                   const Descriptor* body);
+
+// The first of these environment variables that is not empty, or "".
+std::string FirstVariable(std::initializer_list<const char*> names);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CLIENT_HTTP_H_

@@ -1,0 +1,78 @@
+#include "client/model_source.h"
+
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/json_file.h"
+#include "common/spec_files.h"
+#include "common/status.h"
+#include "common/text.h"
+
+namespace rankfold {
+namespace {
+
+namespace fs = std::filesystem;
+using Files = std::map<std::string, fs::path>;
+using Found = absl::StatusOr<std::optional<fs::path>>;
+using Getter = absl::FunctionRef<Found(const std::string&)>;
+
+absl::StatusOr<std::set<std::string>> Shards(const std::string& model,
+                                             Getter get) {
+  constexpr char kIndex[] = "model.safetensors.index.json";
+  std::set<std::string> shards;
+  ASSIGN_OR_RETURN(const std::optional<fs::path> index, get(kIndex));
+  if (!index) return shards;
+  ASSIGN_OR_RETURN(const std::string text, ReadFile(*index, 16 << 20));
+  RETURN_IF_ERROR(
+      ReadJson(absl::StrCat(model, "/", kIndex), text, [&](const Json& json) {
+        for (const Json& shard : json.at("weight_map"))
+          shards.insert(shard.get<std::string>());
+        return absl::OkStatus();
+      }));
+  return shards;
+}
+
+// The server says which files are missing.
+absl::StatusOr<Files> Collect(const std::string& model, Getter get) {
+  Files files;
+  const auto add = [&](const std::string& name) -> absl::Status {
+    if (!IsModelFile(name)) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::optional<fs::path> path, get(name));
+    if (path) files[name] = *path;
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(add("config.json"));
+  for (const char* name : kPreprocessingFiles) RETURN_IF_ERROR(add(name));
+  RETURN_IF_ERROR(add("model.safetensors"));
+  if (files.contains("model.safetensors")) return files;
+  ASSIGN_OR_RETURN(const std::set<std::string> shards, Shards(model, get));
+  for (const std::string& shard : shards) RETURN_IF_ERROR(add(shard));
+  return files;
+}
+
+}  // namespace
+
+absl::StatusOr<Files> FindModelFiles(const std::string& model,
+                                     const fs::path& directory,
+                                     const Notify& notify) {
+  const fs::path folder = directory / model;
+  std::error_code ignored;
+  if (fs::is_directory(folder, ignored)) {
+    return Collect(model, [&](const std::string& name) -> Found {
+      if (!fs::exists(folder / name, ignored)) return std::nullopt;
+      return folder / name;
+    });
+  }
+  if (!HubModel::IsName(model) || fs::exists(folder, ignored)) {
+    return FieldError("model.pretrained",
+                      absl::StrCat(Printable(folder.native(), 300),
+                                   " is not a folder; give a model's folder, a "
+                                   "Hugging Face name, or job:ID"),
+                      "MODEL_NOT_FOUND");
+  }
+  ASSIGN_OR_RETURN(const HubModel hub, HubModel::Open(model, notify));
+  return Collect(model, [&](const std::string& name) { return hub.Get(name); });
+}
+
+}  // namespace rankfold

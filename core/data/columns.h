@@ -1,0 +1,29 @@
+#ifndef RANKFOLD_CORE_DATA_COLUMNS_H_
+#define RANKFOLD_CORE_DATA_COLUMNS_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/data/line_reader.h"
+#include "rankfold/v1/spec.pb.h"
+
+namespace rankfold {
+
+// An exact match wins over one that differs in case or in its separators.
+std::optional<size_t> FindColumn(const std::vector<std::string>& columns,
+                                 std::string_view name);
+
+// Each fills in those of its columns that `data` does not give.
+absl::Status DetectLabelColumn(const InputFile& file, v1::DataSpec& data);
+// With `pairs`, two columns may be found.
+absl::Status DetectTextColumns(const InputFile& file, bool pairs,
+                               v1::DataSpec& data);
+// Reads the whole file, to tell numbers from categories. The label is known.
+absl::Status DetectFeatureColumns(const InputFile& file, v1::DataSpec& data);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_DATA_COLUMNS_H_

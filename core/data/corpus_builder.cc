@@ -1,0 +1,301 @@
+#include "core/data/corpus_builder.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/hash.h"
+#include "common/job_states.h"
+#include "common/text.h"
+#include "core/data/batches.h"
+#include "core/data/disk_array.h"
+#include "core/data/label_warnings.h"
+#include "core/data/rows.h"
+#include "core/data/split.h"
+
+namespace rankfold {
+namespace {
+
+using Write = absl::FunctionRef<absl::Status(std::string_view)>;
+
+double Share(int64_t part, int64_t whole) {
+  return whole == 0 ? 0
+                    : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+class CorpusBuilder {
+ public:
+  CorpusBuilder(v1::JobSpec spec, const InputPaths& paths,
+                const Pretrained* pretrained, std::filesystem::path scratch,
+                Write write)
+      : spec_(std::move(spec)),
+        paths_(paths),
+        pretrained_(pretrained),
+        scratch_(std::move(scratch)),
+        write_(write) {}
+
+  absl::Status Build() {
+    RETURN_IF_ERROR(ChooseColumns());
+    info_.set_task(spec_.task());
+    *info_.mutable_detected() = data();
+    if (Trains(spec_)) {
+      ASSIGN_OR_RETURN(Split split, Split::Decide(spec_, File(data().train()),
+                                                  scratch_ / "split"));
+      split_.emplace(std::move(split));
+    }
+    RETURN_IF_ERROR(ChooseLabels());
+    const EncoderSources sources{
+        spec_, paths_, pretrained_,
+        [this](RowVisitor visit) { return ForEachTrainingRow(visit); }};
+    ASSIGN_OR_RETURN(encode_, clicks() ? MakeFeatureEncoder(sources, info_)
+                                       : MakeTextEncoder(sources, info_));
+    ASSIGN_OR_RETURN(auto train,
+                     DiskArray<Example>::Create(scratch_ / "train"));
+    ASSIGN_OR_RETURN(auto eval, DiskArray<Example>::Create(scratch_ / "eval"));
+    int64_t row = 0;
+    RETURN_IF_ERROR(Encode(data().train(), [&]() -> auto& {
+      return split_->IsHeldOut(row++) ? eval : train;
+    }));
+    RETURN_IF_ERROR(Encode(data().eval(), [&]() -> auto& { return eval; }));
+    ASSIGN_OR_RETURN(const std::span<Example> train_rows, train.Map());
+    ASSIGN_OR_RETURN(const std::span<Example> eval_rows, eval.Map());
+    if (Trains(spec_)) RETURN_IF_ERROR(PrepareToTrain(train_rows, eval_rows));
+    Summarise(train_rows, eval_rows);
+    return Finish(train_rows, eval_rows);
+  }
+
+ private:
+  const v1::DataSpec& data() const { return spec_.data(); }
+  v1::DataSummary& summary() { return *info_.mutable_summary(); }
+  bool clicks() const { return spec_.task() == v1::TASK_CLICK_PREDICTION; }
+  InputFile File(const std::string& name) const {
+    return {name, paths_.at(name)};
+  }
+
+  absl::Status ChooseColumns() {
+    if (clicks() && pretrained_ != nullptr) {
+      RETURN_IF_ERROR(
+          InheritFeatureColumns(*pretrained_, *spec_.mutable_data()));
+    }
+    if (Trains(spec_)) return DetectColumns(File(data().train()), spec_);
+    // A file to score may name its columns as the training file did, or not.
+    const auto& trained = pretrained_->config().spec.data().text_columns();
+    const bool given = !data().text_columns().empty();
+    if (!given) *spec_.mutable_data()->mutable_text_columns() = trained;
+    if (data().eval().empty()) return absl::OkStatus();
+    if (!given && !clicks() &&
+        (trained.empty() ||
+         ForEachRow(spec_, File(data().eval()),
+                    [](const Row&) { return absl::CancelledError(); })
+                 .status()
+                 .code() == absl::StatusCode::kInvalidArgument)) {
+      v1::JobSpec other = spec_;
+      other.mutable_data()->clear_text_columns();
+      const absl::Status found = DetectColumns(File(data().eval()), other);
+      if (trained.empty()) RETURN_IF_ERROR(found);
+      if (found.ok() && (trained.empty() ||
+                         other.data().text_columns_size() == trained.size()))
+        spec_ = other;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseLabels() {
+    if (IsLanguageModel(spec_.task())) return absl::OkStatus();
+    std::vector<std::string> labels =
+        split_ ? split_->labels() : std::vector<std::string>();
+    if (split_ && labels.empty()) return NoRows(data().train());
+    if (split_ && labels.size() == 1) {
+      return DataError(
+          data().train(),
+          absl::StrCat(
+              "every training row has the label ", Quote(labels[0]),
+              "; add rows of another class, or check data.label_column"));
+    }
+    if (clicks() && labels.size() > 2) {
+      return DataError(
+          data().train(),
+          absl::StrCat(
+              "has the labels ", QuoteList(labels),
+              ", and click_prediction needs two; check data.label_column"));
+    }
+    // A pretrained head is kept, in its own order, if it knows every label.
+    if (pretrained_ != nullptr &&
+        std::ranges::all_of(labels, [&](const std::string& label) {
+          return std::ranges::count(pretrained_->config().labels, label) > 0;
+        })) {
+      labels = pretrained_->config().labels;
+    }
+    if (labels.size() < 2 || (clicks() && labels.size() > 2)) {
+      return FieldError(
+          "model.pretrained",
+          "is not a classifier with two or more labels; train it first");
+    }
+    for (const std::string& label : labels) {
+      label_ids_[label] = summary().labels_size();
+      summary().add_labels(label);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status NoRows(const std::string& name) const {
+    return DataError(name,
+                     IsLanguageModel(spec_.task()) || !Trains(spec_)
+                         ? "has no text; add some, or check data.text_columns"
+                         : "has no row with both a text and a label; add some, "
+                           "or check data.label_column");
+  }
+
+  absl::Status ForEachTrainingRow(RowVisitor visit) const {
+    int64_t number = 0;
+    return ForEachRow(spec_, File(data().train()),
+                      [&](const Row& row) {
+                        return split_->IsHeldOut(number++) ? absl::OkStatus()
+                                                           : visit(row);
+                      })
+        .status();
+  }
+
+  // `destination` is called once for each row.
+  absl::Status Encode(const std::string& name,
+                      absl::FunctionRef<DiskArray<Example>&()> destination) {
+    if (name.empty()) return absl::OkStatus();
+    int64_t rows = 0;
+    ASSIGN_OR_RETURN(const ReadReport report,
+                     ForEachRow(spec_, File(name), [&](const Row& row) {
+                       ++rows;
+                       return Add(row, destination());
+                     }));
+    if (rows == 0) return NoRows(name);
+    if (Share(report.skipped, rows + report.skipped) > data().max_skipped()) {
+      return DataError(name,
+                       absl::StrCat(FormatCount(report.skipped), " of ",
+                                    FormatCount(rows + report.skipped),
+                                    " rows have no label or no text; check the "
+                                    "columns, or raise data.max_skipped"));
+    }
+    file_rows_ += rows + report.skipped;
+    summary().set_skipped_rows(summary().skipped_rows() + report.skipped);
+    for (const std::string& warning : report.warnings)
+      info_.add_warnings(warning);
+    return absl::OkStatus();
+  }
+
+  absl::Status Add(const Row& row, DiskArray<Example>& examples) {
+    const auto label = label_ids_.find(row.label);
+    if (!row.label.empty() && label == label_ids_.end()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "no training row has the label ", Quote(row.label), "; ",
+          Suggest(row.label,
+                  {summary().labels().begin(), summary().labels().end()})));
+    }
+    ASSIGN_OR_RETURN(const EncodedRow encoded, encode_(row));
+    for (Example example : encoded.examples) {
+      const int64_t targets =
+          spec_.task() == v1::TASK_CAUSAL_LM && example.length > 0 ? 1 : 0;
+      example.hash = Combine(
+          HashText(
+              BytesOf(std::span(encoded.tokens)
+                          .subspan(example.begin, example.length + targets))),
+          example.first_length);
+      example.begin += tokens_;
+      example.label = row.label.empty() ? 0 : label->second;
+      example.line = static_cast<int32_t>(row.line);
+      RETURN_IF_ERROR(examples.Add(example));
+    }
+    tokens_ += std::ssize(encoded.tokens);
+    summary().set_unknown_tokens(summary().unknown_tokens() + encoded.unknown);
+    summary().set_truncated_rows(summary().truncated_rows() +
+                                 (encoded.truncated ? 1 : 0));
+    pending_ += BytesOf(std::span(encoded.tokens));
+    return pending_.size() < kChunkBytes ? absl::OkStatus()
+                                         : write_(std::exchange(pending_, {}));
+  }
+
+  absl::Status PrepareToTrain(std::span<Example> train,
+                              std::span<Example> eval) {
+    if (train.empty()) return NoRows(data().train());
+    if (eval.empty() && !data().eval().empty()) return NoRows(data().eval());
+    if (eval.empty()) {
+      return DataError(
+          data().train(),
+          IsLanguageModel(spec_.task())
+              ? "is too short to hold any of it out; add text, lower "
+                "data.max_length, or set data.eval"
+              : "no label has two rows, so none can be held out; add rows, set "
+                "data.eval, or check data.label_column");
+    }
+    for (const std::span<Example> rows : {train, eval}) {
+      std::ranges::sort(rows, {}, [](const Example& row) {
+        return std::pair(row.hash, row.label);
+      });
+    }
+    summary().set_overlap_rows(
+        std::ranges::count_if(eval, [&](const Example& row) {
+          return std::ranges::binary_search(train, row.hash, {},
+                                            &Example::hash);
+        }));
+    if (!label_ids_.empty()) {
+      for (const std::string& warning : LabelWarnings({{}, train, eval, info_}))
+        info_.add_warnings(warning);
+    }
+    return absl::OkStatus();
+  }
+
+  void Summarise(std::span<const Example> train,
+                 std::span<const Example> eval) {
+    v1::DataSummary& counts = summary();
+    counts.set_train_rows(std::ssize(train));
+    counts.set_eval_rows(std::ssize(eval));
+    counts.set_train_tokens(CountTokens(train));
+    counts.set_eval_tokens(CountTokens(eval));
+    const int64_t rows = std::ssize(train) + std::ssize(eval);
+    v1::DataRates& rates = *counts.mutable_rates();
+    rates.set_truncated(Share(counts.truncated_rows(), rows));
+    rates.set_unknown(
+        Share(counts.unknown_tokens(),
+              clicks() ? rows * counts.table_rows_size() : tokens_));
+    rates.set_skipped(Share(counts.skipped_rows(), file_rows_));
+    rates.set_overlap(Share(counts.overlap_rows(), counts.eval_rows()));
+  }
+
+  absl::Status Finish(std::span<const Example> train,
+                      std::span<const Example> eval) {
+    pending_.append(tokens_ % 2 * sizeof(int32_t), '\0');
+    const std::string info = info_.SerializeAsString();
+    const CorpusFooter footer{tokens_, std::ssize(train), std::ssize(eval),
+                              std::ssize(info)};
+    for (const std::string_view part :
+         {std::string_view(pending_), BytesOf(train), BytesOf(eval),
+          std::string_view(info), BytesOf(std::span(&footer, 1))}) {
+      RETURN_IF_ERROR(write_(part));
+    }
+    return absl::OkStatus();
+  }
+
+  v1::JobSpec spec_;
+  const InputPaths& paths_;
+  const Pretrained* pretrained_;
+  std::filesystem::path scratch_;
+  Write write_;
+  internal::CorpusInfo info_;
+  std::optional<Split> split_;
+  RowEncoder encode_;
+  absl::flat_hash_map<std::string, int32_t> label_ids_;
+  // Tokens that have not been written yet.
+  std::string pending_;
+  int64_t tokens_ = 0;
+  int64_t file_rows_ = 0;
+};
+
+}  // namespace
+
+absl::Status BuildCorpus(const v1::JobSpec& spec, const InputPaths& paths,
+                         const Pretrained* pretrained,
+                         const std::filesystem::path& scratch, Write write) {
+  return CorpusBuilder(spec, paths, pretrained, scratch, write).Build();
+}
+
+}  // namespace rankfold

@@ -1,0 +1,34 @@
+#ifndef RANKFOLD_CORE_DATA_ROW_H_
+#define RANKFOLD_CORE_DATA_ROW_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+
+namespace rankfold {
+
+struct Row {
+  // The texts; or the numbers, then the categories.
+  std::vector<std::string> fields;
+  std::string label;
+  // On which it starts.
+  int64_t line = 0;
+  // Whether it is a stretch of one long text, which the next row goes on with.
+  bool partial = false;
+};
+
+// An error is reported with the row's file and line.
+using RowVisitor = absl::FunctionRef<absl::Status(const Row&)>;
+
+struct ReadReport {
+  int64_t skipped = 0;
+  // About the first rows that may have been misread.
+  std::vector<std::string> warnings;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_DATA_ROW_H_

@@ -1,0 +1,96 @@
+#include "core/data/rows.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "common/job_states.h"
+#include "common/status.h"
+#include "core/data/columns.h"
+#include "core/data/table_rows.h"
+
+namespace rankfold {
+namespace {
+
+// Any table is also a text, so here the name has a say.
+absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
+                                 const InputFile& file) {
+  const std::string lower = absl::AsciiStrToLower(file.name);
+  const std::string_view name = absl::StripSuffix(lower, ".gz");
+  if (!spec.data().column_names().empty() || name.ends_with(".csv") ||
+      name.ends_with(".tsv") || name.ends_with(".jsonl") ||
+      name.ends_with(".json") || name.ends_with(".ndjson")) {
+    return false;
+  }
+  const bool lines_to_classify =
+      spec.task() == v1::TASK_TEXT_CLASSIFICATION && !Trains(spec) &&
+      spec.data().text_columns_size() < 2 && name.ends_with(".txt");
+  if (!IsLanguageModel(spec.task()) && !lines_to_classify) return false;
+  ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
+  do {
+    ASSIGN_OR_RETURN(const bool more, lines.Next());
+    if (!more) return DataError(file.name, "is empty; give a file with text");
+  } while (absl::StripAsciiWhitespace(lines.line()).empty());
+  if (lines_to_classify && absl::StrContains(lines.line(), '\t')) return false;
+  simdjson::dom::parser parser;
+  return !parser.parse(lines.line().data(), lines.line().size()).is_object();
+}
+
+absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
+                                          const InputFile& file,
+                                          RowVisitor visit) {
+  // Long enough to make several rows of tokens, so that these are nearly full.
+  const size_t stretch =
+      Trains(spec) ? size_t{32} * spec.data().max_length() : 0;
+  ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
+  Row row{.fields = {""}, .line = 1, .partial = Trains(spec)};
+  std::string& text = row.fields[0];
+  while (true) {
+    ASSIGN_OR_RETURN(const bool more, lines.Next());
+    if (!more) break;
+    text += lines.line();
+    // A word and the space after it are never one token, so a cut there changes
+    // none.
+    const bool ends_in_word =
+        !text.empty() && !absl::ascii_isspace(text.back());
+    if (!text.empty() && text.size() >= stretch * (ends_in_word ? 1 : 4)) {
+      RETURN_IF_ERROR(visit(row));
+      text.clear();
+    }
+    if (text.empty()) row.line = lines.number() + 1;
+    if (row.partial && !lines.ending().empty()) text += '\n';
+  }
+  if (!text.empty()) RETURN_IF_ERROR(visit(row));
+  ReadReport report;
+  if (!lines.warning().empty()) report.warnings.push_back(lines.warning());
+  return report;
+}
+
+}  // namespace
+
+absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec) {
+  ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, file));
+  if (plain) return absl::OkStatus();
+  v1::DataSpec& data = *spec.mutable_data();
+  const bool language = IsLanguageModel(spec.task());
+  if (Trains(spec) && !language) RETURN_IF_ERROR(DetectLabelColumn(file, data));
+  if (spec.task() != v1::TASK_CLICK_PREDICTION)
+    return DetectTextColumns(file, !language, data);
+  return spec.model().pretrained().empty() ? DetectFeatureColumns(file, data)
+                                           : absl::OkStatus();
+}
+
+absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec,
+                                      const InputFile& file, RowVisitor visit) {
+  ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, file));
+  if (plain) return ForEachStretch(spec, file, visit);
+  // The training file may have been plain text.
+  v1::JobSpec own = spec;
+  if (IsLanguageModel(spec.task())) RETURN_IF_ERROR(DetectColumns(file, own));
+  return ForEachTableRow(own, file, visit);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,129 @@
+#include "core/io/import.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "core/layers/decomposition.h"
+#include "core/plan/model_size.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+at::ScalarType TypeOf(StoredTensor::Type type) {
+  switch (type) {
+    case StoredTensor::Type::kFloat64:
+      return at::kDouble;
+    case StoredTensor::Type::kFloat16:
+      return at::kHalf;
+    case StoredTensor::Type::kBfloat16:
+      return at::kBFloat16;
+    default:
+      return at::kFloat;
+  }
+}
+
+double Relative(double lost, double whole) {
+  return whole > 0 ? std::sqrt(lost / whole) : 0;
+}
+
+class Importer {
+ public:
+  Importer(const Pretrained& model, const v1::Plan& plan,
+           const Parameters& parameters)
+      : model_(model), plan_(plan) {
+    for (const Parameter& parameter : parameters.all()) {
+      if (parameter.role != Role::kGate)
+        unfilled_[parameter.name] = parameter.value.detach();
+    }
+  }
+
+  v1::WarmStart Run() && {
+    *report_.mutable_new_tensors() = plan_.new_tensors();
+    for (const v1::LayerPlan& layer : plan_.layers()) {
+      if (!IsNew(layer.name() + ".weight")) ImportLayer(layer);
+    }
+    for (const auto& [name, value] : unfilled_) {
+      if (!IsNew(name) &&
+          !IsNew(name.substr(0, name.rfind(".cores.")) + ".weight"))
+        value.copy_(Read(name));
+    }
+    if (!report_.layer_errors().empty())
+      report_.set_decomposition_error(Relative(lost_, whole_));
+    return std::move(report_);
+  }
+
+ private:
+  bool IsNew(const std::string& name) const {
+    return std::ranges::count(plan_.new_tensors(), name) > 0;
+  }
+
+  Tensor Read(const std::string& name) const {
+    const StoredTensor* stored = model_.Find(name);
+    TORCH_CHECK(stored != nullptr, "the pretrained model lacks ", name);
+    const Tensor tensor = at::empty(stored->shape, TypeOf(stored->type));
+    std::ranges::copy(stored->bytes, static_cast<char*>(tensor.data_ptr()));
+    return tensor.to(at::kFloat);
+  }
+
+  void Fill(const std::string& name, const Tensor& value) {
+    unfilled_.extract(name).mapped().copy_(value);
+  }
+
+  void ImportLayer(const v1::LayerPlan& layer) {
+    const auto found = model_.tensorised().find(layer.name());
+    const v1::LayerPlan* stored =
+        found == model_.tensorised().end() ? nullptr : &found->second;
+    std::vector<Tensor> cores;
+    for (int k = 0; stored != nullptr && k <= stored->ranks_size(); ++k)
+      cores.push_back(Read(CoreName(layer.name(), k)));
+    const auto turned = [&](const Tensor& matrix) {
+      return layer.embedding() ? matrix : matrix.t();
+    };
+    const auto matrix = [&] {
+      return stored == nullptr ? turned(Read(layer.name() + ".weight"))
+                               : Expand(*stored, cores);
+    };
+    if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
+      Fill(layer.name() + ".weight", turned(matrix()));
+      return;
+    }
+    const bool same_modes =
+        stored != nullptr &&
+        std::ranges::equal(stored->row_modes(), layer.row_modes()) &&
+        std::ranges::equal(stored->column_modes(), layer.column_modes());
+    if (!same_modes || !std::ranges::equal(stored->ranks(), layer.ranks())) {
+      const Decomposition made =
+          same_modes && std::ranges::min(stored->ranks()) > 0
+              ? ChangeRanks(layer, cores)
+              : Decompose(layer, matrix());
+      (*report_.mutable_layer_errors())[layer.name()] =
+          Relative(made.lost, made.whole);
+      lost_ += made.lost;
+      whole_ += made.whole;
+      cores = made.cores;
+    }
+    for (size_t k = 0; k < cores.size(); ++k)
+      Fill(CoreName(layer.name(), k), cores[k]);
+  }
+
+  const Pretrained& model_;
+  const v1::Plan& plan_;
+  std::map<std::string, Tensor> unfilled_;
+  v1::WarmStart report_;
+  double lost_ = 0;
+  double whole_ = 0;
+};
+
+}  // namespace
+
+v1::WarmStart ImportModel(const Pretrained& model, const v1::Plan& plan,
+                          const Parameters& parameters) {
+  return Importer(model, plan, parameters).Run();
+}
+
+}  // namespace rankfold

@@ -1,0 +1,57 @@
+#ifndef RANKFOLD_CORE_PLAN_PRETRAINED_H_
+#define RANKFOLD_CORE_PLAN_PRETRAINED_H_
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/mapped_file.h"
+#include "core/plan/safetensors.h"
+#include "core/plan/stored_config.h"
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+// A model that a job starts from. Its weights are mapped, not read.
+class Pretrained {
+ public:
+  // By their names within the model, such as "config.json".
+  using Files = std::map<std::string, std::filesystem::path>;
+
+  // `name` is the user's name for the model, which errors use.
+  static absl::StatusOr<Pretrained> Open(const std::string& name, Files files);
+
+  // Gives `spec` this model's sizes, and refuses what would contradict them.
+  // ResolveSpec comes next.
+  absl::Status FillSpec(v1::JobSpec& spec) const;
+
+  // Checks that this model can fill the plan's tensors, and lists in
+  // `new_tensors` those of a head that it lacks or that has other labels.
+  absl::Status Match(v1::Plan& plan) const;
+
+  // By Rankfold's name, whichever of its spellings the files use. May be null.
+  const StoredTensor* Find(const std::string& name) const;
+
+  const std::string& name() const { return name_; }
+  const Files& files() const { return files_; }
+  const StoredConfig& config() const { return config_; }
+  const std::map<std::string, v1::LayerPlan>& tensorised() const {
+    return config_.tensorised;
+  }
+
+ private:
+  absl::Status Fault(std::string_view problem) const;
+  absl::Status Check(const std::string& name, const Shape& shape) const;
+
+  std::string name_;
+  Files files_;
+  StoredConfig config_;
+  std::vector<MappedFile> weights_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PLAN_PRETRAINED_H_

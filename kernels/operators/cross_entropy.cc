@@ -1,0 +1,52 @@
+// The logits exist only a chunk at a time. The gradients are made in the same
+// pass, because forming the logits again would cost a third more.
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/mm.h>
+
+#include "kernels/kernels.h"
+#include "kernels/operators/views.h"
+
+namespace rankfold::fused {
+namespace {
+
+using at::Tensor;
+
+Tensors CrossEntropy(at::TensorList t, at::IntArrayRef, at::ArrayRef<double>) {
+  const Logits logits{t.at(0), t.at(1), t.at(2)};
+  const Tensor counted = (t.at(3) >= 0).unsqueeze(1).to(logits.weight.dtype());
+  const Tensor shares = counted / counted.sum().clamp_min(1);
+  const Tensor labels = t[3].clamp_min(0).unsqueeze(1);
+  Tensor loss = shares.new_zeros({});
+  const Tensor features = EmptyLike(logits.features);
+  const Tensor weight = ZerosLike(logits.weight);
+  const Tensor bias = ZerosLike(logits.bias);
+  for (int64_t begin = 0; begin < labels.size(0); begin += logits.Chunk()) {
+    const auto some = [&](const Tensor& all) {
+      return all.slice(0, begin, begin + logits.Chunk());
+    };
+    const Tensor logs = logits.FormChunk(begin).log_softmax(1);
+    loss -= (logs.gather(1, some(labels)) * some(shares)).sum();
+    // The floor keeps denormal numbers, which are slow, out of the products.
+    const Tensor gradient = logs.clamp_min_(-50)
+                                .exp_()
+                                .mul_(some(shares))
+                                .scatter_add_(1, some(labels), -some(shares));
+    Tensor own = some(features);
+    at::mm_out(own, gradient, logits.weight);
+    weight.addmm_(gradient.t(), some(logits.features));
+    bias.add_(gradient.sum(0));
+  }
+  return {loss, features, weight, bias};
+}
+
+Tensors CrossEntropyBackward(at::TensorList t, at::IntArrayRef,
+                             at::ArrayRef<double>) {
+  return {t.at(0) * t.at(3), t[1] * t[3], t[2] * t[3]};
+}
+
+const Registration kCrossEntropy("cross_entropy", CrossEntropy,
+                                 CrossEntropyBackward);
+
+}  // namespace
+}  // namespace rankfold::fused

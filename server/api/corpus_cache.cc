@@ -1,0 +1,62 @@
+#include "server/api/corpus_cache.h"
+
+#include <malloc.h>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "common/sha256.h"
+#include "common/status.h"
+
+namespace rankfold {
+namespace {
+
+// A stored file's name is its hash.
+std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
+                  const Pretrained* pretrained) {
+  const v1::DataSpec& data = spec.data();
+  const bool seeded = data.has_holdout() && !data.holdout_last();
+  std::string text = absl::StrCat(
+      kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
+      spec.operation(), " ", seeded ? spec.training().seed() : 0, " ",
+      Sha256Of(data.SerializeAsString()));
+  for (const auto& [name, path] : paths)
+    absl::StrAppend(&text, " ", path.filename().native());
+  if (pretrained == nullptr) return Sha256Of(text);
+  for (const auto& [name, path] : pretrained->files()) {
+    if (!name.ends_with(".safetensors"))
+      absl::StrAppend(&text, " ", name, "=", path.filename().native());
+  }
+  return Sha256Of(text);
+}
+
+}  // namespace
+
+absl::StatusOr<v1::File> CorpusCache::Get(const v1::JobSpec& spec,
+                                          const InputPaths& paths,
+                                          const Pretrained* pretrained) {
+  const FileStore& files = state_.files;
+  const std::filesystem::path entry =
+      state_.path / "cache" / KeyOf(spec, paths, pretrained);
+  absl::StatusOr<v1::File> known = files.Find(ReadFile(entry, 64).value_or(""));
+  if (known.ok() && OpenCorpus(files.PathOf(*known)).ok()) return known;
+
+  readers_.acquire();
+  const absl::Cleanup release = [this] {
+    malloc_trim(0);
+    readers_.release();
+  };
+  ASSIGN_OR_RETURN(const ScratchDirectory scratch,
+                   ScratchDirectory::Create(state_.scratch, "corpus-"));
+  ASSIGN_OR_RETURN(
+      v1::File file,
+      files.Add([&](FileStore::Append append) -> absl::StatusOr<std::string> {
+        RETURN_IF_ERROR(
+            BuildCorpus(spec, paths, pretrained, scratch.path(), append));
+        return "";
+      }));
+  // An entry that is torn or missing only costs the work again.
+  WriteFile(entry, file.sha256()).IgnoreError();
+  return file;
+}
+
+}  // namespace rankfold

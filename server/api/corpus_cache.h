@@ -1,0 +1,30 @@
+#ifndef RANKFOLD_SERVER_API_CORPUS_CACHE_H_
+#define RANKFOLD_SERVER_API_CORPUS_CACHE_H_
+
+#include <semaphore>
+
+#include "core/data/corpus_builder.h"
+#include "server/store/state_directory.h"
+
+namespace rankfold {
+
+// Tokenises each data set once. The result goes in the file store, and a file
+// in `cache/`, named by all that the result depends on, holds its hash.
+// Thread-safe.
+class CorpusCache {
+ public:
+  explicit CorpusCache(const StateDirectory& state) : state_(state) {}
+
+  // The arguments are BuildCorpus's, with paths in the file store.
+  absl::StatusOr<v1::File> Get(const v1::JobSpec& spec, const InputPaths& paths,
+                               const Pretrained* pretrained);
+
+ private:
+  const StateDirectory& state_;
+  // Bounds the cores, and the memory for vocabularies, that submissions take.
+  std::counting_semaphore<> readers_{2};
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_SERVER_API_CORPUS_CACHE_H_

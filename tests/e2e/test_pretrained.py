@@ -1,0 +1,216 @@
+"""Hugging Face models in and out."""
+
+import hashlib
+import http.server
+import json
+import os
+import threading
+
+import huggingface_hub
+import pytest
+import torch
+
+from examples.load_model import load_model
+from tests.support.harness import predictions, rankfold, write_spec
+from tests.support.hugging_face import MODELS, tiny_model
+
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "fair", "film"]
+COMMIT = "c0ffee" * 6 + "c0de"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A saved classifier with the labels z, a and m, and rows to tune it on."""
+    tiny_model("bert").save_pretrained(tmp_path / "bert")
+    (tmp_path / "bert" / "vocab.txt").write_text("\n".join(WORDS) + "\n")
+    (tmp_path / "rows.csv").write_text("text,label\n" + "good film,a\nbad film,z\n" * 20)
+    return tmp_path
+
+
+def tuning(folder, pretrained="bert", **more):
+    options = {"data": {"train": "rows.csv"}, "training": {"max_steps": 4}} | more
+    return write_spec(
+        folder, task="text_classification", model={"pretrained": pretrained}, **options
+    )
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_an_export_loads_whole_in_transformers(service, tmp_path, kind):
+    original = tiny_model(kind)
+    original.save_pretrained(tmp_path / "in")
+    (tmp_path / "in" / "vocab.txt").write_text("\n".join(WORDS) + "\n")
+    service.run("export", tmp_path / "in", "--format", "hf", "--out", tmp_path / "out")
+    model, report = type(original).from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(report.values()), report
+    ids = torch.arange(5, 40)[None]
+    torch.testing.assert_close(model.state_dict(), original.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(model(ids).logits, original(ids).logits)
+
+
+def test_a_warm_start_keeps_the_labels_and_reports_its_error(service, folder):
+    spec = tuning(
+        folder,
+        method={"comera": {"max_rank": 6, "layers": ["*.layer.1.*"], "target_ratio": 1}},
+        optimizer={"learning_rate": 1e-12},
+    )
+    result = service.json(
+        "run",
+        spec,
+        "--set=method.comera.gate_learning_rate=0",
+        "--out",
+        folder / "out",
+        "--id",
+        "warm",
+    )["result"]
+    assert len(result["ranks"]) == 6
+    assert result["initial_eval"]["loss"] == pytest.approx(result["eval"]["loss"], abs=1e-4)
+    before, after = tiny_model("bert"), load_model(folder / "out")
+    assert after.config.id2label == before.config.id2label
+    pairs = [
+        (before.get_submodule(name).weight, after.get_submodule(name).weight)
+        for name in result["ranks"]
+    ]
+    error = sum((a - b).square().sum() for a, b in pairs) / sum(a.square().sum() for a, _ in pairs)
+    assert result["decomposition_error"] == pytest.approx(error.sqrt().item(), abs=1e-3)
+    kinds = [
+        next(k for k in ("warm_start", "evaluation", "progress", "time") if k in e)
+        for e in service.events("warm")
+    ]
+    assert kinds.index("warm_start") < kinds.index("evaluation") < kinds.index("progress")
+
+    (folder / "new.txt").write_text("fair film\n\nbad\n")
+    lines = predictions(service, folder / "out", folder / "new.txt")
+    assert [line["line"] for line in lines] == [1, 3]
+    expected = after(torch.tensor([[2, 7, 8, 3]])).logits[0].softmax(0).tolist()
+    assert lines[0]["probabilities"] == pytest.approx(
+        dict(zip("zam", expected, strict=True)), abs=1e-4
+    )
+
+
+def test_the_plan_warns_when_tt_svd_would_lose_most_of_the_model(service, folder):
+    for rank, warned in [(2, True), (12, False)]:
+        plan = service.json("plan", tuning(folder, method={"comera": {"max_rank": rank}}))
+        assert any("loses most" in warning for warning in plan["warnings"]) == warned
+
+
+def test_other_labels_get_a_new_head(service, folder):
+    (folder / "rows.csv").write_text("text,label\n" + "good,up\nbad,down\nfair,a\n" * 20)
+    done = service.run("run", tuning(folder, method="dense"), "--out", folder / "out")
+    assert 'these are new: "classifier.bias", "classifier.weight"' in done.stderr
+    assert list(load_model(folder / "out").config.label2id) == ["a", "down", "up"]
+
+
+def edit_config(model, **changes):
+    path = model / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda m: os.truncate(m / "model.safetensors", 50_000), "model.safetensors: is cut short"),
+        (lambda m: (m / "model.safetensors").rename(m / "pytorch_model.bin"), "pickled weights"),
+        (lambda m: (m / "vocab.txt").unlink(), "has no tokenizer.json or vocab.txt"),
+        (lambda m: edit_config(m, model_type="gpt2"), 'model_type is "gpt2"'),
+        (lambda m: edit_config(m, hidden_act="relu"), 'hidden_act is "relu"'),
+        (lambda m: edit_config(m, num_hidden_layers=3), "lacks the tensor bert.encoder.layer.2"),
+        (lambda m: edit_config(m, intermediate_size=9), "its config.json implies 9"),
+    ],
+)
+def test_a_bad_model_is_refused_with_its_cause(service, folder, damage, message):
+    damage(folder / "bert")
+    assert message in service.run("submit", tuning(folder), status=2).stderr
+    assert service.json("list")["jobs"] == []
+
+
+def test_the_weights_are_part_of_a_jobs_identity_and_are_never_overwritten(service, folder):
+    spec = tuning(folder, method="dense")
+    service.run("run", spec, "--id", "one", "--out", folder / "out")
+    assert (
+        "replace the model itself"
+        in service.run("export", folder / "out", "--out", folder / "out", status=2).stderr
+    )
+    (folder / "out" / "model.safetensors").replace(folder / "bert" / "model.safetensors")
+    assert "exists with another spec" in service.run("submit", spec, "--id", "one", status=2).stderr
+    assert "model.pretrained" in service.run("submit", tuning(folder, "job:none"), status=2).stderr
+
+
+@pytest.fixture
+def hub(folder):
+    """Serves the folder's model as the hub does, with its weights on another host name."""
+    calls = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            calls.append((self.command, self.path, self.headers["Authorization"]))
+            path = folder / "bert" / self.path.rsplit("/", 1)[1]
+            stored = self.path.startswith("/store/")
+            found = path.exists() and (stored or self.path.startswith("/acme/tiny/resolve/"))
+            content = path.read_bytes() if found else b""
+            large = found and not stored and path.suffix == ".safetensors"
+            self.send_response(302 if large else 200 if found else 404)
+            self.send_header("X-Repo-Commit", COMMIT)
+            if large:
+                self.send_header("Location", f"http://localhost:{port}/store/{path.name}")
+                self.send_header("X-Linked-Etag", f'"{hashlib.sha256(content).hexdigest()}"')
+                content = b""
+            if stored and (folder / "garble").exists():
+                content = content[::-1]
+            self.send_header("ETag", f'W/"{hashlib.sha1(content).hexdigest()}"')
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    port = server.server_port
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+    yield (
+        calls,
+        environment
+        | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{port}",
+            "HF_HOME": str(folder / "home"),
+            "HF_TOKEN": "secret",
+            "no_proxy": "*",
+        },
+    )
+    server.shutdown()
+    server.server_close()
+
+
+def test_a_name_is_downloaded_once_into_the_usual_cache(folder, hub):
+    calls, environment = hub
+    spec = tuning(folder, "acme/tiny", method="dense")
+    assert (
+        "not in the cache"
+        in rankfold("plan", spec, env=environment | {"HF_HUB_OFFLINE": "1"}, status=2).stderr
+    )
+    assert calls == []
+    (folder / "garble").touch()
+    assert "did not arrive whole" in rankfold("plan", spec, env=environment, status=2).stderr
+    (folder / "garble").unlink()
+    assert (
+        "Downloading acme/tiny/model.safetensors" in rankfold("plan", spec, env=environment).stderr
+    )
+    for _, path, token in calls:
+        assert token == (None if path.startswith("/store/") else "Bearer secret")
+    cached = huggingface_hub.hf_hub_download(
+        "acme/tiny", "model.safetensors", cache_dir=folder / "home" / "hub", local_files_only=True
+    )
+    assert f"snapshots/{COMMIT}/" in cached
+
+    calls.clear()
+    rankfold("plan", spec, env=environment)
+    assert {method for method, _, _ in calls} == {"HEAD"}
+    calls.clear()
+    rankfold("plan", spec, env=environment | {"HF_HUB_OFFLINE": "1"})
+    assert calls == []
+    for name, message in [
+        ("acme/other", "gives no such model"),
+        ("../no/where", "is not a folder"),
+    ]:
+        assert message in rankfold("plan", tuning(folder, name), env=environment, status=2).stderr

@@ -1,0 +1,49 @@
+// gradients MODEL_DIR SPEC OUT: loads a model as a job with that spec would,
+// and reads a batch as JSON. Writes its logits and every gradient as
+// safetensors.
+
+#include <iostream>
+
+#include "common/spec_files.h"
+#include "core/io/export.h"
+#include "core/io/import.h"
+#include "core/train/network.h"
+#include "nlohmann/json.hpp"
+#include "tests/support/plans.h"
+
+int main(int argc, char** argv) {
+  using namespace rankfold;  // NOLINT(google-build-using-namespace)
+  if (argc != 4) return 2;
+  Pretrained::Files files;
+  for (const auto& entry : std::filesystem::directory_iterator(argv[1])) {
+    if (IsModelFile(entry.path().filename().native()))
+      files[entry.path().filename()] = entry.path();
+  }
+  const Pretrained model = Must(Pretrained::Open("model", files));
+  auto spec = FromText<v1::JobSpec>(
+      std::string(argv[2]) +
+      " model { pretrained: 'model' } data { train: 't' }");
+  spec.set_task(model.config().spec.task());
+  CHECK_OK(model.FillSpec(spec));
+  auto data = FromText<v1::DataSummary>("train_rows: 1");
+  data.set_vocabulary_size(model.config().vocabulary_size);
+  data.set_pad_id(model.config().pad_id.value_or(0));
+  data.mutable_labels()->Assign(model.config().labels.begin(),
+                                model.config().labels.end());
+  const v1::Plan plan =
+      Must(MakePlan(Must(ResolveSpec(spec, {})), data, &model));
+  Network network(plan, FusedKernels());
+  ImportModel(model, plan, network.parameters());
+  network.parameters().Pack();
+
+  const auto json = nlohmann::json::parse(std::cin);
+  const Batch batch =
+      Batch::From({json["ids"], json["positions"], json["types"], json["ids"],
+                   json["offsets"], json["labels"], json["places"]});
+  const Logits logits = network.Forward(batch, /*training=*/false);
+  NamedTensors tensors = {{"logits", logits.Form()}};
+  FusedKernels().CrossEntropy(logits, batch.labels).backward();
+  for (const Parameter& parameter : network.parameters().all())
+    tensors[parameter.name] = parameter.value.grad();
+  CHECK_OK(WriteSafetensors(tensors, argv[3]));
+}
