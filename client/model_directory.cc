@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/files.h"
+#include "common/json_file.h"
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -30,32 +31,48 @@ absl::Status BadDirectory(std::string_view problem) {
                absl::StrCat(problem, "; choose another --out"));
 }
 
-bool HoldsModel(const fs::path& directory) {
-  std::error_code ignored;
-  const auto result = ReadFile(directory / kResultFile, 16 << 20);
-  return fs::exists(directory / kSwapMarker, ignored) ||
-         (result.ok() && absl::StrContains(*result, "\"dense_parameters\""));
+std::vector<std::string> UsualNames() {
+  std::vector<std::string> names = {kResultFile, "config.json",
+                                    "model.safetensors", kPredictionsFile};
+  names.insert(names.end(), kPreprocessingFiles.begin(),
+               kPreprocessingFiles.end());
+  return names;
+}
+
+// The files that an earlier download wrote, with result.json first.
+std::vector<std::string> OwnNames(const fs::path& directory) {
+  std::vector<std::string> names = UsualNames();
+  if (std::error_code ignored; fs::exists(directory / kSwapMarker, ignored))
+    return names;
+  const absl::Status read = ReadJson(
+      "", ReadFile(directory / kResultFile, 16 << 20).value_or(""),
+      [&](const Json& result) {
+        std::erase_if(names, [&](const std::string& name) {
+          return name != kResultFile && !result.at("files").contains(name);
+        });
+        return result.contains("dense_parameters") ? absl::OkStatus()
+                                                   : absl::UnknownError("");
+      });
+  return read.ok() ? names : std::vector<std::string>();
 }
 
 absl::Status CheckNames(const fs::path& directory,
                         const std::vector<std::string>& names) {
-  if (HoldsModel(directory)) return absl::OkStatus();
+  const std::vector<std::string> own = OwnNames(directory);
+  if (std::ranges::count(own, "model.safetensors") >
+      std::ranges::count(names, "model.safetensors")) {
+    return BadDirectory(
+        "the job has no model, and its files would replace one");
+  }
   for (const std::string& name : names) {
-    if (std::error_code ignored; fs::exists(directory / name, ignored)) {
+    if (std::error_code ignored; fs::exists(directory / name, ignored) &&
+                                 std::ranges::count(own, name) == 0) {
       return BadDirectory(absl::StrCat(
           Printable((directory / name).native(), 300),
           " is not part of a Rankfold model, and would be replaced"));
     }
   }
   return absl::OkStatus();
-}
-
-std::vector<std::string> UsualNames() {
-  std::vector<std::string> names = {kResultFile, "config.json",
-                                    "model.safetensors"};
-  names.insert(names.end(), kPreprocessingFiles.begin(),
-               kPreprocessingFiles.end());
-  return names;
 }
 
 void RemoveAbandonedDownloads(const fs::path& directory) {
@@ -67,13 +84,11 @@ void RemoveAbandonedDownloads(const fs::path& directory) {
   }
 }
 
-// `names` ends with result.json, which goes first and comes last.
+// `names` ends with result.json, which so goes first and comes last.
 absl::Status Swap(const fs::path& staging, const fs::path& directory,
                   const std::vector<std::string>& names) {
   // An earlier model's tokenizer must not stay beside one of another kind.
-  std::vector<std::string> old =
-      HoldsModel(directory) ? UsualNames() : std::vector<std::string>();
-  old.insert(old.end(), names.rbegin(), names.rend());
+  std::vector<std::string> old = OwnNames(directory);
   RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, ""));
   for (const std::string& name : old) {
     if (unlink((directory / name).c_str()) != 0 && errno != ENOENT) {
@@ -99,7 +114,9 @@ absl::Status CheckModelDirectory(const fs::path& directory) {
   }
   const auto probe = ScratchDirectory::Create(existing, ".rankfold-probe-");
   if (!probe.ok()) return BadDirectory(probe.status().message());
-  return CheckNames(directory, UsualNames());
+  std::vector<std::string> names = UsualNames();
+  std::erase(names, kPredictionsFile);
+  return CheckNames(directory, names);
 }
 
 absl::Status DownloadModel(Client& client, const v1::Job& job,

@@ -169,7 +169,9 @@ class SpecReader {
       ReadField(verbatim ? YAML::Node(text) : YAML::Load(text), path, *message,
                 field);
     } catch (const YAML::Exception& error) {
-      Complain({}, path, absl::StrCat("is not valid YAML: ", error.msg));
+      Complain({}, path,
+               absl::StrCat("is not valid YAML (", error.msg,
+                            "); put double quotes around a value with * or !"));
     }
   }
 

@@ -9,6 +9,7 @@
 #include "common/errors.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "core/data/splitter.h"
 #include "core/data/table_reader.h"
 #include "core/data/values.h"
 
@@ -140,7 +141,7 @@ absl::Status DetectLabelColumn(const InputFile& file, v1::DataSpec& data) {
   return absl::OkStatus();
 }
 
-absl::Status DetectTextColumns(const InputFile& file, bool pairs,
+absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,
                                v1::DataSpec& data) {
   if (!data.text_columns().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto table,
@@ -152,7 +153,7 @@ absl::Status DetectTextColumns(const InputFile& file, bool pairs,
       texts.erase(texts.begin() + static_cast<int64_t>(*label));
     }
     std::erase_if(texts, IsRowNumber);
-    if (texts.size() != 1)
+    if (texts.size() != 1 || !guess)
       return Undetected("data.text_columns", file, table->columns());
   }
   data.mutable_text_columns()->Assign(texts.begin(), texts.end());
@@ -184,12 +185,10 @@ absl::Status DetectFeatureColumns(const InputFile& file, v1::DataSpec& data) {
   for (const Tally& tally : tallies) {
     const std::string& name = columns[tally.column];
     // Criteo's and Avazu's categories are C1, C2..., and ids are no quantities.
-    const std::string lower = absl::AsciiStrToLower(name);
-    const bool named_category =
-        lower.ends_with("_id") ||
-        (lower.size() > 1 && lower[0] == 'c' &&
-         lower.find_first_not_of("0123456789", 1) == std::string::npos);
-    if (find_numbers && !named_category && tally.numbers >= tally.words) {
+    static const auto* const category = new Splitter(
+        *Splitter::Compile(R"(^[cC]\d+$|[ _-](?i:id)$|[a-z]I[dD]$)"));
+    if (find_numbers && !category->Matches(name) &&
+        tally.numbers >= tally.words) {
       RETURN_IF_ERROR(tally.first_word);
       data.add_numeric_columns(name);
     } else if (find_categories) {

@@ -18,8 +18,8 @@ std::optional<size_t> FindColumn(const std::vector<std::string>& columns,
 
 // Each fills in those of its columns that `data` does not give.
 absl::Status DetectLabelColumn(const InputFile& file, v1::DataSpec& data);
-// With `pairs`, two columns may be found.
-absl::Status DetectTextColumns(const InputFile& file, bool pairs,
+// With `pairs`, two columns may be found. With `guess`, so may one of any name.
+absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,
                                v1::DataSpec& data);
 // Reads the whole file, to tell numbers from categories. The label is known.
 absl::Status DetectFeatureColumns(const InputFile& file, v1::DataSpec& data);

@@ -79,27 +79,43 @@ class CorpusBuilder {
       RETURN_IF_ERROR(
           InheritFeatureColumns(*pretrained_, *spec_.mutable_data()));
     }
-    if (Trains(spec_)) return DetectColumns(File(data().train()), spec_);
-    // A file to score may name its columns as the training file did, or not.
-    const auto& trained = pretrained_->config().spec.data().text_columns();
     const bool given = !data().text_columns().empty();
-    if (!given) *spec_.mutable_data()->mutable_text_columns() = trained;
-    if (data().eval().empty()) return absl::OkStatus();
-    if (!given && !clicks() &&
-        (trained.empty() ||
-         ForEachRow(spec_, File(data().eval()),
-                    [](const Row&) { return absl::CancelledError(); })
-                 .status()
-                 .code() == absl::StatusCode::kInvalidArgument)) {
-      v1::JobSpec other = spec_;
-      other.mutable_data()->clear_text_columns();
-      const absl::Status found = DetectColumns(File(data().eval()), other);
-      if (trained.empty()) RETURN_IF_ERROR(found);
-      if (found.ok() && (trained.empty() ||
-                         other.data().text_columns_size() == trained.size()))
-        spec_ = other;
+    if (!Trains(spec_)) {
+      const auto& trained = pretrained_->config().spec.data().text_columns();
+      if (!given) *spec_.mutable_data()->mutable_text_columns() = trained;
+      if (!trained.empty() && trained.size() != data().text_columns_size()) {
+        return FieldError(
+            "data.text_columns",
+            absl::StrCat("the model was trained on ",
+                         QuoteList({trained.begin(), trained.end()}),
+                         "; name as many"));
+      }
     }
-    return absl::OkStatus();
+    const std::string name = Trains(spec_) ? data().train() : data().eval();
+    if (name.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec_, File(name)));
+    if (plain && given) {
+      return FieldError("data.text_columns",
+                        absl::StrCat(Quote(name),
+                                     " is plain text, and has no such column; "
+                                     "remove it, or check the header"));
+    }
+    if (plain) spec_.mutable_data()->clear_text_columns();
+    if (!Trains(spec_) && !given && !data().text_columns().empty())
+      AllowOtherNames(File(name));
+    return DetectColumns(File(name), spec_);
+  }
+
+  // A file to score may name its columns as the training file did, or not.
+  void AllowOtherNames(const InputFile& file) {
+    const auto stop = [](const Row&) { return absl::CancelledError(); };
+    if (!absl::IsInvalidArgument(ForEachRow(spec_, file, stop).status()))
+      return;
+    v1::JobSpec other = spec_;
+    other.mutable_data()->clear_text_columns();
+    if (DetectColumns(file, other).ok() &&
+        other.data().text_columns_size() == data().text_columns_size())
+      spec_ = other;
   }
 
   absl::Status ChooseLabels() {
@@ -129,9 +145,9 @@ class CorpusBuilder {
       labels = pretrained_->config().labels;
     }
     if (labels.size() < 2 || (clicks() && labels.size() > 2)) {
-      return FieldError(
-          "model.pretrained",
-          "is not a classifier with two or more labels; train it first");
+      return FieldError("model.pretrained",
+                        "has no head that gives one of two or more labels (see "
+                        "its problem_type); train it first");
     }
     for (const std::string& label : labels) {
       label_ids_[label] = summary().labels_size();

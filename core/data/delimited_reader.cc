@@ -94,7 +94,7 @@ class DelimitedReader : public TableReader {
     });
   }
 
-  bool HasSemicolons() const override { return delimiter_ == ';'; }
+  char delimiter() const override { return delimiter_; }
 
   int64_t line() const override { return first_line_; }
 

@@ -18,6 +18,8 @@ struct Row {
   int64_t line = 0;
   // Whether it is a stretch of one long text, which the next row goes on with.
   bool partial = false;
+  // Whether it goes on with the row before.
+  bool follows = false;
 };
 
 // An error is reported with the row's file and line.

@@ -6,14 +6,75 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/job_states.h"
 #include "common/status.h"
 #include "core/data/columns.h"
 #include "core/data/table_rows.h"
+#include "core/data/words.h"
 
 namespace rankfold {
 namespace {
+
+// The first end of a word after `least` bytes, if one comes soon.
+size_t CutAfter(std::string_view line, size_t least) {
+  size_t cut = least;
+  const auto is_space = [&](size_t at) {
+    return absl::ascii_isspace(line[at]);
+  };
+  while (cut < line.size() &&
+         (cut < 2 * least ? !is_space(cut) || is_space(cut - 1)
+                          : IsContinuationByte(line[cut])))
+    ++cut;
+  return cut;
+}
+
+absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
+                                          const InputFile& file,
+                                          RowVisitor visit) {
+  // Long enough to make several rows of tokens, so that these are nearly full.
+  const size_t stretch =
+      Trains(spec) ? size_t{32} * spec.data().max_length() : 0;
+  ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
+  Row row{.fields = {""}, .line = 1, .partial = Trains(spec)};
+  std::string& text = row.fields[0];
+  const auto flush = [&] {
+    absl::Status status = visit(row);
+    text.clear();
+    row.follows = row.partial;
+    return status;
+  };
+  while (true) {
+    ASSIGN_OR_RETURN(const bool more, lines.Next());
+    if (!more) break;
+    std::string_view rest = lines.line();
+    if (!row.partial && absl::StripAsciiWhitespace(rest).empty()) rest = "";
+    while (row.partial && rest.size() > 2 * stretch) {
+      const size_t cut = CutAfter(rest, stretch);
+      text += rest.substr(0, cut);
+      rest.remove_prefix(cut);
+      RETURN_IF_ERROR(flush());
+    }
+    text += rest;
+    // A word and the space after it are never one token, so a cut there changes
+    // none.
+    const bool ends_in_word =
+        !text.empty() && !absl::ascii_isspace(text.back());
+    if (!text.empty() && text.size() >= stretch * (ends_in_word ? 1 : 4)) {
+      RETURN_IF_ERROR(flush());
+    }
+    if (text.empty()) row.line = lines.number() + 1;
+    if (row.partial && !lines.ending().empty()) text += '\n';
+  }
+  if (!text.empty()) RETURN_IF_ERROR(visit(row));
+  ReadReport report;
+  if (!lines.warning().empty()) report.warnings.push_back(lines.warning());
+  return report;
+}
+
+}  // namespace
 
 // Any table is also a text, so here the name has a say.
 absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
@@ -34,42 +95,20 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
     ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) return DataError(file.name, "is empty; give a file with text");
   } while (absl::StripAsciiWhitespace(lines.line()).empty());
-  if (lines_to_classify && absl::StrContains(lines.line(), '\t')) return false;
+  const std::vector<std::string> fields = absl::StrSplit(
+      absl::StrReplaceAll(lines.line(), {{"\"", ""}}), absl::ByAnyChar("\t,;"));
+  const auto& texts = spec.data().text_columns();
+  if (!texts.empty() && FindColumn(fields, texts[0])) return false;
+  if (lines_to_classify && texts.empty() &&
+      absl::StrContains(lines.line(), '\t')) {
+    // Such a file may be a table, whose columns DetectColumns then finds.
+    v1::DataSpec data;
+    if (DetectTextColumns(file, /*pairs=*/true, /*guess=*/false, data).ok())
+      return false;
+  }
   simdjson::dom::parser parser;
   return !parser.parse(lines.line().data(), lines.line().size()).is_object();
 }
-
-absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
-                                          const InputFile& file,
-                                          RowVisitor visit) {
-  // Long enough to make several rows of tokens, so that these are nearly full.
-  const size_t stretch =
-      Trains(spec) ? size_t{32} * spec.data().max_length() : 0;
-  ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
-  Row row{.fields = {""}, .line = 1, .partial = Trains(spec)};
-  std::string& text = row.fields[0];
-  while (true) {
-    ASSIGN_OR_RETURN(const bool more, lines.Next());
-    if (!more) break;
-    text += lines.line();
-    // A word and the space after it are never one token, so a cut there changes
-    // none.
-    const bool ends_in_word =
-        !text.empty() && !absl::ascii_isspace(text.back());
-    if (!text.empty() && text.size() >= stretch * (ends_in_word ? 1 : 4)) {
-      RETURN_IF_ERROR(visit(row));
-      text.clear();
-    }
-    if (text.empty()) row.line = lines.number() + 1;
-    if (row.partial && !lines.ending().empty()) text += '\n';
-  }
-  if (!text.empty()) RETURN_IF_ERROR(visit(row));
-  ReadReport report;
-  if (!lines.warning().empty()) report.warnings.push_back(lines.warning());
-  return report;
-}
-
-}  // namespace
 
 absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec) {
   ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, file));
@@ -78,7 +117,9 @@ absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec) {
   const bool language = IsLanguageModel(spec.task());
   if (Trains(spec) && !language) RETURN_IF_ERROR(DetectLabelColumn(file, data));
   if (spec.task() != v1::TASK_CLICK_PREDICTION)
-    return DetectTextColumns(file, !language, data);
+    // A guess could take a headerless file's first row from its predictions.
+    return DetectTextColumns(
+        file, !language, Trains(spec) || !data.column_names().empty(), data);
   return spec.model().pretrained().empty() ? DetectFeatureColumns(file, data)
                                            : absl::OkStatus();
 }

@@ -8,6 +8,9 @@
 
 namespace rankfold {
 
+absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
+                                 const InputFile& file);
+
 // Fills in the columns that the spec's task needs, where they are not given.
 absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec);
 

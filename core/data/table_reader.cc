@@ -1,6 +1,7 @@
 #include "core/data/table_reader.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -70,15 +71,22 @@ absl::StatusOr<std::unique_ptr<TableReader>> TableReader::Open(
   auto table = OpenDelimited(std::move(lines), names);
   if (!names.empty() || (table.ok() && is_header((*table)->columns())))
     return table;
+  // A row of data may hold a word such as "click", but it is no wider than the
+  // header above it.
+  std::map<char, int64_t> widest;
+  const auto is_wider = [&](const TableReader& candidate) {
+    const int64_t width = std::ssize(candidate.columns()) -
+                          std::ranges::count(candidate.columns(), "");
+    int64_t& most = widest.try_emplace(candidate.delimiter(), 1).first->second;
+    return std::exchange(most, std::max(most, width)) < width;
+  };
+  if (table.ok()) is_wider(**table);
   for (int skipped = 1; skipped <= kMostTitleLines; ++skipped) {
     auto later = OpenAt(file, skipped);
     if (!later.ok()) break;
     auto titled = OpenDelimited(*std::move(later), {});
-    // A title may be the one word "Label", but a header has other columns.
-    if (titled.ok() && (*titled)->columns().size() > 1 &&
-        is_header((*titled)->columns())) {
+    if (titled.ok() && is_wider(**titled) && is_header((*titled)->columns()))
       return titled;
-    }
   }
   return table;
 }

@@ -19,7 +19,7 @@ class TableReader {
 
   // The content decides the format. `column_names` stand in for the header of
   // a TSV or CSV file that has none. Title lines are passed over if a later
-  // line passes `is_header` and the first does not.
+  // line passes `is_header` and has more fields than they do.
   static absl::StatusOr<std::unique_ptr<TableReader>> Open(
       const InputFile& file, const std::vector<std::string>& column_names,
       HeaderTest is_header);
@@ -40,8 +40,8 @@ class TableReader {
   // them.
   virtual bool LooksMerged() const { return false; }
 
-  // Semicolons come from places where a point may separate thousands.
-  virtual bool HasSemicolons() const { return false; }
+  // 0 for JSON.
+  virtual char delimiter() const { return 0; }
 
   // The line on which the row starts.
   virtual int64_t line() const = 0;

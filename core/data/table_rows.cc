@@ -44,8 +44,10 @@ absl::StatusOr<std::vector<size_t>> Locate(const Names& columns,
     const std::optional<size_t> at = FindColumn(columns, name);
     if (!at) {
       return FieldError(
-          field, absl::StrCat(Printable(file.name, 200), " has no column ",
-                              Quote(name), "; ", Suggest(name, columns)));
+          field,
+          absl::StrCat(Printable(file.name, 200), " has no column ",
+                       Quote(name), "; ", Suggest(name, columns),
+                       " (for a file with no header, set data.column_names)"));
     }
     if (std::ranges::count(columns, columns[*at]) > 1) {
       return DataError(file.name, absl::StrCat("has two columns named ",
@@ -104,7 +106,8 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
       if (!language) absl::StripAsciiWhitespace(&row.fields[i]);
       is_header &= row.fields[i] == table->columns()[places[i]];
     }
-    for (int i = 0; table->HasSemicolons() && report.warnings.empty() &&
+    // Semicolons come from places where a point may separate thousands.
+    for (int i = 0; table->delimiter() == ';' && report.warnings.empty() &&
                     i < data.numeric_columns_size();
          ++i) {
       if (!MayBeThousands(row.fields[i])) continue;

@@ -79,8 +79,7 @@ class TextEncoder {
 
   // Each part is followed by the token that its last one predicts.
   EncodedRow ToContinue(const Row& row) {
-    // The first stretch of every file starts on its first line.
-    Ids tokens = row.partial && row.line > 1 ? last_ : tokenizer_.frame.before;
+    Ids tokens = row.follows ? last_ : tokenizer_.frame.before;
     const Ids text = tokenizer_.Tokenize(row.fields[0]);
     tokens.insert(tokens.end(), text.begin(), text.end());
     if (!row.partial && !scoring_ && end_id_) tokens.push_back(*end_id_);

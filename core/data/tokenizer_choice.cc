@@ -1,6 +1,7 @@
 #include "core/data/tokenizer_choice.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/files.h"
 #include "common/job_states.h"
@@ -50,6 +51,33 @@ class Chooser {
     return DataError(file.name, "is larger than 64 MiB; give a tokenizer");
   }
 
+  // A bare vocabulary is read only as BERT's own tokenizer reads it.
+  absl::Status AdoptBertSettings(std::string_view name, const Json& settings) {
+    data_.set_lowercase(ValueOr(settings, "do_lower_case", true));
+    const char* odd = nullptr;
+    for (const auto& [key, usual] :
+         {std::pair("strip_accents", data_.lowercase()),
+          {"tokenize_chinese_chars", true},
+          {"do_basic_tokenize", true}}) {
+      if (ValueOr(settings, key, usual) != usual) odd = key;
+    }
+    if (!absl::StrContains(
+            ValueOr<std::string>(settings, "tokenizer_class", "BertTokenizer"),
+            "BertTokenizer"))
+      odd = "tokenizer_class";
+    for (const Json& token :
+         ValueOr(settings, "added_tokens_decoder", Json::object())) {
+      if (std::ranges::count(kSpecialTokens,
+                             token.at("content").get<std::string>()) == 0)
+        odd = "added_tokens_decoder";
+    }
+    if (odd == nullptr) return absl::OkStatus();
+    return DataError(
+        name, absl::StrCat(odd,
+                           " is not that of BERT's tokenizer; save the model "
+                           "with a tokenizer.json, or choose another"));
+  }
+
   absl::StatusOr<Tokenizer> Inherit(const Pretrained& model) {
     if (!data_.tokenizer().empty() || data_.has_lowercase()) {
       return FieldError(
@@ -66,8 +94,7 @@ class Chooser {
       const InputFile config = file("tokenizer_config.json");
       ASSIGN_OR_RETURN(settings, Read(config));
       RETURN_IF_ERROR(ReadJson(config.name, settings, [&](const Json& read) {
-        if (!json) data_.set_lowercase(ValueOr(read, "do_lower_case", true));
-        return absl::OkStatus();
+        return json ? absl::OkStatus() : AdoptBertSettings(config.name, read);
       }));
     }
     auto tokenizer = Load(file(json ? "tokenizer.json" : "vocab.txt"));

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <cstring>
 
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/status.h"
 #include "core/layers/decomposition.h"
 #include "core/plan/model_size.h"
 
@@ -42,7 +45,7 @@ class Importer {
     }
   }
 
-  v1::WarmStart Run() && {
+  absl::StatusOr<v1::WarmStart> Run() && {
     *report_.mutable_new_tensors() = plan_.new_tensors();
     for (const v1::LayerPlan& layer : plan_.layers()) {
       if (!IsNew(layer.name() + ".weight")) ImportLayer(layer);
@@ -54,6 +57,7 @@ class Importer {
     }
     if (!report_.layer_errors().empty())
       report_.set_decomposition_error(Relative(lost_, whole_));
+    RETURN_IF_ERROR(fault_);
     return std::move(report_);
   }
 
@@ -62,12 +66,19 @@ class Importer {
     return std::ranges::count(plan_.new_tensors(), name) > 0;
   }
 
-  Tensor Read(const std::string& name) const {
+  Tensor Read(const std::string& name) {
     const StoredTensor* stored = model_.Find(name);
     TORCH_CHECK(stored != nullptr, "the pretrained model lacks ", name);
     const Tensor tensor = at::empty(stored->shape, TypeOf(stored->type));
     std::ranges::copy(stored->bytes, static_cast<char*>(tensor.data_ptr()));
-    return tensor.to(at::kFloat);
+    Tensor values = tensor.to(at::kFloat);
+    if (values.sum().isfinite().item<bool>()) return values;
+    fault_.Update(FieldError(
+        "model.pretrained",
+        absl::StrCat("its ", name,
+                     " has values that are not finite; choose another model"),
+        "INVALID_DATA"));
+    return values.zero_();
   }
 
   void Fill(const std::string& name, const Tensor& value) {
@@ -92,15 +103,10 @@ class Importer {
       Fill(layer.name() + ".weight", turned(matrix()));
       return;
     }
-    const bool same_modes =
-        stored != nullptr &&
-        std::ranges::equal(stored->row_modes(), layer.row_modes()) &&
-        std::ranges::equal(stored->column_modes(), layer.column_modes());
+    const bool same_modes = model_.HasModesOf(layer);
     if (!same_modes || !std::ranges::equal(stored->ranks(), layer.ranks())) {
       const Decomposition made =
-          same_modes && std::ranges::min(stored->ranks()) > 0
-              ? ChangeRanks(layer, cores)
-              : Decompose(layer, matrix());
+          same_modes ? ChangeRanks(layer, cores) : Decompose(layer, matrix());
       (*report_.mutable_layer_errors())[layer.name()] =
           Relative(made.lost, made.whole);
       lost_ += made.lost;
@@ -115,14 +121,16 @@ class Importer {
   const v1::Plan& plan_;
   std::map<std::string, Tensor> unfilled_;
   v1::WarmStart report_;
+  absl::Status fault_;
   double lost_ = 0;
   double whole_ = 0;
 };
 
 }  // namespace
 
-v1::WarmStart ImportModel(const Pretrained& model, const v1::Plan& plan,
-                          const Parameters& parameters) {
+absl::StatusOr<v1::WarmStart> ImportModel(const Pretrained& model,
+                                          const v1::Plan& plan,
+                                          const Parameters& parameters) {
   return Importer(model, plan, parameters).Run();
 }
 

@@ -9,8 +9,9 @@ namespace rankfold {
 
 // Gives the parameters a pretrained model's values, in the plan's formats. The
 // plan has been through Pretrained::Match.
-v1::WarmStart ImportModel(const Pretrained& model, const v1::Plan& plan,
-                          const Parameters& parameters);
+absl::StatusOr<v1::WarmStart> ImportModel(const Pretrained& model,
+                                          const v1::Plan& plan,
+                                          const Parameters& parameters);
 
 }  // namespace rankfold
 

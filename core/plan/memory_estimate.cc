@@ -149,7 +149,7 @@ int64_t DlrmEntriesPerRow(const v1::Plan& plan) {
 
 }  // namespace
 
-int64_t EstimateMemory(const v1::Plan& plan) {
+int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   const v1::DataSummary& data = plan.data();
   const v1::JobSpec& spec = plan.spec();
   Ranks ranks;
@@ -163,7 +163,7 @@ int64_t EstimateMemory(const v1::Plan& plan) {
     largest_gradient =
         std::max({largest_gradient, layer.parameters(),
                   FactorEntries(layer) * (spec.resources().threads() + 2)});
-    if (!layer.embedding() || data.table_rows().empty()) {
+    if (pretrained != nullptr && !pretrained->HasModesOf(layer)) {
       largest_matrix = std::max(largest_matrix, layer.rows() * layer.columns());
     }
   }
@@ -174,7 +174,7 @@ int64_t EstimateMemory(const v1::Plan& plan) {
                  (spec.task() == v1::TASK_CLICK_PREDICTION
                       ? rows * DlrmEntriesPerRow(plan)
                       : TransformerEntries(plan, ranks, rows));
-  if (!spec.model().pretrained().empty() && !OnGpu(spec)) {
+  if (!OnGpu(spec)) {
     // Loading holds a matrix, its rearranged copy, and their approximation.
     step =
         std::max(step, (spec.method().has_comera() ? 5 : 2) * largest_matrix);
@@ -183,7 +183,7 @@ int64_t EstimateMemory(const v1::Plan& plan) {
   const int64_t state = (Trains(spec) ? 4 : 1) * plan.size().parameters();
   // The tokenizer's files, which pass through to the model.
   const int64_t host_bytes =
-      kFixedBytes + 256 * int64_t{data.vocabulary_size()};
+      kFixedBytes + 128 * int64_t{data.vocabulary_size()};
   return (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + 4 * state +
          static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step));
 }

@@ -3,13 +3,14 @@
 
 #include <cstdint>
 
+#include "core/plan/pretrained.h"
 #include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {
 
 // An estimate of a worker's peak memory that errs on the high side. Needs
-// the plan's spec, data, layers and size.
-int64_t EstimateMemory(const v1::Plan& plan);
+// the plan's spec, data, layers and size. `pretrained` may be null.
+int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained);
 
 }  // namespace rankfold
 

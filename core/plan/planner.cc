@@ -162,7 +162,7 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
         " steps, so the learning rate never reaches its peak. Lower it."));
   }
   WarnOfData(plan);
-  plan.set_estimated_memory_bytes(EstimateMemory(plan));
+  plan.set_estimated_memory_bytes(EstimateMemory(plan, pretrained));
   return plan;
 }
 

@@ -108,6 +108,16 @@ absl::Status Pretrained::FillSpec(v1::JobSpec& spec) const {
   return errors.ToStatus();
 }
 
+bool Pretrained::HasModesOf(const v1::LayerPlan& layer) const {
+  const auto found = tensorised().find(layer.name());
+  if (found == tensorised().end()) return false;
+  const v1::LayerPlan& stored = found->second;
+  return std::ranges::equal(stored.row_modes(), layer.row_modes()) &&
+         std::ranges::equal(stored.column_modes(), layer.column_modes()) &&
+         (std::ranges::min(stored.ranks()) > 0 ||
+          std::ranges::equal(stored.ranks(), layer.ranks()));
+}
+
 const StoredTensor* Pretrained::Find(const std::string& name) const {
   const std::string old =
       absl::StrReplaceAll(name, {{"LayerNorm.weight", "LayerNorm.gamma"},

@@ -31,6 +31,10 @@ class Pretrained {
   // `new_tensors` those of a head that it lacks or that has other labels.
   absl::Status Match(v1::Plan& plan) const;
 
+  // Whether the layer is stored as cores with these modes and none is empty, so
+  // that its matrix need not be formed.
+  bool HasModesOf(const v1::LayerPlan& layer) const;
+
   // By Rankfold's name, whichever of its spellings the files use. May be null.
   const StoredTensor* Find(const std::string& name) const;
 

@@ -115,6 +115,9 @@ class ConfigReader {
                ModelSpec::ARCHITECTURE_DLRM) {
       return;
     }
+    // Such a head does not give one of its labels, so it is of no use here.
+    constexpr char kSingle[] = "single_label_classification";
+    if (ValueOr<std::string>(json_, "problem_type", kSingle) != kSingle) return;
     // transformers leaves out its default of two, and calls unnamed labels
     // LABEL_0...
     const Json names = ValueOr(json_, "id2label", Json{{"0", "0"}, {"1", "1"}});

@@ -42,7 +42,8 @@ absl::StatusOr<v1::WarmStart> Load(const TrainingJob& job, Network& network,
   ASSIGN_OR_RETURN(
       const Pretrained model,
       Pretrained::Open(job.plan.spec().model().pretrained(), job.pretrained));
-  v1::WarmStart start = ImportModel(model, job.plan, network.parameters());
+  absl::StatusOr<v1::WarmStart> start =
+      ImportModel(model, job.plan, network.parameters());
   memory.Peak();
   return start;
 }

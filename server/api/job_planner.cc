@@ -4,7 +4,6 @@
 #include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/job_states.h"
-#include "common/json.h"
 #include "common/sha256.h"
 #include "common/spec_files.h"
 #include "common/status.h"
@@ -67,9 +66,8 @@ absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const std::string& name,
     if (job.pretrained.empty()) {
       return FieldError(
           "model.pretrained",
-          absl::StrCat(
-              Quote(name), " is ", ShortName(earlier->job().state()),
-              " and has no model; name a training job that has succeeded"),
+          absl::StrCat(Quote(name),
+                       " has no model; name a training job that has succeeded"),
           "NO_RESULT");
     }
   } else {

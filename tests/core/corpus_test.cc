@@ -203,11 +203,31 @@ TEST(CorpusTest, ACausalModelPredictsEveryByteOnceAndIsScoredOnTheLast) {
   EXPECT_NEAR(corpus.info.summary().eval_tokens(), text.size() / 10.0, 224);
 }
 
+TEST(CorpusTest, OneLongLineIsSplitAndANamedColumnMakesATable) {
+  const std::string spec =
+      "task: TASK_CAUSAL_LM data { train: 't' tokenizer: 'bytes' max_length: "
+      "8 ";
+  for (const char* word : {"été ", "東京"}) {
+    const std::string text = absl::StrJoin(Lines(3000, word), "");
+    const v1::DataSummary summary =
+        Must(Build(spec + "}", {{"t", text}})).info.summary();
+    EXPECT_EQ(summary.train_tokens() + summary.eval_tokens(), std::ssize(text));
+    EXPECT_NEAR(summary.eval_tokens(), text.size() / 10.0, 512);
+  }
+  const Files table = {{"t", "body\tid\nab\t1\ncd\t2\n"}};
+  EXPECT_EQ(Must(Build(spec + "text_columns: 'body' }", table))
+                .info.summary()
+                .train_tokens(),
+            3);
+  EXPECT_THAT(Build(spec + "text_columns: 'bdy' }", table),
+              FailsWith("has no such column"));
+}
+
 TEST(CorpusTest, MaskingHidesItsShareOfTheTextAndNoSpecialToken) {
   const Corpus corpus =
       Must(Build("task: TASK_MASKED_LM data { train: 't' eval: 't' tokenizer: "
                  "'bytes' max_length: 102 }",
-                 {{"t", std::string(100'000, 'a')}}));
+                 {{"t", R"({"text": ")" + std::string(100'000, 'a') + "\"}"}}));
   std::vector<Example> rows(corpus.train.begin(), corpus.train.end());
   for (Example& row : rows) row.hash = row.begin;
   for (const int64_t step : {kEvaluation, int64_t{3}}) {
@@ -258,6 +278,12 @@ TEST(CorpusTest, AmbiguousFeaturesAreRefusedByLine) {
   EXPECT_THAT(found.categorical_columns(), ElementsAre("shop"));
   EXPECT_THAT(build("9;1,234;s1;1\n"),
               FailsWith("t, line 22: in \"Price\", \"1,234\""));
+  EXPECT_THAT(
+      Must(Build("task: TASK_CLICK_PREDICTION data { train: 't' eval: 't' }",
+                 {{"t", "userId,Ad ID,BID,y\n1,2,3,0\n4,5,6,1\n"}}))
+          .info.detected()
+          .numeric_columns(),
+      ElementsAre("BID"));
   EXPECT_THAT(build("9;free;s1;1\n"),
               FailsWith("t, line 22: \"Price\" holds numbers"));
   EXPECT_THAT(

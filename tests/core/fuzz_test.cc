@@ -66,12 +66,15 @@ TEST(FuzzTest, TablesAndTexts) {
                         "1\0",
                         18)},
            {v1::TASK_MASKED_LM, "{\"code\": \"a\\n\\u00e9\"}\n{\"code\": 2}\n"},
-           {v1::TASK_CAUSAL_LM, "plain tëxt\n\nof lines\n"},
+           {v1::TASK_CAUSAL_LM,
+            "plain tëxt\n\nof lines, one of which is lóng enough to be cut in "
+            "two, 東京東京東京東京\n"},
            {v1::TASK_CLICK_PREDICTION, "x;shop;click\n1,5;a;0\n-2;b;1\n"}}) {
     Fuzz(good, [&](const std::string& text) {
       const InputFile file{"f", folder.Write("f", text)};
       v1::JobSpec spec;
       spec.set_task(task);
+      spec.mutable_data()->set_max_length(1);
       absl::Status detected = DetectColumns(file, spec);
       if (!detected.ok()) return detected;
       return ForEachRow(spec, file,

@@ -68,7 +68,7 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
             "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
             ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
             "text;label\ncafé, 😀;1\nplain;0\n",
-            "Reviews, 2024;\nLabel\n;\ntext;label\ncafé, 😀;1\nplain;0\n",
+            "Reviews, 2024\nLabel\n;\ntext;label\ncafé, 😀;1\nplain;0\n",
             "sep=|\ntext|label\ncafé, 😀|1\nplain|0\n", json}) {
     EXPECT_THAT(Must(Read("data", content)),
                 ElementsAre("café, 😀=1", "plain=0"))
@@ -153,6 +153,8 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {"PK\x03\x04rest", "f: is a ZIP archive"},
            {"text,text,label\na,b,1\n", "f: has two columns named \"text\""},
            {"a,b,label\n1,2,3\n", "data.text_columns: cannot be detected"},
+           {"message,spam\nhello,n\nreview,y\nmore,n\n",
+            "data.label_column: cannot be detected"},
            {"good film,1\n", "data.label_column: cannot be detected"},
            {"[{\"text\": \"a\"}]", "f, line 1: is not JSON Lines"},
            {"{\"text\":\"a\",\"label\":1}\n{\"text\":",

@@ -122,6 +122,4 @@ def test_the_example_and_readme_specs_are_valid(tmp_path):
     tokenizer.save(str(bert / "tokenizer.json"))
     (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ngood\nbad\n")
     for spec in specs:
-        assert re.search(
-            r"^(\d+.attention.q\w*|top.0) .* tt ", rankfold("plan", spec).stdout, re.M
-        )
+        assert re.search(r"^(\d+.attention.q\w*|top.0) .* tt ", rankfold("plan", spec).stdout, re.M)

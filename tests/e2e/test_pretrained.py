@@ -111,6 +111,16 @@ def edit_config(model, **changes):
         (lambda m: os.truncate(m / "model.safetensors", 50_000), "model.safetensors: is cut short"),
         (lambda m: (m / "model.safetensors").rename(m / "pytorch_model.bin"), "pickled weights"),
         (lambda m: (m / "vocab.txt").unlink(), "has no tokenizer.json or vocab.txt"),
+        (
+            lambda m: (m / "tokenizer_config.json").write_text('{"strip_accents": false}'),
+            "strip_accents is not that of",
+        ),
+        (
+            lambda m: (m / "tokenizer_config.json").write_text(
+                '{"added_tokens_decoder": {"9": {"content": "x"}}}'
+            ),
+            "added_tokens_decoder is not that of",
+        ),
         (lambda m: edit_config(m, model_type="gpt2"), 'model_type is "gpt2"'),
         (lambda m: edit_config(m, hidden_act="relu"), 'hidden_act is "relu"'),
         (lambda m: edit_config(m, num_hidden_layers=3), "lacks the tensor bert.encoder.layer.2"),
@@ -133,6 +143,50 @@ def test_the_weights_are_part_of_a_jobs_identity_and_are_never_overwritten(servi
     (folder / "out" / "model.safetensors").replace(folder / "bert" / "model.safetensors")
     assert "exists with another spec" in service.run("submit", spec, "--id", "one", status=2).stderr
     assert "model.pretrained" in service.run("submit", tuning(folder, "job:none"), status=2).stderr
+
+
+def test_predict_refuses_what_it_would_get_wrong(service, folder):
+    service.run("run", tuning(folder, method="dense"), "--out", folder / "out")
+
+    def predict(model, name, content, *more, status=0):
+        (folder / name).write_text(content)
+        return service.run("predict", folder / model, folder / name, *more, status=status)
+
+    assert predict("out", "a.csv", "kind,review\nword,good\ntext,bad\n").stdout.count("\n") == 2
+    assert predict("out", "a.txt", "text,label\ngood,a\n").stdout.count("\n") == 1
+    assert predict("out", "a.txt", "good\tfilm\n \nbad\n").stdout.count("\n") == 2
+    assert "data.column_names" in predict("out", "a.csv", "good\nbad\n", status=2).stderr
+    pair = "--set=data.text_columns=a,b"
+    assert "name as many" in predict("out", "a.csv", "a,b\nx,y\n", pair, status=2).stderr
+    model = tiny_model("bert")
+    model.classifier.bias.data[1] = torch.nan
+    model.save_pretrained(folder / "bert")
+    assert "classifier.bias has values" in predict("bert", "a.txt", "good", status=1).stderr
+    edit_config(folder / "bert", problem_type="multi_label_classification")
+    assert "problem_type" in predict("bert", "a.txt", "good", status=2).stderr
+
+    scored = next(job for job in service.json("list")["jobs"] if job["state"] == "succeeded")
+    refused = service.run("download", scored["job_id"], "--out", folder / "out", status=2)
+    assert "would replace one" in refused.stderr
+
+
+def test_a_new_model_removes_the_old_ones_files_and_no_others(service, folder):
+    out = folder / "out"
+    service.run("run", tuning(folder, method="dense"), "--out", out)
+    (out / "tokenizer.json").write_text("mine")
+    spec = write_spec(
+        folder,
+        task="text_classification",
+        data={"train": "rows.csv", "tokenizer": "bytes"},
+        training={"max_steps": 20},
+    )
+    assert (
+        "tokenizer.json is not part of" in service.run("run", spec, "--out", out, status=2).stderr
+    )
+    (out / "tokenizer.json").rename(out / "notes")
+    service.run("run", spec, "--out", out)
+    listed = json.loads((out / "result.json").read_text())["files"]
+    assert {path.name for path in out.iterdir()} == {*listed, "result.json", "notes"}
 
 
 @pytest.fixture

@@ -117,6 +117,11 @@ def test_clicks_train_and_score_as_pytorch_does(service, tmp_path, data):
     again = service.json("run", spec, "--out", tmp_path / "again")["result"]
     assert again["ranks"] == job["result"]["ranks"]
     assert again["initial_eval"]["loss"] == pytest.approx(scores["loss"], abs=1e-5)
+    if "table_rows" in data:
+        # Other modes need the whole table.
+        kept = service.json("plan", spec)["estimated_memory_bytes"]
+        formed = service.json("plan", spec, "--set=method.comera.order=3")
+        assert formed["estimated_memory_bytes"] > kept + 100003 * 16 * 4
     assert (
         "transformers does not have"
         in service.run("export", out, "--out", tmp_path / "hf", status=2).stderr

@@ -33,7 +33,7 @@ int main(int argc, char** argv) {
   const v1::Plan plan =
       Must(MakePlan(Must(ResolveSpec(spec, {})), data, &model));
   Network network(plan, FusedKernels());
-  ImportModel(model, plan, network.parameters());
+  Must(ImportModel(model, plan, network.parameters()));
   network.parameters().Pack();
 
   const auto json = nlohmann::json::parse(std::cin);
