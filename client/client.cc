@@ -112,8 +112,9 @@ absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
       errors.Add(field, sha256.status().message());
     }
   };
-  for (const auto& [field, name] : FilesOf(spec))
+  for (const auto& [field, name] : FilesOf(spec)) {
     add(field, name, directory / name);
+  }
   // Before a download that may be long.
   RETURN_IF_ERROR(errors.ToStatus());
   const std::string& model = spec.model().pretrained();
@@ -121,8 +122,9 @@ absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
     ASSIGN_OR_RETURN(
         const auto files,
         FindModelFiles(model, directory, options_.notify_download));
-    for (const auto& [name, path] : files)
+    for (const auto& [name, path] : files) {
       add("model.pretrained", absl::StrCat(model, "/", name), path);
+    }
     RETURN_IF_ERROR(errors.ToStatus());
   }
   for (const auto& [name, path] : paths) {

@@ -43,8 +43,9 @@ std::string Certificates() {
   for (const char* usual : {"/etc/ssl/certs/ca-certificates.crt",
                             "/etc/pki/tls/certs/ca-bundle.crt"}) {
     if (std::error_code ignored;
-        given.empty() && std::filesystem::exists(usual, ignored))
+        given.empty() && std::filesystem::exists(usual, ignored)) {
       given = usual;
+    }
   }
   return given;
 }
@@ -85,17 +86,19 @@ absl::StatusOr<HttpResponse> Fetch(const std::string& url,
   set(CURLOPT_HEADERDATA, &transfer);
   set(CURLOPT_WRITEFUNCTION, &OnBody);
   set(CURLOPT_WRITEDATA, &transfer);
-  if (const std::string file = Certificates(); !file.empty())
+  if (const std::string file = Certificates(); !file.empty()) {
     set(CURLOPT_CAINFO, file.c_str());
+  }
   if (!token.empty()) {
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, token.c_str());
   }
   const CURLcode result = curl_easy_perform(curl.get());
   RETURN_IF_ERROR(transfer.written);
-  if (result != CURLE_OK)
+  if (result != CURLE_OK) {
     return absl::UnavailableError(
         problem[0] == '\0' ? curl_easy_strerror(result) : problem.data());
+  }
   long status = 0;  // NOLINT(google-runtime-int): libcurl's type.
   curl_easy_getinfo(curl.get(), CURLINFO_RESPONSE_CODE, &status);
   transfer.response.status = static_cast<int>(status);

@@ -95,9 +95,10 @@ absl::StatusOr<HttpResponse> HubModel::Request(const std::string& revision,
       if (body) RETURN_IF_ERROR(body->Sync());
       return response;
     }
-    if (response.ok())
+    if (response.ok()) {
       response =
           absl::UnavailableError(absl::StrCat("HTTP ", response->status));
+    }
     if (!absl::IsUnavailable(response.status())) return response;
     if (attempt == 3) {
       return Fault(
@@ -126,8 +127,9 @@ absl::StatusOr<HubModel> HubModel::Open(const std::string& name,
       PathFrom({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home, "hub") /
       ("models--" + absl::StrReplaceAll(model.repository_, {{"/", "--"}}));
   model.token_ = FirstVariable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  if (model.token_.empty())
+  if (model.token_.empty()) {
     model.token_ = FirstLineOf(PathFrom({"HF_TOKEN_PATH"}, home, "token"));
+  }
   const std::string offline = absl::AsciiStrToLower(
       FirstVariable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
   model.offline_ = offline == "1" || offline == "true" || offline == "yes" ||
@@ -143,8 +145,9 @@ absl::StatusOr<HubModel> HubModel::Open(const std::string& name,
     model.offline_ = true;
     model.commit_ = Exists(ref) ? FirstLineOf(ref) : revision;
     if (IsWord(model.commit_) &&
-        Exists(model.folder_ / "snapshots" / model.commit_))
+        Exists(model.folder_ / "snapshots" / model.commit_)) {
       return model;
+    }
     return head.status();
   }
   model.commit_ = head->headers["x-repo-commit"];
@@ -182,7 +185,7 @@ absl::Status HubModel::Download(const std::string& file, const std::string& tag,
 absl::StatusOr<std::optional<fs::path>> HubModel::Get(
     const std::string& file) const {
   if (!IsWord(file)) return std::nullopt;
-  const fs::path path = folder_ / "snapshots" / commit_ / file;
+  fs::path path = folder_ / "snapshots" / commit_ / file;
   if (Exists(path)) return path;
   if (offline_) return std::nullopt;
   ASSIGN_OR_RETURN(HttpResponse head, Request(commit_, file));
@@ -194,7 +197,7 @@ absl::StatusOr<std::optional<fs::path>> HubModel::Get(
                               head.status,
                               "); check HF_TOKEN and HF_ENDPOINT"));
   }
-  const fs::path blob = folder_ / "blobs" / tag;
+  fs::path blob = folder_ / "blobs" / tag;
   if (!Exists(blob)) RETURN_IF_ERROR(Download(file, tag, blob));
   RETURN_IF_ERROR(CreateDirectories(path.parent_path()));
   std::error_code ignored;

@@ -42,8 +42,9 @@ std::vector<std::string> UsualNames() {
 // The files that an earlier download wrote, with result.json first.
 std::vector<std::string> OwnNames(const fs::path& directory) {
   std::vector<std::string> names = UsualNames();
-  if (std::error_code ignored; fs::exists(directory / kSwapMarker, ignored))
+  if (std::error_code ignored; fs::exists(directory / kSwapMarker, ignored)) {
     return names;
+  }
   const absl::Status read = ReadJson(
       "", ReadFile(directory / kResultFile, 16 << 20).value_or(""),
       [&](const Json& result) {

@@ -26,8 +26,9 @@ absl::StatusOr<std::set<std::string>> Shards(const std::string& model,
   ASSIGN_OR_RETURN(const std::string text, ReadFile(*index, 16 << 20));
   RETURN_IF_ERROR(
       ReadJson(absl::StrCat(model, "/", kIndex), text, [&](const Json& json) {
-        for (const Json& shard : json.at("weight_map"))
+        for (const Json& shard : json.at("weight_map")) {
           shards.insert(shard.get<std::string>());
+        }
         return absl::OkStatus();
       }));
   return shards;

@@ -43,7 +43,8 @@ auto ReadJson(std::string_view name, std::string_view text, const Read& read)
 template <typename T>
 T ValueOr(const Json& object, const char* key, T fallback) {
   const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? fallback : found->get<T>();
+  if (found == object.end() || found->is_null()) return fallback;
+  return found->get<T>();
 }
 
 }  // namespace rankfold

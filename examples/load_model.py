@@ -39,7 +39,7 @@ def read_config(folder: Path) -> Any:
 
 
 def dense_tensors(folder: Path, layers: dict[str, Any]) -> dict[str, torch.Tensor]:
-    tensors = load_file(folder / "model.safetensors")
+    tensors: dict[str, torch.Tensor] = load_file(folder / "model.safetensors")
     for name, layer in layers.items():
         cores = [tensors.pop(f"{name}.cores.{k}") for k in range(len(layer["ranks"]) + 1)]
         tensors[f"{name}.weight"] = expand(layer, cores)

@@ -235,8 +235,9 @@ class Commands {
 
   absl::StatusOr<v1::JobSpec> Spec() const {
     const bool predict = arguments_.command == "predict";
-    if (!predict && arguments_.command != "export")
+    if (!predict && arguments_.command != "export") {
       return ReadSpec(arguments_.spec, arguments_.overrides);
+    }
     v1::JobSpec spec;
     spec.set_operation(predict ? v1::OPERATION_PREDICT : v1::OPERATION_EXPORT);
     std::vector<std::string> settings = {"model.pretrained=" + arguments_.model,

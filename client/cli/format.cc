@@ -60,10 +60,12 @@ std::string DescribeSize(const Sizes& size) {
 
 // The figure by which such a model is usually judged.
 std::string Quality(const v1::Evaluation& evaluation) {
-  if (evaluation.has_auc())
+  if (evaluation.has_auc()) {
     return absl::StrFormat("AUC %.4f", evaluation.auc());
-  if (evaluation.has_perplexity())
+  }
+  if (evaluation.has_perplexity()) {
     return absl::StrFormat("perplexity %.2f", evaluation.perplexity());
+  }
   return absl::StrFormat("accuracy %.2f%%", 100 * evaluation.accuracy());
 }
 
@@ -102,9 +104,10 @@ Table DescribeData(const v1::Plan& plan) {
              FormatCount(data.vocabulary_size()),
              built ? " built from them)" : ")")});
   }
-  if (trains && !data.labels().empty())
+  if (trains && !data.labels().empty()) {
     table.push_back({"Label", absl::StrCat(Quote(spec.label_column()), ": ",
                                            Quoted(data.labels()))});
+  }
   const v1::DataRates& rates = data.rates();
   table.push_back(
       {"Rates",
@@ -116,11 +119,13 @@ Table DescribeData(const v1::Plan& plan) {
 }
 
 void AddResult(const v1::Result& result, Table& table) {
-  if (result.has_initial_eval())
+  if (result.has_initial_eval()) {
     table.push_back(
         {"Before training", FormatEvaluation(result.initial_eval())});
-  if (result.has_eval())
+  }
+  if (result.has_eval()) {
     table.push_back({"Evaluation", FormatEvaluation(result.eval())});
+  }
   table.push_back({"Model", DescribeSize(result)});
   if (!Trains(result.spec())) return;
   std::string time = absl::StrCat(FormatCount(result.steps()), " steps in ",
@@ -141,26 +146,30 @@ std::string FormatSize(const v1::ModelSize& size) { return DescribeSize(size); }
 
 std::string FormatEvaluation(const v1::Evaluation& evaluation) {
   std::string out = Quality(evaluation);
-  if (evaluation.has_nats_per_byte())
+  if (evaluation.has_nats_per_byte()) {
     absl::StrAppendFormat(&out, ", %.3f nats a byte",
                           evaluation.nats_per_byte());
-  if (evaluation.has_normalised_cross_entropy())
+  }
+  if (evaluation.has_normalised_cross_entropy()) {
     absl::StrAppendFormat(&out, ", normalised cross-entropy %.4f",
                           evaluation.normalised_cross_entropy());
+  }
   return absl::StrFormat("%s, loss %.4f on %s rows", out, evaluation.loss(),
                          FormatCount(evaluation.rows()));
 }
 
 std::string FormatWarmStart(const v1::WarmStart& start) {
   std::string out = "Loaded the pretrained model";
-  if (start.has_decomposition_error())
+  if (start.has_decomposition_error()) {
     absl::StrAppendFormat(
         &out, "; TT-SVD of %d layers, with a relative error of %.3g",
         start.layer_errors_size(), start.decomposition_error());
-  if (!start.new_tensors().empty())
+  }
+  if (!start.new_tensors().empty()) {
     out +=
         "; it has no head for this task and these labels, so these are new: " +
         Quoted(start.new_tensors());
+  }
   return out;
 }
 

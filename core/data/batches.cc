@@ -57,8 +57,9 @@ void PackedBatch::PadTo(size_t rows, size_t tokens) {
     ids.resize(ids.size() / labels.size() * rows);
     numbers.resize(numbers.size() / labels.size() * rows);
   } else {
-    for (auto* column : {&ids, &positions, &types, &keys})
+    for (auto* column : {&ids, &positions, &types, &keys}) {
       column->resize(tokens);
+    }
   }
   offsets.resize(rows + 1, offsets.back());
   if (task == v1::TASK_MASKED_LM) {
@@ -83,8 +84,9 @@ PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
     const uint64_t row_key = Combine(Combine(seed, step), example.hash);
     if (batch.task == v1::TASK_CLICK_PREDICTION) {
       batch.ids.insert(batch.ids.end(), tokens, tokens + categories);
-      for (int i = categories; i < example.length; ++i)
+      for (int i = categories; i < example.length; ++i) {
         batch.numbers.push_back(std::bit_cast<float>(tokens[i]));
+      }
     } else {
       for (int position = 0; position < example.length; ++position) {
         batch.ids.push_back(tokens[position]);
@@ -154,8 +156,9 @@ int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training) {
        step < std::min(steps, kMostRows / training.batch_size()); ++step) {
     largest = std::max(largest, CountTokens(schedule.RowsOf(step)));
   }
-  for (const Example& row : corpus.eval)
+  for (const Example& row : corpus.eval) {
     largest = std::max<int64_t>(largest, row.length);
+  }
   // With nothing to train on, only evaluation has batches.
   if (!corpus.train.empty()) return largest;
   return std::max(largest, CountTokens(corpus.eval.first(std::min<size_t>(

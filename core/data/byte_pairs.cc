@@ -149,8 +149,9 @@ class BytePairs : public SubwordModel {
       offer(symbols[at].previous);
       offer(at);
     }
-    for (int32_t at = 0; at < size; at = symbols[at].next)
+    for (int32_t at = 0; at < size; at = symbols[at].next) {
       ids.push_back(symbols[at].id);
+    }
   }
 
   BytePairOptions options_;
@@ -174,8 +175,9 @@ absl::StatusOr<std::shared_ptr<const SubwordModel>> MakeBytePairs(
     const Vocabulary& vocabulary, const Merges& merges,
     BytePairOptions options) {
   auto model = std::make_shared<BytePairs>(vocabulary, std::move(options));
-  for (const auto& [left, right] : merges)
+  for (const auto& [left, right] : merges) {
     RETURN_IF_ERROR(model->AddMerge(left, right));
+  }
   return model;
 }
 

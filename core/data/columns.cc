@@ -50,8 +50,9 @@ bool IsRowNumber(const std::string& column) {
 
 std::optional<size_t> FindLabel(const Names& columns,
                                 const v1::DataSpec& data) {
-  if (!data.label_column().empty())
+  if (!data.label_column().empty()) {
     return FindColumn(columns, data.label_column());
+  }
   for (const char* name : kLabelNames) {
     if (const auto at = FindColumn(columns, name)) return at;
   }
@@ -63,11 +64,13 @@ Names KnownTexts(const Names& columns, bool pairs) {
     const Names wanted = absl::StrSplit(candidate, ',');
     Names found;
     for (const std::string& name : wanted) {
-      if (const auto at = FindColumn(columns, name))
+      if (const auto at = FindColumn(columns, name)) {
         found.push_back(columns[*at]);
+      }
     }
-    if (found.size() == wanted.size() && (pairs || found.size() == 1))
+    if (found.size() == wanted.size() && (pairs || found.size() == 1)) {
       return found;
+    }
   }
   return {};
 }
@@ -126,8 +129,9 @@ absl::Status CountValues(TableReader& table, std::vector<Tally>& tallies) {
 
 std::optional<size_t> FindColumn(const Names& columns, std::string_view name) {
   auto found = std::ranges::find(columns, name);
-  if (found == columns.end())
+  if (found == columns.end()) {
     found = std::ranges::find(columns, Folded(name), Folded);
+  }
   if (found == columns.end()) return std::nullopt;
   return found - columns.begin();
 }
@@ -153,8 +157,9 @@ absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,
       texts.erase(texts.begin() + static_cast<int64_t>(*label));
     }
     std::erase_if(texts, IsRowNumber);
-    if (texts.size() != 1 || !guess)
+    if (texts.size() != 1 || !guess) {
       return Undetected("data.text_columns", file, table->columns());
+    }
   }
   data.mutable_text_columns()->Assign(texts.begin(), texts.end());
   return absl::OkStatus();
@@ -173,8 +178,9 @@ absl::Status DetectFeatureColumns(const InputFile& file, v1::DataSpec& data) {
   std::vector<Tally> tallies;
   for (size_t i = 0; i < columns.size() && (find_numbers || find_categories);
        ++i) {
-    if (!IsRowNumber(columns[i]) && !FindColumn(given, columns[i]))
+    if (!IsRowNumber(columns[i]) && !FindColumn(given, columns[i])) {
       tallies.push_back({i});
+    }
   }
   if (tallies.size() + given.size() > kMaxFeatures + 1) {
     return DataError(file.name,

@@ -11,7 +11,7 @@ absl::StatusOr<Corpus> OpenCorpus(const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(MappedFile opened, MappedFile::Open(path));
   const auto file = std::make_shared<const MappedFile>(std::move(opened));
   const std::string_view bytes = file->bytes();
-  const absl::Status damaged = absl::DataLossError(
+  absl::Status damaged = absl::DataLossError(
       "the tokenised data is damaged, or from a newer version");
   CorpusFooter footer{};
   if (bytes.size() < sizeof(footer)) return damaged;

@@ -101,21 +101,24 @@ class CorpusBuilder {
                                      "remove it, or check the header"));
     }
     if (plain) spec_.mutable_data()->clear_text_columns();
-    if (!Trains(spec_) && !given && !data().text_columns().empty())
+    if (!Trains(spec_) && !given && !data().text_columns().empty()) {
       AllowOtherNames(File(name));
+    }
     return DetectColumns(File(name), spec_);
   }
 
   // A file to score may name its columns as the training file did, or not.
   void AllowOtherNames(const InputFile& file) {
     const auto stop = [](const Row&) { return absl::CancelledError(); };
-    if (!absl::IsInvalidArgument(ForEachRow(spec_, file, stop).status()))
+    if (!absl::IsInvalidArgument(ForEachRow(spec_, file, stop).status())) {
       return;
+    }
     v1::JobSpec other = spec_;
     other.mutable_data()->clear_text_columns();
     if (DetectColumns(file, other).ok() &&
-        other.data().text_columns_size() == data().text_columns_size())
+        other.data().text_columns_size() == data().text_columns_size()) {
       spec_ = other;
+    }
   }
 
   absl::Status ChooseLabels() {
@@ -194,8 +197,9 @@ class CorpusBuilder {
     }
     file_rows_ += rows + report.skipped;
     summary().set_skipped_rows(summary().skipped_rows() + report.skipped);
-    for (const std::string& warning : report.warnings)
+    for (const std::string& warning : report.warnings) {
       info_.add_warnings(warning);
+    }
     return absl::OkStatus();
   }
 
@@ -254,8 +258,10 @@ class CorpusBuilder {
                                             &Example::hash);
         }));
     if (!label_ids_.empty()) {
-      for (const std::string& warning : LabelWarnings({{}, train, eval, info_}))
+      for (const std::string& warning :
+           LabelWarnings({{}, train, eval, info_})) {
         info_.add_warnings(warning);
+      }
     }
     return absl::OkStatus();
   }

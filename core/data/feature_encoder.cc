@@ -140,10 +140,11 @@ struct FeatureEncoder {
             }
             sound &= category.rows > 0 && category.rows < int64_t{1} << 31;
           }
-          if (!sound)
+          if (!sound) {
             return DataError(name,
                              "is damaged, or from a newer Rankfold; download "
                              "it again, or upgrade");
+          }
           return encoder;
         });
   }
@@ -184,8 +185,9 @@ struct FeatureEncoder {
 };
 
 absl::StatusOr<std::string> StoredBy(const Pretrained& model) {
-  if (model.files().contains(kFile))
+  if (model.files().contains(kFile)) {
     return ReadFile(model.files().at(kFile), size_t{1} << 30);
+  }
   return DataError(model.name(),
                    "has no preprocessing.json; download the model again");
 }
@@ -199,8 +201,9 @@ absl::Status InheritFeatureColumns(const Pretrained& pretrained,
                    FeatureEncoder::Read(pretrained.name() + "/" + kFile, text));
   const auto inherit = [](const char* field, const auto& columns, auto& names) {
     const bool given = !names.empty();
-    for (size_t i = 0; !given && i < columns.size(); ++i)
+    for (size_t i = 0; !given && i < columns.size(); ++i) {
       names.Add(std::string(columns[i].name));
+    }
     if (std::ssize(columns) == names.size()) return absl::OkStatus();
     return FieldError(field,
                       absl::StrCat("the pretrained model has ", columns.size(),
@@ -222,8 +225,9 @@ absl::StatusOr<RowEncoder> MakeFeatureEncoder(const EncoderSources& sources,
                              ? Learn(sources)
                              : StoredBy(*sources.pretrained));
   ASSIGN_OR_RETURN(FeatureEncoder encoder, FeatureEncoder::Read(kFile, text));
-  for (const auto& category : encoder.categories)
+  for (const auto& category : encoder.categories) {
     info.mutable_summary()->add_table_rows(category.rows);
+  }
   return encoder;
 }
 

@@ -63,8 +63,9 @@ absl::Status LineReader::Fault(std::string_view problem, int64_t line) const {
 
 absl::StatusOr<bool> LineReader::Next() {
   repaired_.reset();
-  if (++number_ > kMaxLines)
+  if (++number_ > kMaxLines) {
     return Fault("is past the limit of a billion lines; use fewer");
+  }
   size_t stop = text_.find(terminator_, next_);
   while (stop == std::string::npos && !exhausted_ &&
          text_.size() - next_ <= kMaxRowBytes) {
@@ -98,8 +99,9 @@ absl::Status LineReader::CheckLine() {
 
 // One line cannot show whether a byte is a letter or damage, but the file can.
 absl::Status LineReader::StartRepair() {
-  if (encoding_ != Encoding::kUtf8)
+  if (encoding_ != Encoding::kUtf8) {
     return Fault("is not valid UTF-16; save the file as UTF-8");
+  }
   ASSIGN_OR_RETURN(const LineReader whole, Open({name_, path_}));
   repair_.emplace();
   std::string part(kReadBytes, '\0');

@@ -26,8 +26,9 @@ size_t CutAfter(std::string_view line, size_t least) {
   };
   while (cut < line.size() &&
          (cut < 2 * least ? !is_space(cut) || is_space(cut - 1)
-                          : IsContinuationByte(line[cut])))
+                          : IsContinuationByte(line[cut]))) {
     ++cut;
+  }
   return cut;
 }
 
@@ -103,8 +104,9 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
       absl::StrContains(lines.line(), '\t')) {
     // Such a file may be a table, whose columns DetectColumns then finds.
     v1::DataSpec data;
-    if (DetectTextColumns(file, /*pairs=*/true, /*guess=*/false, data).ok())
+    if (DetectTextColumns(file, /*pairs=*/true, /*guess=*/false, data).ok()) {
       return false;
+    }
   }
   simdjson::dom::parser parser;
   return !parser.parse(lines.line().data(), lines.line().size()).is_object();
@@ -116,10 +118,11 @@ absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec) {
   v1::DataSpec& data = *spec.mutable_data();
   const bool language = IsLanguageModel(spec.task());
   if (Trains(spec) && !language) RETURN_IF_ERROR(DetectLabelColumn(file, data));
-  if (spec.task() != v1::TASK_CLICK_PREDICTION)
+  if (spec.task() != v1::TASK_CLICK_PREDICTION) {
     // A guess could take a headerless file's first row from its predictions.
     return DetectTextColumns(
         file, !language, Trains(spec) || !data.column_names().empty(), data);
+  }
   return spec.model().pretrained().empty() ? DetectFeatureColumns(file, data)
                                            : absl::OkStatus();
 }

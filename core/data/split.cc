@@ -43,8 +43,9 @@ void Split::HoldOutEachLabel(double share) {
   for (auto begin = rows_.begin(); begin != rows_.end();) {
     const auto end = std::ranges::upper_bound(begin, rows_.end(), begin->label,
                                               {}, &Entry::label);
-    for (Entry& entry : std::span(begin, ShareOf(end - begin, share)))
+    for (Entry& entry : std::span(begin, ShareOf(end - begin, share))) {
       entry.held_out = 1;
+    }
     begin = end;
   }
   std::ranges::sort(rows_, {}, &Entry::row);
@@ -82,8 +83,9 @@ absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec,
       }).status());
   ASSIGN_OR_RETURN(split.rows_, split.storage_.Map());
   if (data.holdout_last()) {
-    for (Entry& entry : split.rows_.last(ShareOf(rows, data.holdout())))
+    for (Entry& entry : split.rows_.last(ShareOf(rows, data.holdout()))) {
       entry.held_out = 1;
+    }
   } else if (data.eval().empty()) {
     split.HoldOutEachLabel(data.holdout());
   }

@@ -29,8 +29,9 @@ absl::StatusOr<Splitter> Splitter::Compile(std::string_view pattern) {
       reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
       PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C, &error, &offset,
       nullptr);
-  if (code == nullptr)
+  if (code == nullptr) {
     return absl::InvalidArgumentError("a bad regular expression");
+  }
   // Without a JIT, matching is only slower.
   pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
   Splitter splitter;

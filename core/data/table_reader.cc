@@ -24,8 +24,9 @@ absl::StatusOr<LineReader> OpenAt(const InputFile& file, int skipped) {
   while (skipped >= 0) {
     ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) return DataError(file.name, "is empty; give a file with rows");
-    if (lines.line().find_first_not_of(" \t,;") != std::string_view::npos)
+    if (lines.line().find_first_not_of(" \t,;") != std::string_view::npos) {
       --skipped;
+    }
   }
   return lines;
 }
@@ -39,8 +40,9 @@ Names CriteoColumns(std::string_view line) {
   for (size_t i = 0; i < fields.size(); ++i) {
     const char* allowed =
         i + 26 < fields.size() ? "0123456789-. \"" : "0123456789abcdef \"";
-    if (fields[i].find_first_not_of(allowed) != std::string_view::npos)
+    if (fields[i].find_first_not_of(allowed) != std::string_view::npos) {
       return {};
+    }
   }
   Names names(fields.size() - 39, "label");
   for (int i = 1; i <= 13; ++i) names.push_back(absl::StrCat("I", i));
@@ -69,8 +71,9 @@ absl::StatusOr<std::unique_ptr<TableReader>> TableReader::Open(
   const Names names =
       column_names.empty() ? CriteoColumns(lines.line()) : column_names;
   auto table = OpenDelimited(std::move(lines), names);
-  if (!names.empty() || (table.ok() && is_header((*table)->columns())))
+  if (!names.empty() || (table.ok() && is_header((*table)->columns()))) {
     return table;
+  }
   // A row of data may hold a word such as "click", but it is no wider than the
   // header above it.
   std::map<char, int64_t> widest;
@@ -85,8 +88,9 @@ absl::StatusOr<std::unique_ptr<TableReader>> TableReader::Open(
     auto later = OpenAt(file, skipped);
     if (!later.ok()) break;
     auto titled = OpenDelimited(*std::move(later), {});
-    if (titled.ok() && is_wider(**titled) && is_header((*titled)->columns()))
+    if (titled.ok() && is_wider(**titled) && is_header((*titled)->columns())) {
       return titled;
+    }
   }
   return table;
 }

@@ -25,10 +25,12 @@ struct Wanted {
 // The label, if it is read, comes last.
 std::vector<Wanted> WantedColumns(const v1::DataSpec& data, bool labelled) {
   std::vector<Wanted> wanted;
-  for (const std::string& name : data.text_columns())
+  for (const std::string& name : data.text_columns()) {
     wanted.push_back({"data.text_columns", name});
-  for (const std::string& name : data.numeric_columns())
+  }
+  for (const std::string& name : data.numeric_columns()) {
     wanted.push_back({"data.numeric_columns", name});
+  }
   for (const std::string& name : data.categorical_columns()) {
     wanted.push_back({"data.categorical_columns", name});
   }

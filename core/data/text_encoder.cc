@@ -118,12 +118,15 @@ absl::StatusOr<RowEncoder> MakeTextEncoder(const EncoderSources& sources,
   const auto choose = [&](std::optional<int> given, std::optional<int> usual) {
     return given >= 0 && given < size ? given : usual;
   };
-  if (const auto id = choose(stored.pad_id, tokenizer.PadId()))
+  if (const auto id = choose(stored.pad_id, tokenizer.PadId())) {
     info.mutable_summary()->set_pad_id(*id);
-  if (const auto id = choose(stored.begin_id, tokenizer.BeginId()))
+  }
+  if (const auto id = choose(stored.begin_id, tokenizer.BeginId())) {
     info.set_begin_id(*id);
-  if (const auto id = choose(stored.end_id, tokenizer.EndId()))
+  }
+  if (const auto id = choose(stored.end_id, tokenizer.EndId())) {
     info.set_end_id(*id);
+  }
   if (const auto id = tokenizer.MaskId()) {
     info.set_mask_id(*id);
   } else if (sources.spec.task() == v1::TASK_MASKED_LM) {
@@ -134,10 +137,12 @@ absl::StatusOr<RowEncoder> MakeTextEncoder(const EncoderSources& sources,
   info.set_prefix_tokens(static_cast<int>(tokenizer.frame.before.size()));
   info.set_suffix_tokens(static_cast<int>(tokenizer.frame.after.size()));
   if (IsLanguageModel(sources.spec.task()) && tokenizer.model->BytesOf("")) {
-    for (const std::string& token : tokenizer.tokens)
+    for (const std::string& token : tokenizer.tokens) {
       info.add_token_bytes(*tokenizer.model->BytesOf(token));
-    for (const AddedToken& token : tokenizer.added)
+    }
+    for (const AddedToken& token : tokenizer.added) {
       info.set_token_bytes(token.id, 0);
+    }
   }
   return TextEncoder(std::move(tokenizer), sources.spec, info);
 }

@@ -39,8 +39,9 @@ std::string_view WithoutTrailingSpace(std::string_view text) {
 
 Ids Tokenizer::Tokenize(std::string_view text) const {
   std::bitset<256> starts;
-  for (const AddedToken& token : added)
+  for (const AddedToken& token : added) {
     starts.set(static_cast<uint8_t>(token.text.front()));
+  }
   Ids ids;
   for (size_t at = 0; at < text.size();) {
     const AddedToken* longest = nullptr;
@@ -60,8 +61,9 @@ Ids Tokenizer::Tokenize(std::string_view text) const {
                   ids);
     ids.push_back(longest->id);
     text.remove_prefix(std::exchange(at, 0) + longest->text.size());
-    while (longest->strips_right && SpaceLength(text) > 0)
+    while (longest->strips_right && SpaceLength(text) > 0) {
       text.remove_prefix(SpaceLength(text));
+    }
   }
   model->Append(text, ids);
   return ids;

@@ -33,8 +33,9 @@ class Chooser {
       return Inherit(*model);
     }
     if (data_.tokenizer() == kBytesTokenizer) return BuildBytePairs({});
-    if (!data_.tokenizer().empty())
+    if (!data_.tokenizer().empty()) {
       return Load({data_.tokenizer(), sources_.paths.at(data_.tokenizer())});
+    }
     if (model != nullptr) {
       return FieldError("data.tokenizer",
                         "the pretrained model has no tokenizer.json or "
@@ -63,13 +64,15 @@ class Chooser {
     }
     if (!absl::StrContains(
             ValueOr<std::string>(settings, "tokenizer_class", "BertTokenizer"),
-            "BertTokenizer"))
+            "BertTokenizer")) {
       odd = "tokenizer_class";
+    }
     for (const Json& token :
          ValueOr(settings, "added_tokens_decoder", Json::object())) {
       if (std::ranges::count(kSpecialTokens,
-                             token.at("content").get<std::string>()) == 0)
+                             token.at("content").get<std::string>()) == 0) {
         odd = "added_tokens_decoder";
+      }
     }
     if (odd == nullptr) return absl::OkStatus();
     return DataError(
@@ -136,8 +139,9 @@ class Chooser {
     Json settings = {
         {"tokenizer_class", "PreTrainedTokenizerFast"},
         {"model_input_names", Json::array({"input_ids", "attention_mask"})}};
-    if (tokenizer.frame.between_of_first >= 0)
+    if (tokenizer.frame.between_of_first >= 0) {
       settings["model_input_names"].push_back("token_type_ids");
+    }
     for (const auto& [key, id] : {std::pair("pad_token", tokenizer.PadId()),
                                   {"mask_token", tokenizer.MaskId()},
                                   {"bos_token", tokenizer.BeginId()},
@@ -159,8 +163,9 @@ class Chooser {
     RETURN_IF_ERROR(sources_.training_rows([&](const Row& row) {
       for (const std::string& text : row.fields) {
         split(text, [&](std::string_view word) {
-          if (counts.size() < kMaxDistinctWords || counts.contains(word))
+          if (counts.size() < kMaxDistinctWords || counts.contains(word)) {
             ++counts[word];
+          }
         });
       }
       return absl::OkStatus();

@@ -31,8 +31,9 @@ class JsonReader {
     // Early files leave the type out.
     const std::string type =
         model_.value("type", model_.contains("merges") ? "BPE" : "WordPiece");
-    if (type != "BPE" && type != "WordPiece")
+    if (type != "BPE" && type != "WordPiece") {
       return Unsupported("the model " + Quote(type));
+    }
     for (const auto& [token, id] :
          model_.at("vocab").get_ref<const Json::object_t&>()) {
       RETURN_IF_ERROR(Place(token, id));
@@ -70,8 +71,9 @@ class JsonReader {
   }
 
   absl::Status Place(const std::string& token, int64_t id) {
-    if (id < 0 || id >= kMaxTokens)
+    if (id < 0 || id >= kMaxTokens) {
       return Unsupported("an id outside 0 to 999,999");
+    }
     tokenizer_.tokens.resize(
         std::max<size_t>(tokenizer_.tokens.size(), id + 1));
     tokenizer_.tokens[id] = token;
@@ -80,8 +82,9 @@ class JsonReader {
 
   absl::Status ReadAddedTokens() {
     const Json added = ValueOr(json_, "added_tokens", Json::array());
-    if (added.size() > kMaxAddedTokens)
+    if (added.size() > kMaxAddedTokens) {
       return Unsupported("more than 4,096 added tokens");
+    }
     for (const Json& token : added) {
       RETURN_IF_ERROR(Require(token, "single_word", false));
       // Such a token would have to be found in the normalised text.
@@ -101,16 +104,18 @@ class JsonReader {
     const std::vector<Json> splitters =
         StepsOf(json_, "pre_tokenizer", "pretokenizers");
     for (const Json& step : normalizers) {
-      if (step.at("type") != "BertNormalizer")
+      if (step.at("type") != "BertNormalizer") {
         return UnsupportedStep("normalizer", step);
+      }
       changes_case_ = ValueOr(step, "lowercase", true);
       RETURN_IF_ERROR(Require(step, "clean_text", true));
       RETURN_IF_ERROR(Require(step, "handle_chinese_chars", true));
       RETURN_IF_ERROR(Require(step, "strip_accents", changes_case_));
     }
     for (const Json& step : splitters) {
-      if (step.at("type") != "BertPreTokenizer")
+      if (step.at("type") != "BertPreTokenizer") {
         return UnsupportedStep("pre_tokenizer", step);
+      }
     }
     if (normalizers.size() != 1 || splitters.empty() ||
         !tokenizer_.unknown_id) {
@@ -129,10 +134,12 @@ class JsonReader {
 
   absl::Status ReadSplitters(BytePairOptions& options) const {
     std::vector<Json> steps = StepsOf(json_, "pre_tokenizer", "pretokenizers");
-    if (steps.empty() || steps.size() > 16)
+    if (steps.empty() || steps.size() > 16) {
       return Unsupported("BPE without the pre_tokenizer \"ByteLevel\"");
-    if (steps.back().at("type") != "ByteLevel")
+    }
+    if (steps.back().at("type") != "ByteLevel") {
       return UnsupportedStep("pre_tokenizer", steps.back());
+    }
     options.add_space = ValueOr(steps.back(), "add_prefix_space", true);
     options.split_words = ValueOr(steps.back(), "use_regex", true);
     steps.pop_back();
@@ -217,8 +224,9 @@ class JsonReader {
     } else if (step["type"] == "TemplateProcessing") {
       const std::vector<Ids> single = GapsOf(step, "single");
       const std::vector<Ids> pair = GapsOf(step, "pair");
-      if (single.size() != 2 || pair.size() != 3)
+      if (single.size() != 2 || pair.size() != 3) {
         return UnsupportedStep("post_processor", step);
+      }
       frame = {single[0], single[1], pair[1], pair[2]};
       const Json& pieces = step["pair"];
       const auto typed = std::ranges::find_if(pieces, [](const Json& piece) {
@@ -281,14 +289,16 @@ std::string BuildTokenizerJson(const WordCounts& words, int size,
                      {"rstrip", false},
                      {"normalized", false}});
   }
-  for (int byte = 0; byte < 256; ++byte)
+  for (int byte = 0; byte < 256; ++byte) {
     start.push_back(ToByteAlphabet(std::string(1, static_cast<char>(byte))));
+  }
   const auto [tokens, merges] = BuildBytePairs(words, start, size);
   Json vocabulary = Json::object();
   for (size_t id = 0; id < tokens.size(); ++id) vocabulary[tokens[id]] = id;
   Json pairs = Json::array();
-  for (const auto& [left, right] : merges)
+  for (const auto& [left, right] : merges) {
     pairs.push_back(Json::array({left, right}));
+  }
 
   const Json byte_level = {{"type", "ByteLevel"},
                            {"add_prefix_space", false},

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "core/methods/method.h"
-#include "proto/rankfold/internal/corpus.pb.h"
+#include "rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
 

@@ -40,8 +40,9 @@ class Importer {
            const Parameters& parameters)
       : model_(model), plan_(plan) {
     for (const Parameter& parameter : parameters.all()) {
-      if (parameter.role != Role::kGate)
+      if (parameter.role != Role::kGate) {
         unfilled_[parameter.name] = parameter.value.detach();
+      }
     }
   }
 
@@ -52,11 +53,13 @@ class Importer {
     }
     for (const auto& [name, value] : unfilled_) {
       if (!IsNew(name) &&
-          !IsNew(name.substr(0, name.rfind(".cores.")) + ".weight"))
+          !IsNew(name.substr(0, name.rfind(".cores.")) + ".weight")) {
         value.copy_(Read(name));
+      }
     }
-    if (!report_.layer_errors().empty())
+    if (!report_.layer_errors().empty()) {
       report_.set_decomposition_error(Relative(lost_, whole_));
+    }
     RETURN_IF_ERROR(fault_);
     return std::move(report_);
   }
@@ -90,8 +93,9 @@ class Importer {
     const v1::LayerPlan* stored =
         found == model_.tensorised().end() ? nullptr : &found->second;
     std::vector<Tensor> cores;
-    for (int k = 0; stored != nullptr && k <= stored->ranks_size(); ++k)
+    for (int k = 0; stored != nullptr && k <= stored->ranks_size(); ++k) {
       cores.push_back(Read(CoreName(layer.name(), k)));
+    }
     const auto turned = [&](const Tensor& matrix) {
       return layer.embedding() ? matrix : matrix.t();
     };
@@ -113,8 +117,9 @@ class Importer {
       whole_ += made.whole;
       cores = made.cores;
     }
-    for (size_t k = 0; k < cores.size(); ++k)
+    for (size_t k = 0; k < cores.size(); ++k) {
       Fill(CoreName(layer.name(), k), cores[k]);
+    }
   }
 
   const Pretrained& model_;

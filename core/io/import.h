@@ -3,7 +3,7 @@
 
 #include "core/layers/parameters.h"
 #include "core/plan/pretrained.h"
-#include "proto/rankfold/v1/job.pb.h"
+#include "rankfold/v1/job.pb.h"
 
 namespace rankfold {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/plan/model_size.h"
-#include "proto/rankfold/internal/corpus.pb.h"
+#include "rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
 

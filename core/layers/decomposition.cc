@@ -26,8 +26,9 @@ struct Axes {
                  layer.column_modes().end());
     columns = Product(modes) / rows;
     const bool paired = layer.format() == v1::LayerPlan::FORMAT_TTM;
-    for (int64_t k = 0; k < std::ssize(modes); ++k)
+    for (int64_t k = 0; k < std::ssize(modes); ++k) {
       order.push_back(paired ? k / 2 + k % 2 * layer.row_modes_size() : k);
+    }
   }
 
   // The row modes, then the column modes.
@@ -69,12 +70,14 @@ Tensor LeadingVectors(const Tensor& matrix, int64_t rank) {
 void Balance(std::vector<Tensor>& cores) {
   std::vector<double> logs;
   logs.reserve(cores.size());
-  for (const Tensor& core : cores)
+  for (const Tensor& core : cores) {
     logs.push_back(std::log(SquaredNorm(core)) / 2);
+  }
   const double mean =
       std::reduce(logs.begin(), logs.end()) / static_cast<double>(logs.size());
-  for (size_t k = 0; std::isfinite(mean) && k < cores.size(); ++k)
+  for (size_t k = 0; std::isfinite(mean) && k < cores.size(); ++k) {
     cores[k] = cores[k] * std::exp(mean - logs[k]);
+  }
 }
 
 // `source` is one tensor with all the modes, or a core for each, of which all

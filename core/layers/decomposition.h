@@ -8,7 +8,7 @@
 
 #include <vector>
 
-#include "proto/rankfold/v1/plan.pb.h"
+#include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {
 

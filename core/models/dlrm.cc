@@ -13,10 +13,12 @@ using at::Tensor;
 class Dlrm : public Model {
  public:
   Dlrm(const Builder& builder, const DlrmNames& names) {
-    for (const auto& name : names.tables)
+    for (const auto& name : names.tables) {
       tables_.push_back(builder.MakeEmbedding(name));
-    for (const auto& name : names.bottom)
+    }
+    for (const auto& name : names.bottom) {
       bottom_.push_back(builder.MakeLinear(name));
+    }
     for (const auto& name : names.top) top_.push_back(builder.MakeLinear(name));
     const int64_t vectors = std::ssize(tables_) + 1;
     const Tensor pairs =
@@ -42,8 +44,9 @@ class Dlrm : public Model {
     const Tensor ids =
         batch.ids.view({batch.labels.size(0), -1}).t().contiguous();
     std::vector<Tensor> vectors(1);
-    for (int64_t i = 0; i < ids.size(0); ++i)
+    for (int64_t i = 0; i < ids.size(0); ++i) {
       vectors.push_back(tables_[i]->Lookup(ids[i]));
+    }
     Tensor& lead = vectors[0];
     if (bottom_.empty()) {
       // Products alone could not tell what a single category does.

@@ -102,8 +102,9 @@ class Encoder : public Model {
         positions_(Table(builder, names.positions, spec_.positions())),
         types_(Table(builder, names.types, spec_.token_types())),
         norm_(builder, names.embedding_norm) {
-    for (const EncoderNames::Block& block : names.blocks)
+    for (const EncoderNames::Block& block : names.blocks) {
       blocks_.emplace_back(builder, block);
+    }
   }
 
   // The vectors of the batch's `places` or, with `first_only`, of each row's
@@ -124,8 +125,9 @@ class Encoder : public Model {
     }
     // The last block spares the work that no head would read.
     layout.first_only = first_only;
-    if (!first_only)
+    if (!first_only) {
       x = blocks_.back().Attend(x, layout, sites).index_select(0, batch.places);
+    }
     sites.keys = batch.keys.index_select(
         0, first_only ? FirstTokens(batch.offsets, x.size(0)) : batch.places);
     if (first_only) x = blocks_.back().Attend(x, layout, sites);
@@ -208,8 +210,9 @@ class MaskedLanguageModel : public Encoder {
 
 std::unique_ptr<Model> MakeEncoder(const Builder& builder) {
   const EncoderNames names(builder.plan.spec());
-  if (builder.plan.spec().task() == v1::TASK_MASKED_LM)
+  if (builder.plan.spec().task() == v1::TASK_MASKED_LM) {
     return std::make_unique<MaskedLanguageModel>(builder, names);
+  }
   return std::make_unique<Classifier>(builder, names);
 }
 

@@ -42,8 +42,9 @@ class Block {
     const auto gate = gate_->Factors();
     const auto up = up_->Factors();
     const auto down = down_->Factors();
-    if (gate && up && down)
+    if (gate && up && down) {
       return kernels_.GatedFeedForward(x, *gate, *up, *down).add_(residual);
+    }
     return down_->Apply(at::silu(gate_->Apply(x)) * up_->Apply(x))
         .add_(residual);
   }
@@ -68,8 +69,9 @@ class Llama : public Model {
         norm_(builder.NormWeight(names.norm)),
         head_(spec_.tie_embeddings() ? nullptr
                                      : builder.MakeLinear(names.head)) {
-    for (const LlamaNames::Block& block : names.blocks)
+    for (const LlamaNames::Block& block : names.blocks) {
       blocks_.emplace_back(builder, block);
+    }
   }
 
   Logits Forward(const Batch& batch, bool training) const override {
@@ -80,8 +82,9 @@ class Llama : public Model {
                                  .causal = true};
     const Tensor turns = turns_.index_select(0, batch.positions);
     Tensor x = words_->Lookup(batch.ids);
-    for (const Block& block : blocks_)
+    for (const Block& block : blocks_) {
       x = block.FeedForward(block.Attend(x, turns, layout, sites.Next()));
+    }
     x = kernels_.RmsNorm(x, norm_.value, spec_.norm_epsilon());
     return head_ == nullptr ? Logits{x, words_->Table()} : head_->Unformed(x);
   }

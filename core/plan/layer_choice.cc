@@ -51,8 +51,9 @@ std::string WhyDense(const Matrix& matrix, const v1::ComeraSpec& comera,
     reason = kNotChosen;
   }
   for (const std::string& pattern : comera.layers()) {
-    if (Matches(pattern, matrix))
+    if (Matches(pattern, matrix)) {
       reason = pattern.starts_with('!') ? kNotChosen : "";
+    }
   }
   return reason;
 }

@@ -30,9 +30,10 @@ absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
     return model.Fault("has no config.json; name the folder of a saved model");
   }
   const auto text = ReadFile(model.files_["config.json"], 16 << 20);
-  if (!text.ok())
+  if (!text.ok()) {
     return model.Fault(
         "has a config.json of more than 16 MiB; check that file");
+  }
   ASSIGN_OR_RETURN(model.config_,
                    ReadStoredConfig(name + "/config.json", *text));
   for (const auto& [file, path] : model.files_) {
@@ -87,8 +88,9 @@ absl::Status Pretrained::FillSpec(v1::JobSpec& spec) const {
   }
   if (!Trains(spec)) {
     if (spec.task() == v1::TASK_UNSPECIFIED) spec.set_task(config_.spec.task());
-    if (spec.task() == v1::TASK_UNSPECIFIED)
+    if (spec.task() == v1::TASK_UNSPECIFIED) {
       return Fault("has no head for any task; train it first");
+    }
     if (spec.operation() == v1::OPERATION_PREDICT && !tensorised().empty()) {
       spec.mutable_method()->mutable_comera()->Clear();
     } else {
@@ -166,8 +168,9 @@ absl::Status Pretrained::Check(const std::string& name,
 
 absl::Status Pretrained::Match(v1::Plan& plan) const {
   v1::Plan dense = plan;
-  for (v1::LayerPlan& layer : *dense.mutable_layers())
+  for (v1::LayerPlan& layer : *dense.mutable_layers()) {
     layer.set_format(v1::LayerPlan::FORMAT_DENSE);
+  }
   const bool same_labels =
       std::ranges::equal(config_.labels, plan.data().labels());
   const std::string classifier =
@@ -189,8 +192,9 @@ absl::Status Pretrained::Match(v1::Plan& plan) const {
                                   "; use the files of one model"));
       }
       const std::vector<Shape> shapes = CoreShapes(layer, layer.ranks());
-      for (size_t k = 0; k < shapes.size(); ++k)
+      for (size_t k = 0; k < shapes.size(); ++k) {
         RETURN_IF_ERROR(Check(CoreName(owner, k), shapes[k]));
+      }
     } else if (Trains(plan.spec()) &&
                ((owner == classifier && !same_labels) ||
                 (IsHeadTensor(name) && Find(name) == nullptr))) {

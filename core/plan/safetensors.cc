@@ -34,8 +34,9 @@ absl::StatusOr<Tensors> ReadSafetensors(std::string_view name,
     return Damaged(name, "is a Git LFS pointer");
   }
   uint64_t length = kMaxHeaderBytes + 1;
-  if (content.size() >= sizeof(length))
+  if (content.size() >= sizeof(length)) {
     std::memcpy(&length, content.data(), sizeof(length));
+  }
   if (length > kMaxHeaderBytes || length > content.size() - sizeof(length)) {
     return Damaged(name, "is cut short, or is not a safetensors file");
   }
@@ -50,8 +51,9 @@ absl::StatusOr<Tensors> ReadSafetensors(std::string_view name,
       const uint64_t end = entry.at("data_offsets").at(1);
       // As a double, the product cannot overflow into a match.
       double bytes = size;
-      for (const int64_t axis : shape)
+      for (const int64_t axis : shape) {
         bytes *= axis < 0 ? NAN : static_cast<double>(axis);
+      }
       if (end > data.size()) {
         return Damaged(name, absl::StrCat("is cut short, inside ", Quote(key)));
       }

@@ -105,10 +105,12 @@ class ConfigReader {
   void ReadTask() {
     const std::string head =
         ValueOr(json_, "architectures", Json::array()).dump();
-    if (absl::StrContains(head, "ForMaskedLM"))
+    if (absl::StrContains(head, "ForMaskedLM")) {
       config_.spec.set_task(v1::TASK_MASKED_LM);
-    if (absl::StrContains(head, "ForCausalLM"))
+    }
+    if (absl::StrContains(head, "ForCausalLM")) {
       config_.spec.set_task(v1::TASK_CAUSAL_LM);
+    }
     if (absl::StrContains(head, "ForSequenceClassification")) {
       config_.spec.set_task(v1::TASK_TEXT_CLASSIFICATION);
     } else if (config_.spec.model().architecture() !=

@@ -70,8 +70,9 @@ v1::Evaluation Evaluate(Network& network, const Corpus& corpus) {
           correct += outcome.correct ? 1 : 0;
         }
         for (const int64_t label : batch.labels) {
-          if (label < corpus.info.token_bytes_size())
+          if (label < corpus.info.token_bytes_size()) {
             bytes += corpus.info.token_bytes(static_cast<int>(label));
+          }
         }
         if (task != v1::TASK_CLICK_PREDICTION) return;
         const at::Tensor scores = logits.Form().select(1, 1).contiguous().cpu();
@@ -86,8 +87,9 @@ v1::Evaluation Evaluate(Network& network, const Corpus& corpus) {
   evaluation.set_loss(loss / count);
   evaluation.set_accuracy(correct / count);
   // JSON has no infinity.
-  if (IsLanguageModel(task) && std::isfinite(std::exp(loss / count)))
+  if (IsLanguageModel(task) && std::isfinite(std::exp(loss / count))) {
     evaluation.set_perplexity(std::exp(loss / count));
+  }
   if (bytes > 0) evaluation.set_nats_per_byte(loss / bytes);
   if (const auto area = curve.Area()) {
     const double rate = clicks / count;

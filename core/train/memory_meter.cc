@@ -138,8 +138,9 @@ std::optional<int64_t> MemoryMeter::Peak() {
   files_ = std::max(files_, resident->files);
   const int64_t peak =
       std::max(resident->anonymous, resident->high_water - files_);
-  if (std::ofstream("/proc/self/clear_refs") << "5" << std::flush)
+  if (std::ofstream("/proc/self/clear_refs") << "5" << std::flush) {
     files_ = resident->files;
+  }
   return peak_ = std::max(peak_, peak - *idle_);
 }
 

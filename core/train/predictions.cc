@@ -25,8 +25,9 @@ std::string Classified(const v1::DataSummary& data,
     Line line = {{"line", rows[i].line},
                  {"label", data.labels(static_cast<int>(
                                std::ranges::max_element(row) - row.begin()))}};
-    for (int label = 0; label < data.labels_size(); ++label)
+    for (int label = 0; label < data.labels_size(); ++label) {
       line["probabilities"][data.labels(label)] = row[label];
+    }
     lines += line.dump() + "\n";
   }
   return lines;

@@ -69,8 +69,9 @@ absl::StatusOr<v1::Result> Train(const TrainingJob& job, const Corpus& corpus,
   if (event.warm_start().has_decomposition_error()) {
     result.set_decomposition_error(event.warm_start().decomposition_error());
   }
-  if (const auto peak = engine.PeakMemory())
+  if (const auto peak = engine.PeakMemory()) {
     result.set_peak_memory_bytes(*peak);
+  }
   return result;
 }
 

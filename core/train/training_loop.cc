@@ -139,8 +139,9 @@ class TrainingLoop {
   v1::Result Summarise(double seconds) {
     v1::Result result = DescribeModel(plan_, method());
     *result.mutable_eval() = evaluation_;
-    if (initial_evaluation_)
+    if (initial_evaluation_) {
       *result.mutable_initial_eval() = *initial_evaluation_;
+    }
     result.set_target_met(method().TargetMet());
     result.set_steps(step_);
     if (const auto median = pace_.MedianStepSeconds()) {

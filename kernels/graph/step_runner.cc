@@ -27,7 +27,8 @@ double Distance(const Tensor& a, const Tensor& b) {
 
 int64_t Capacity(int64_t size, int64_t largest) {
   // A multiple of 16 fills the tensor cores' tiles.
-  const int64_t unit = RoundUp(std::max<int64_t>(largest, 1), 8 * 16) / 8;
+  const int64_t unit =
+      RoundUp(std::max<int64_t>(largest, 1), int64_t{8} * 16) / 8;
   return RoundUp(std::max<int64_t>(size, 1), unit);
 }
 

@@ -19,12 +19,14 @@ std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
       kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
       spec.operation(), " ", seeded ? spec.training().seed() : 0, " ",
       Sha256Of(data.SerializeAsString()));
-  for (const auto& [name, path] : paths)
+  for (const auto& [name, path] : paths) {
     absl::StrAppend(&text, " ", path.filename().native());
+  }
   if (pretrained == nullptr) return Sha256Of(text);
   for (const auto& [name, path] : pretrained->files()) {
-    if (!name.ends_with(".safetensors"))
+    if (!name.ends_with(".safetensors")) {
       absl::StrAppend(&text, " ", name, "=", path.filename().native());
+    }
   }
   return Sha256Of(text);
 }

@@ -23,8 +23,9 @@ std::map<std::string, std::string> ModelInputs(const std::string& name,
   for (const auto& [key, sha256] : inputs) {
     std::string_view file = key;
     if (!name.empty() && absl::ConsumePrefix(&file, name + "/") &&
-        IsModelFile(file))
+        IsModelFile(file)) {
       files.emplace(file, sha256);
+    }
   }
   return files;
 }
@@ -57,9 +58,10 @@ absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const std::string& name,
                                                       PlannedJob& job) const {
   if (name.starts_with(kJobPrefix)) {
     const auto earlier = state_.jobs->Find(name.substr(kJobPrefix.size()));
-    if (!earlier.ok())
+    if (!earlier.ok()) {
       return FieldError("model.pretrained", earlier.status().message(),
                         ReasonOf(earlier.status()));
+    }
     for (const auto& [file, stored] : earlier->job().result().files()) {
       if (IsModelFile(file)) job.pretrained[file] = stored.sha256();
     }

@@ -58,11 +58,12 @@ TEST(CaptureTest, EveryStepHasTheSameOperatorsShapesScalarsAndAddresses) {
 TEST(CaptureTest, SoHaveTheStepsOfTheOtherModels) {
   for (v1::Plan& plan : OtherSmallPlans("training { max_steps: 200 }")) {
     SCOPED_TRACE(plan.spec().DebugString());
-    if (plan.spec().method().has_comera())
+    if (plan.spec().method().has_comera()) {
       plan.mutable_spec()
           ->mutable_method()
           ->mutable_comera()
           ->set_gate_learning_rate(0);
+    }
     ExpectTheSameTrace(plan, FusedKernels());
     ExpectTheSameTrace(plan, ReferenceKernels());
   }
@@ -99,12 +100,13 @@ TEST(CaptureTest, ReplayedJobsEndLikeEagerOnes) {
       "resources { device: DEVICE_CUDA }";
   std::vector<v1::Plan> plans = OtherSmallPlans(rest);
   for (const char* method :
-       {"method { comera { max_rank: 6 } }", "method { dense {} }"})
+       {"method { comera { max_rank: 6 } }", "method { dense {} }"}) {
     plans.push_back(SmallPlan(method + rest));
+  }
   for (v1::Plan& plan : plans) {
     SCOPED_TRACE(plan.spec().DebugString());
     const Corpus corpus = SmallCorpus(21, 6, plan);
-    plan.mutable_data()->set_batch_tokens(8 * 21);
+    plan.mutable_data()->set_batch_tokens(int64_t{8} * 21);
     const auto train = [&](bool graphs) {
       plan.mutable_spec()->mutable_resources()->set_cuda_graphs(graphs);
       v1::Progress last;

@@ -31,8 +31,9 @@ absl::StatusOr<Corpus> Build(v1::JobSpec spec, const Files& files) {
   const Folder folder;
   const Folder scratch;
   InputPaths paths;
-  for (const auto& [name, content] : files)
+  for (const auto& [name, content] : files) {
     paths[name] = folder.Write(name, content);
+  }
   ASSIGN_OR_RETURN(spec, ResolveSpec(spec, {}));
   std::string bytes;
   RETURN_IF_ERROR(BuildCorpus(spec, paths, nullptr, scratch.path(),
@@ -180,8 +181,9 @@ TEST(CorpusTest, ReportsItsRatesAndRefusesTooManySkippedRows) {
 
 TEST(CorpusTest, ACausalModelPredictsEveryByteOnceAndIsScoredOnTheLast) {
   std::string text;
-  for (int i = 0; i < 1000; ++i)
+  for (int i = 0; i < 1000; ++i) {
     absl::StrAppend(&text, i < 850 ? "é" : "x", i, "\n");
+  }
   const Corpus corpus =
       Must(Build("task: TASK_CAUSAL_LM data { train: 't' tokenizer: 'bytes' "
                  "max_length: 7 holdout_last: true }",
@@ -194,8 +196,9 @@ TEST(CorpusTest, ACausalModelPredictsEveryByteOnceAndIsScoredOnTheLast) {
   for (const auto& [begin, example] : in_order) {
     EXPECT_LE(example->length, 7);
     // The bytes follow four special tokens.
-    for (const int64_t id : Pack(corpus, {example, 1}, 1, 1).labels)
+    for (const int64_t id : Pack(corpus, {example, 1}, 1, 1).labels) {
       predicted += static_cast<char>(id - 4);
+    }
   }
   EXPECT_EQ(predicted, text);
   EXPECT_GT(std::ranges::min(corpus.eval, {}, &Example::begin).begin,
@@ -267,8 +270,9 @@ TEST(CorpusTest, CriteosExtremeValuesGiveFiniteNumbersAndIdsInRange) {
 
 TEST(CorpusTest, AmbiguousFeaturesAreRefusedByLine) {
   std::string text = "id;Price;shop;Clicked\n";
-  for (int i = 0; i < 20; ++i)
+  for (int i = 0; i < 20; ++i) {
     absl::StrAppend(&text, i, ";", i, ",5;s", i % 3, ";", i % 2, "\n");
+  }
   const auto build = [&](const char* more) {
     return Build("task: TASK_CLICK_PREDICTION data { train: 't' }",
                  {{"t", text + more}});

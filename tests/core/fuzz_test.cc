@@ -1,8 +1,7 @@
 // Seeded damage to a good file of each format. Whatever comes of it, the parser
 // must return, and what it accepts must be usable.
 
-#include <random>
-
+#include "common/hash.h"
 #include "core/data/rows.h"
 #include "core/data/tokenizer_json.h"
 #include "core/plan/model_size.h"
@@ -25,7 +24,7 @@ void Fuzz(const std::string& good,
       "{}",           "\\",         " "};
   const char* scale = std::getenv("RANKFOLD_FUZZ_ROUNDS");
   ASSERT_EQ(parse(good), absl::OkStatus());
-  std::mt19937_64 random(1);
+  auto random = [count = uint64_t{0}]() mutable { return Mix64(++count); };
   std::array<int, 2> outcomes = {};
   for (int round = 0; round < (scale == nullptr ? 1500 : std::stoi(scale));
        ++round) {
@@ -79,8 +78,9 @@ TEST(FuzzTest, TablesAndTexts) {
       if (!detected.ok()) return detected;
       return ForEachRow(spec, file,
                         [](const Row& row) {
-                          for (const std::string& field : row.fields)
+                          for (const std::string& field : row.fields) {
                             EXPECT_TRUE(simdjson::validate_utf8(field));
+                          }
                           EXPECT_TRUE(simdjson::validate_utf8(row.label));
                           return absl::OkStatus();
                         })

@@ -102,16 +102,18 @@ TEST(RocCurveTest, CountsTiesAsHalfAndStaysCloseWhenItCoarsens) {
   few.Add(-1, false);
   EXPECT_EQ(few.Area(), std::nullopt);
   for (const auto& [score, positive] :
-       {std::pair(-2.0F, true), {0.0F, true}, {-0.0F, false}, {3.0F, true}})
+       {std::pair(-2.0F, true), {0.0F, true}, {-0.0F, false}, {3.0F, true}}) {
     few.Add(score, positive);
+  }
   EXPECT_EQ(few.Area(), 3.5 / 6);
 
   // Two unit normals, one apart.
   RocCurve many;
   const Tensor noise = Random().Normal({200'000});
-  for (int i = 0; i < noise.numel(); ++i)
+  for (int i = 0; i < noise.numel(); ++i) {
     many.Add(noise.const_data_ptr<float>()[i] + static_cast<float>(i % 2),
              i % 2 == 1);
+  }
   EXPECT_NEAR(many.Area().value_or(0), std::erfc(-0.5) / 2, 0.004);
 }
 

@@ -362,8 +362,9 @@ TEST(DecompositionTest, RecoversExactTrainsAndReportsWhatItLoses) {
       // With three cores, 1296 is padded, and a cut-off train is no train.
       if (layer.row_modes_size() == 3) continue;
       std::vector<Tensor> cores;
-      for (const Shape& shape : CoreShapes(plan(5), plan(5).ranks()))
+      for (const Shape& shape : CoreShapes(plan(5), plan(5).ranks())) {
         cores.push_back(random.Normal(shape));
+      }
       const Tensor matrix = Expand(plan(5), cores);
       for (const int rank : {2, 5, 9}) {
         SCOPED_TRACE(plan(rank).DebugString());

@@ -113,7 +113,8 @@ void AddFiber(Machine& machine) {
   Fiber& fiber = machine.fibers.emplace_back();
   // Six registers, then the address to return to, aligned as after a call.
   fiber.stack[kStackWords - 2] = reinterpret_cast<void*>(&FiberMain);
-  fiber.context = {&fiber.stack[kStackWords - 8], fiber.stack.data(),
+  fiber.context = {static_cast<void*>(&fiber.stack[kStackWords - 8]),
+                   static_cast<void*>(fiber.stack.data()),
                    kStackWords * sizeof(void*)};
 }
 

@@ -16,8 +16,9 @@ int main(int argc, char** argv) {
   if (argc != 4) return 2;
   Pretrained::Files files;
   for (const auto& entry : std::filesystem::directory_iterator(argv[1])) {
-    if (IsModelFile(entry.path().filename().native()))
+    if (IsModelFile(entry.path().filename().native())) {
       files[entry.path().filename()] = entry.path();
+    }
   }
   const Pretrained model = Must(Pretrained::Open("model", files));
   auto spec = FromText<v1::JobSpec>(
@@ -43,7 +44,8 @@ int main(int argc, char** argv) {
   const Logits logits = network.Forward(batch, /*training=*/false);
   NamedTensors tensors = {{"logits", logits.Form()}};
   FusedKernels().CrossEntropy(logits, batch.labels).backward();
-  for (const Parameter& parameter : network.parameters().all())
+  for (const Parameter& parameter : network.parameters().all()) {
     tensors[parameter.name] = parameter.value.grad();
+  }
   CHECK_OK(WriteSafetensors(tensors, argv[3]));
 }

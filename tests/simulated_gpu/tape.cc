@@ -99,7 +99,7 @@ std::string Tape::Describe(const c10::IValue& argument) const {
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
     return c10::str(c10::IValue(tensor.item()));
   }
-  const std::string form =
+  std::string form =
       c10::str(tensor.scalar_type(), tensor.sizes(), tensor.strides());
   if (Allocated(tensor) || tensor.numel() == 0) return form;
   return c10::str(form, "@", tensor.const_data_ptr());
