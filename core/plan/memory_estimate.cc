@@ -74,8 +74,7 @@ Activations OfEncoder(const v1::Plan& plan, const Ranks& rank) {
       sum.passing =
           std::max(sum.passing, 2 * width + 4 * heads * (attention_rank + 1));
     }
-    // A masked model's feed-forward layer has only the hidden tokens.
-    if (&block == &names.blocks.back()) break;
+    if (last) break;
     sum.kept += width + rank.at(block.intermediate) + rank.at(block.output);
     if (rank.at(block.intermediate) == 0 || rank.at(block.output) == 0) {
       sum.kept += width + 2 * int64_t{model.feed_forward()};
