@@ -1,10 +1,10 @@
-# Fine-tunes BERT on GLUE's RTE, with the last four blocks as tensor trains.
+# Fine-tunes BERT on GLUE's SST-2, with the last four blocks as tensor trains.
 task: text_classification
 model:
   pretrained: google-bert/bert-base-uncased
 data:
-  train: rte/train.tsv
-  eval: rte/dev.tsv
+  train: sst2/train.tsv
+  eval: sst2/dev.tsv
 method:
   comera:
     layers: ["*.layer.[89].*", "*.layer.1[01].*"]
@@ -12,5 +12,5 @@ method:
     max_rank: 128
     target_ratio: 1
 training:
-  epochs: 1
-  batch_size: 16
+  max_steps: 150
+  batch_size: 32

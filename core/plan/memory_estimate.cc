@@ -158,9 +158,14 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   for (const v1::LayerPlan& layer : plan.layers()) {
     ranks[layer.name()] = MiddleRank(layer);
     factors += FactorEntries(layer);
+    // A table's gradient leaves a hole that the next may no longer fit. A
+    // language
+    // model's is counted with its logits.
+    const int copies =
+        layer.embedding() && !IsLanguageModel(spec.task()) ? 2 : 1;
     // Each thread sums its own share of a factor's gradient.
     largest_gradient =
-        std::max({largest_gradient, layer.parameters(),
+        std::max({largest_gradient, copies * layer.parameters(),
                   FactorEntries(layer) * (spec.resources().threads() + 2)});
     if (pretrained != nullptr && !pretrained->HasModesOf(layer)) {
       largest_matrix = std::max(largest_matrix, layer.rows() * layer.columns());
