@@ -126,7 +126,8 @@ int64_t TransformerEntries(const v1::Plan& plan, const Ranks& rank,
     return body + rows * (12 * width + 3 * int64_t{model.feed_forward()} +
                           3 * int64_t{plan.data().labels_size()});
   }
-  // A chunk of logits and their softmax, and the output layer's gradient.
+  // A chunk of logits and their softmax, and the output layer's gradient. The
+  // size is that of Logits::Chunk, which the server cannot link.
   const int64_t classes = plan.data().vocabulary_size();
   const int64_t chunk =
       spec.resources().custom_kernels()

@@ -9,9 +9,7 @@ class CpuEngine : public Engine {
  public:
   CpuEngine(const v1::Plan& plan, MemoryMeter& memory)
       : memory_(memory),
-        learner_(plan, plan.spec().resources().custom_kernels()
-                           ? FusedKernels()
-                           : ReferenceKernels()) {}
+        learner_(plan, KernelsFor(plan.spec().resources().custom_kernels())) {}
 
   Learner& learner() override { return learner_; }
 

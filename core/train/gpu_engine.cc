@@ -14,8 +14,7 @@ class GpuEngine : public Engine {
             const v1::GpuCheck& check)
       : plan_(plan),
         accelerator_(accelerator),
-        learner_(plan,
-                 check.custom_kernels() ? FusedKernels() : ReferenceKernels(),
+        learner_(plan, KernelsFor(check.custom_kernels()),
                  accelerator.device()),
         runner_(accelerator, learner_.AsTrainable(), check.cuda_graphs()) {}
 

@@ -10,6 +10,10 @@
 
 namespace rankfold {
 
+inline const Kernels& KernelsFor(bool custom) {
+  return custom ? FusedKernels() : ReferenceKernels();
+}
+
 // A model, with the method that stores its weights.
 class Network {
  public:

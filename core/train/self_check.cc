@@ -45,9 +45,8 @@ v1::GpuCheck CheckGpu(const v1::Plan& plan, const Corpus& corpus,
     check.set_custom_kernels(check.kernel_mismatches().empty());
   }
   if (resources.cuda_graphs()) {
-    Learner learner(
-        plan, check.custom_kernels() ? FusedKernels() : ReferenceKernels(),
-        accelerator.device());
+    Learner learner(plan, KernelsFor(check.custom_kernels()),
+                    accelerator.device());
     // A frozen rate or step count shows only in the second replay.
     check.set_graph_mismatch(
         CompareReplayWithEager(accelerator, learner.AsTrainable(),

@@ -79,9 +79,7 @@ absl::StatusOr<v1::Result> PredictOrExport(const TrainingJob& job,
                                            const Corpus& corpus,
                                            MemoryMeter& memory) {
   const v1::JobSpec& spec = job.plan.spec();
-  Network network(job.plan, spec.resources().custom_kernels()
-                                ? FusedKernels()
-                                : ReferenceKernels());
+  Network network(job.plan, KernelsFor(spec.resources().custom_kernels()));
   RETURN_IF_ERROR(Load(job, network, memory).status());
   RETURN_IF_ERROR(
       spec.operation() == v1::OPERATION_EXPORT
