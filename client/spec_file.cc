@@ -9,6 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/json.h"
@@ -38,6 +39,23 @@ bool ParseWhole(const std::string& text, int64_t& value) {
     return false;
   }
   value = static_cast<int64_t>(real);
+  return true;
+}
+
+// Such as 1.5GiB or 200 MB.
+bool ParseBytes(std::string_view text, int64_t& value) {
+  const bool binary = absl::ConsumeSuffix(&text, "iB");
+  if ((!binary && !absl::ConsumeSuffix(&text, "B")) || text.empty())
+    return false;
+  const size_t power =
+      std::string_view("KMGT").find(absl::ascii_toupper(text.back()));
+  double count = 0;
+  if (power == std::string_view::npos ||
+      !absl::SimpleAtod(text.substr(0, text.size() - 1), &count) ||
+      !(std::abs(count) < 1e6)) {
+    return false;
+  }
+  value = std::llround(count * std::pow(binary ? 1024 : 1000, power + 1));
   return true;
 }
 
@@ -90,9 +108,12 @@ std::string SetScalar(Message& message, const Field* field,
     default:
       break;
   }
-  if (!ParseWhole(text, whole)) {
+  const bool bytes =
+      field->name() == "max_memory" || field->name() == "target_bytes";
+  if (!ParseWhole(text, whole) && !(bytes && ParseBytes(text, whole))) {
     return absl::StrCat("is ", Quote(text),
-                        "; write a whole number, in digits");
+                        bytes ? "; write a number of bytes, or one like 512MiB"
+                              : "; write a whole number, in digits");
   }
   using Reflection = google::protobuf::Reflection;
   const bool list = field->is_repeated();
@@ -139,8 +160,12 @@ class SpecReader {
     std::string path;
     const std::string_view keys = std::string_view(setting).substr(0, equals);
     for (const std::string_view key : absl::StrSplit(keys, '.')) {
-      if (field != nullptr && field->message_type() == nullptr) {
-        Complain({}, path, "has no keys inside it; set it directly");
+      if (field != nullptr &&
+          (field->message_type() == nullptr || field->is_map())) {
+        Complain({}, path,
+                 field->is_map()
+                     ? "is set as a whole; write it like {a: b, c: d}"
+                     : "has no keys inside it; set it directly");
         return;
       }
       if (field != nullptr) {
@@ -159,7 +184,8 @@ class SpecReader {
       if (field == nullptr) return;
     }
     message->GetReflection()->ClearField(message, field);
-    if (field->is_repeated() && !text.empty() && !text.starts_with('[')) {
+    if (field->is_repeated() && !field->is_map() && !text.empty() &&
+        !text.starts_with('[')) {
       text = absl::StrCat("[", text, "]");
     }
     // A path may hold characters that mean something in YAML.
@@ -245,7 +271,9 @@ class SpecReader {
 
   void ReadField(const YAML::Node& node, const std::string& path,
                  Message& message, const Field* field) {
-    if (field->message_type() != nullptr) {
+    if (field->is_map()) {
+      if (!node.IsNull()) ReadMap(node, path, message, field);
+    } else if (field->message_type() != nullptr) {
       Message& inner =
           *message.GetReflection()->MutableMessage(&message, field);
       if (!node.IsNull()) ReadMessage(node, path, inner);
@@ -255,6 +283,24 @@ class SpecReader {
       }
     } else if (!node.IsNull()) {
       ReadScalar(node, path, message, field);
+    }
+  }
+
+  void ReadMap(const YAML::Node& node, const std::string& path,
+               Message& message, const Field* field) {
+    if (!node.IsMap()) {
+      Complain(node, path, "needs keys and values; write it like {a: b, c: d}");
+      return;
+    }
+    std::set<std::string> seen;
+    for (const auto& item : node) {
+      const std::string inner = Join(path, Printable(item.first.Scalar(), 60));
+      if (!seen.insert(item.first.Scalar()).second) {
+        Complain(item.first, inner, "is given twice; keep one");
+      }
+      Message& entry = *message.GetReflection()->AddMessage(&message, field);
+      ReadScalar(item.first, inner, entry, field->message_type()->map_key());
+      ReadScalar(item.second, inner, entry, field->message_type()->map_value());
     }
   }
 

@@ -33,6 +33,7 @@ cc_library(
     srcs = [
         "errors.cc",
         "json.cc",
+        "variants.cc",
     ],
     hdrs = [
         "errors.h",
@@ -40,6 +41,7 @@ cc_library(
         "json.h",
         "json_file.h",
         "spec_files.h",
+        "variants.h",
     ],
     deps = [
         ":base",

@@ -18,6 +18,16 @@ inline bool Trains(const v1::JobSpec& spec) {
   return spec.operation() <= v1::OPERATION_TRAIN;
 }
 
+// Whether the model ends in a masked-LM head.
+inline bool HasMaskedHead(const v1::JobSpec& spec) {
+  return spec.task() == v1::TASK_MASKED_LM || !spec.data().prompt().empty();
+}
+
+// Whether weights and gradients are BF16.
+inline bool IsNarrow(v1::Precision precision) {
+  return precision > v1::PRECISION_FP32;
+}
+
 inline bool OnGpu(const v1::JobSpec& spec) {
   return spec.resources().device() == v1::ResourceSpec::DEVICE_CUDA;
 }

@@ -5,6 +5,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "common/errors.h"
+#include "google/protobuf/io/coded_stream.h"
+#include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/util/time_util.h"
 #include "nlohmann/json.hpp"
 #include "rankfold/v1/job.pb.h"
@@ -96,6 +98,17 @@ Json Convert(const pb::Message& message) {
 std::string ToJson(const pb::Message& message, bool indent) {
   return Convert(message).dump(indent ? 2 : -1, ' ', /*ensure_ascii=*/false,
                                Json::error_handler_t::replace);
+}
+
+std::string StableBytes(const pb::Message& message) {
+  std::string bytes;
+  {
+    pb::io::StringOutputStream sink(&bytes);
+    pb::io::CodedOutputStream stream(&sink);
+    stream.SetSerializationDeterministic(true);
+    message.SerializeToCodedStream(&stream);
+  }
+  return bytes;
 }
 
 std::string ShortName(const pb::EnumValueDescriptor& value) {

@@ -15,6 +15,9 @@ namespace rankfold {
 std::string ToJson(const google::protobuf::Message& message,
                    bool indent = false);
 
+// The binary encoding, with maps in a fixed order, for hashing.
+std::string StableBytes(const google::protobuf::Message& message);
+
 // STATE_SUCCEEDED becomes "succeeded".
 std::string ShortName(const google::protobuf::EnumValueDescriptor& value);
 

@@ -19,5 +19,6 @@ package_group(
         "//core/train",
         "//server/worker",
         "//tests/...",
+        "//tools/bench",
     ],
 )

@@ -4,7 +4,9 @@ load("//tools/bazel:cuda.bzl", "cuda_objects")
 package(default_visibility = ["//tests:__subpackages__"])
 
 PASS_HEADERS = [
+    "adam_arguments.h",
     "dropout_rule.h",
+    "number_formats.h",
     "matrix_view.h",
     "pass_arguments.h",
     "passes.h",
@@ -52,8 +54,12 @@ cc_library(
         "checked_kernels.cc",
         "fused_kernels.cc",
         "graph/step_runner.cc",
-        "reference/reference_kernels.cc",
-    ] + glob(["operators/*"]),
+        "stored_numbers.cc",
+        "two_part.cc",
+    ] + glob([
+        "operators/*",
+        "reference/*.cc",
+    ]),
     hdrs = [
         "checked_kernels.h",
         "graph/accelerator.h",
@@ -61,6 +67,10 @@ cc_library(
         "graph/trainable.h",
         "kernels.h",
         "operators/devices.h",
+        "reference/adamw.h",
+        "reference/hashes.h",
+        "stored_numbers.h",
+        "two_part.h",
     ],
     visibility = ["//core:trainers"],
     deps = [

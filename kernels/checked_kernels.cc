@@ -12,10 +12,15 @@
 #include <limits>
 #include <vector>
 
+#include "kernels/stored_numbers.h"
+
 namespace rankfold {
 namespace {
 
 using at::Tensor;
+
+// AdamW treats every entry alike, so its check needs only this many.
+constexpr int64_t kAdamPart = 1 << 20;
 using Tensors = std::vector<Tensor>;
 
 // Gives the tensor that stands in for a differentiable argument.
@@ -174,27 +179,36 @@ class Checked : public Kernels {
     });
   }
 
-  void AdamW(const AdamBuffers& buffers,
-             const AdamSettings& settings) const override {
-    // Every entry is treated alike, so a part will do. The values start at 0,
-    // because FP32 would round most of a small update away.
-    const auto update = [&](const Kernels& kernels, at::ScalarType type) {
-      const auto part = [&](const Tensor& tensor) {
-        return tensor.slice(0, 0, 1 << 20).to(type).clone();
-      };
-      const AdamBuffers own{
-          part(buffers.values).zero_(), part(buffers.gradients),
-          part(buffers.first_moments), part(buffers.second_moments)};
-      AdamSettings rule = settings;
-      rule.controls = part(rule.controls);
-      if (rule.pull.defined()) rule.pull = part(rule.pull);
-      kernels.AdamW(own, rule);
-      return Tensors{own.values, own.gradients, own.first_moments,
-                     own.second_moments};
+  Tensor AdamW(const AdamBuffers& buffers,
+               const AdamSettings& settings) const override {
+    // The values start at 0, because they would round most of a small update
+    // away.
+    const auto part = [](const Tensor& tensor, int64_t size = kAdamPart) {
+      return tensor.defined() ? tensor.slice(0, 0, size).clone() : tensor;
     };
-    Compare("adamw", update(tested_, at::kFloat),
-            update(ReferenceKernels(), at::kDouble));
-    ReferenceKernels().AdamW(buffers, settings);
+    const auto update = [&](const Kernels& kernels) {
+      const AdamBuffers own{part(buffers.values),
+                            part(buffers.gradients),
+                            part(buffers.first_moments),
+                            part(buffers.second_moments),
+                            part(buffers.rest),
+                            part(buffers.second_low),
+                            part(buffers.ranges, Fp8Groups(kAdamPart))};
+      const StoredWeights weights{own.values, own.rest};
+      weights.Write(weights.Read() * 0);
+      AdamSettings rule = settings;
+      rule.pull = part(rule.pull);
+      kernels.AdamW(own, rule);
+      const auto read = [&](const Tensor& moment, int64_t column) {
+        return own.ranges.defined()
+                   ? ReadFp8(moment, own.ranges.narrow(1, column, 2))
+                   : Widened(moment);
+      };
+      return Tensors{weights.Read(), Widened(own.gradients),
+                     read(own.first_moments, 0), read(own.second_moments, 2)};
+    };
+    Compare("adamw", update(tested_), update(ReferenceKernels()));
+    return ReferenceKernels().AdamW(buffers, settings);
   }
 
  private:

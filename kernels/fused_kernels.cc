@@ -191,19 +191,32 @@ class Fused : public Kernels {
     const Tensor bias = logits.bias.defined()
                             ? logits.bias
                             : logits.weight.new_zeros({logits.weight.size(0)});
-    return Run({.name = "cross_entropy", .forgotten = 4},
+    const auto wanted = [](const Tensor& tensor) {
+      return at::GradMode::is_enabled() && tensor.requires_grad();
+    };
+    const bool of_weight = wanted(logits.weight);
+    const bool any = of_weight || wanted(logits.features) || wanted(bias);
+    return Run({.name = "cross_entropy",
+                .integers = {any ? 1 : 0, of_weight ? 1 : 0},
+                .forgotten = 4},
                {logits.features, logits.weight, bias, labels})[0];
   }
 
-  void AdamW(const AdamBuffers& buffers,
-             const AdamSettings& settings) const override {
-    Tensors tensors = {buffers.values, buffers.gradients, buffers.first_moments,
-                       buffers.second_moments, settings.controls};
-    if (settings.pull.defined()) tensors.push_back(settings.pull);
-    Dispatch({.name = "adamw_",
-              .reals = {settings.beta1, settings.beta2, settings.epsilon,
-                        settings.weight_decay}},
-             tensors);
+  Tensor AdamW(const AdamBuffers& buffers,
+               const AdamSettings& settings) const override {
+    Tensors tensors = {
+        settings.controls,     buffers.values,         buffers.gradients,
+        buffers.first_moments, buffers.second_moments, buffers.rest,
+        buffers.second_low,    buffers.ranges,         settings.pull};
+    for (Tensor& tensor : tensors) {
+      if (!tensor.defined()) tensor = settings.controls.new_empty({0});
+    }
+    const Tensor descent =
+        Dispatch({.name = "adamw_",
+                  .reals = {settings.beta1, settings.beta2, settings.epsilon,
+                            settings.weight_decay}},
+                 tensors)[0];
+    return descent.numel() > 0 ? descent : Tensor();
   }
 };
 

@@ -82,9 +82,18 @@ struct AttentionFactors {
   LowRank query, key, value, output;
 };
 
-// Flat buffers of one length. The update zeroes `gradients`.
+// Flat buffers of one length, whose types give their formats.
 struct AdamBuffers {
-  at::Tensor values, gradients, first_moments, second_moments;
+  // Both FP32 or both BF16. The update zeroes `gradients`.
+  at::Tensor values, gradients;
+  // Both FP32, BF16, or bytes that hold FP8.
+  at::Tensor first_moments, second_moments;
+  // Optional. See StoredWeights.
+  at::Tensor rest;
+  // Optional: the low part of BF16 second moments.
+  at::Tensor second_low;
+  // With FP8 moments: kFp8Ranges numbers for each group.
+  at::Tensor ranges;
 };
 
 // The gradient that Adam sees is
@@ -168,8 +177,9 @@ class Kernels {
   virtual at::Tensor CrossEntropy(const Logits& logits,
                                   const at::Tensor& labels) const = 0;
 
-  virtual void AdamW(const AdamBuffers& buffers,
-                     const AdamSettings& settings) const = 0;
+  // For BF16 values it returns the DescentSums, in FP64.
+  virtual at::Tensor AdamW(const AdamBuffers& buffers,
+                           const AdamSettings& settings) const = 0;
 };
 
 // Plain ATen operations in any floating type. These define the answers.

@@ -175,19 +175,6 @@ struct MergeRun {
   float* product;
 };
 
-struct AdamSpan {
-  float *values, *gradients, *first_moments, *second_moments;
-  // May be null.
-  const float* pull;
-  int64_t size;
-};
-
-// See AdamSettings.
-struct AdamRule {
-  const float* controls;
-  double beta1, beta2, epsilon, weight_decay;
-};
-
 }  // namespace rankfold::fused
 
 #endif  // RANKFOLD_KERNELS_PASS_ARGUMENTS_H_

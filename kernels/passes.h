@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "kernels/adam_arguments.h"
 #include "kernels/pass_arguments.h"
 
 namespace rankfold::fused {

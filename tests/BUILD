@@ -77,11 +77,15 @@ cc_test(
 cc_test(
     name = "training_test",
     srcs = [
+        "core/baselines_test.cc",
         "core/capture_test.cc",
         "core/comera_test.cc",
+        "core/estimators_test.cc",
         "core/learner_test.cc",
+        "core/savers_test.cc",
         "core/tensor_trains_test.cc",
         "kernels/cpu_backends.cc",
+        "kernels/precision_test.cc",
         "kernels/step_runner_test.cc",
     ],
     copts = QUICK,

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "client/cli/comparison.h"
 #include "client/cli/format.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/progress_view.h"
@@ -133,6 +134,55 @@ class Commands {
     return Print(plan, FormatPlan(plan));
   }
 
+  // One job at a time, so that none slows another.
+  Outcome Compare() {
+    ASSIGN_OR_RETURN(const v1::JobSpec spec, Spec());
+    std::vector<Upload> uploads;
+    for (const std::string& method : arguments_.methods) {
+      ASSIGN_OR_RETURN(uploads.emplace_back().spec,
+                       Under(method, SpecUnder(spec, method)));
+    }
+    RETURN_IF_ERROR(Connect(/*may_be_private=*/true));
+    // A fault in the last must not come to light only after the others' hours.
+    for (size_t i = 0; i < uploads.size(); ++i) {
+      Upload& upload = uploads[i];
+      if (i > 0 && SameFiles(upload.spec, uploads[0].spec)) {
+        upload.inputs = uploads[0].inputs;
+      } else {
+        ASSIGN_OR_RETURN(upload.inputs, UploadInputs(upload.spec));
+      }
+      RETURN_IF_ERROR(Under(arguments_.methods[i],
+                            client_->Validate(upload.spec, upload.inputs))
+                          .status());
+    }
+    std::vector<ComparedJob> jobs;
+    ExitCode code = kDone;
+    for (size_t i = 0; i < uploads.size(); ++i) {
+      const std::string& method = arguments_.methods[i];
+      Say(absl::StrCat(i == 0 ? "" : "\n", "Method ", Printable(method, 100),
+                       ", ", i + 1, " of ", uploads.size()));
+      absl::StatusOr<v1::Job> job =
+          client_->Create(uploads[i].spec, uploads[i].inputs, "");
+      if (job.ok()) {
+        Introduce(*job);
+        job = Follow(*job);
+      }
+      if (job.ok()) {
+        jobs.push_back({method, *job});
+      } else {
+        std::cerr << "rankfold: " << ToProto(job.status()).message() << '\n';
+      }
+      const ExitCode own =
+          job.ok() ? ExitCodeOf(*job) : ExitCodeOf(job.status());
+      if (code == kDone || (code == kTargetMissed && own != kDone)) code = own;
+      if (own == kUnreachable) break;
+    }
+    std::cout << (arguments_.json ? ComparisonJson(jobs)
+                                  : FormatComparison(jobs))
+              << std::flush;
+    return code;
+  }
+
   Outcome Watch() {
     ASSIGN_OR_RETURN(v1::Job job, Fetch());
     if (arguments_.json) {
@@ -251,21 +301,27 @@ class Commands {
     Upload upload;
     ASSIGN_OR_RETURN(upload.spec, Spec());
     RETURN_IF_ERROR(Connect(may_be_private));
+    ASSIGN_OR_RETURN(upload.inputs, UploadInputs(upload.spec));
+    return upload;
+  }
+
+  absl::StatusOr<Client::Inputs> UploadInputs(const v1::JobSpec& spec) {
     // A spec that comes through a pipe has no folder of its own.
     const bool piped = arguments_.spec.starts_with("/dev/fd/") ||
                        arguments_.spec == "/dev/stdin";
-    ASSIGN_OR_RETURN(
-        upload.inputs,
-        client_->UploadInputs(
-            upload.spec, piped ? "" : fs::path(arguments_.spec).parent_path()));
-    return upload;
+    return client_->UploadInputs(
+        spec, piped ? "" : fs::path(arguments_.spec).parent_path());
+  }
+
+  static void Introduce(const v1::Job& job) {
+    std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
   }
 
   absl::StatusOr<v1::Job> Create(bool may_be_private) {
     ASSIGN_OR_RETURN(const Upload upload, UploadSpec(may_be_private));
     ASSIGN_OR_RETURN(v1::Job job, client_->Create(upload.spec, upload.inputs,
                                                   arguments_.job_id));
-    std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
+    Introduce(job);
     return job;
   }
 
@@ -315,7 +371,7 @@ ExitCode RunCommand(const Arguments& arguments) {
       {"wait", &Commands::Wait},         {"get", &Commands::Get},
       {"list", &Commands::List},         {"cancel", &Commands::Cancel},
       {"download", &Commands::Download}, {"predict", &Commands::Predict},
-      {"export", &Commands::Export}};
+      {"export", &Commands::Export},     {"compare", &Commands::Compare}};
   const Outcome outcome =
       (Commands(arguments).*by_name.at(arguments.command))();
   if (outcome.ok()) return *outcome;

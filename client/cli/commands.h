@@ -32,6 +32,8 @@ struct Arguments {
   // For `predict` and `export`.
   std::string model;
   std::string file;
+  // For `compare`.
+  std::vector<std::string> methods;
   int64_t after = 0;
   int limit = 50;
 };

@@ -118,6 +118,27 @@ Table DescribeData(const v1::Plan& plan) {
   return table;
 }
 
+std::string DescribeMethod(const v1::JobSpec& spec) {
+  return absl::StrCat(MethodName(spec), ", ",
+                      ShortName(spec.optimizer().kind()),
+                      spec.optimizer().fp8_moments() ? " with FP8 moments" : "",
+                      ", ", ShortName(spec.precision()),
+                      spec.training().recompute() ? ", recomputing" : "");
+}
+
+std::string DescribeAlternatives(const v1::Plan& plan) {
+  if (plan.alternatives().empty()) return "";
+  Table table = {
+      {"METHOD", "PEAK MEMORY",
+       "WITHIN " + FormatBytes(plan.spec().resources().max_memory())}};
+  for (const v1::Alternative& other : plan.alternatives()) {
+    table.push_back({Printable(other.method(), 100),
+                     FormatBytes(other.estimated_memory_bytes()),
+                     other.fits() ? "yes" : "no"});
+  }
+  return "\n" + Align(table);
+}
+
 void AddResult(const v1::Result& result, Table& table) {
   if (result.has_initial_eval()) {
     table.push_back(
@@ -156,6 +177,28 @@ std::string FormatEvaluation(const v1::Evaluation& evaluation) {
   }
   return absl::StrFormat("%s, loss %.4f on %s rows", out, evaluation.loss(),
                          FormatCount(evaluation.rows()));
+}
+
+std::string FormatMethodFigures(const v1::Progress& progress) {
+  std::vector<std::string> parts;
+  if (progress.has_descent()) {
+    parts.push_back(
+        absl::StrFormat("descent quality %.3f, %.1f%% of updates lost",
+                        progress.descent().quality_ratio(),
+                        100 * progress.descent().lost_ratio()));
+  }
+  const v1::Subspace& subspace = progress.subspace();
+  if (subspace.has_change_ratio()) {
+    parts.push_back(absl::StrFormat("merge %d moved the matrices by %.2g%%",
+                                    subspace.changes(),
+                                    100 * subspace.change_ratio()));
+  }
+  if (subspace.has_captured_ratio()) {
+    parts.push_back(absl::StrFormat("SVD %d kept %.0f%% of the gradient",
+                                    subspace.changes(),
+                                    100 * subspace.captured_ratio()));
+  }
+  return absl::StrJoin(parts, ", ");
 }
 
 std::string FormatWarmStart(const v1::WarmStart& start) {
@@ -218,13 +261,14 @@ std::string FormatPlan(const v1::Plan& plan) {
              ? ""
              : absl::StrCat(absl::StrJoin(layer.row_modes(), ","), " x ",
                             absl::StrJoin(layer.column_modes(), ",")),
-         absl::StrJoin(layer.ranks(), ","), FormatCount(layer.parameters()),
-         Printable(layer.note(), 200)});
+         layer.has_update_rank() ? absl::StrCat(layer.update_rank())
+                                 : absl::StrJoin(layer.ranks(), ","),
+         FormatCount(layer.parameters()), Printable(layer.note(), 200)});
   }
   const v1::JobSpec& spec = plan.spec();
   return absl::StrCat(
       FormatData(plan), "\n", Align(layers), "\n",
-      Align({{"Method", MethodName(spec)},
+      Align({{"Method", DescribeMethod(spec)},
              {"At the start", FormatSize(plan.size())},
              {"Training",
               absl::StrCat(FormatCount(plan.total_steps()), " steps of ",
@@ -232,7 +276,8 @@ std::string FormatPlan(const v1::Plan& plan) {
                            ShortName(spec.resources().device()),
                            "; threads: ", spec.resources().threads())},
              {"Peak memory",
-              "about " + FormatBytes(plan.estimated_memory_bytes())}}));
+              "about " + FormatBytes(plan.estimated_memory_bytes())}}),
+      DescribeAlternatives(plan));
 }
 
 std::string FormatJob(const v1::Job& job) {
@@ -249,6 +294,28 @@ std::string FormatJob(const v1::Job& job) {
          absl::StrFormat("step %d of %d, loss %.4f", progress.step(),
                          progress.total_steps(), progress.loss())});
     table.push_back({"Model", FormatSize(progress.size())});
+  }
+  return Align(table);
+}
+
+std::string FormatComparison(const std::vector<ComparedJob>& jobs) {
+  Table table = {
+      {"METHOD", "LOSS", "QUALITY", "STEP", "PEAK MEMORY", "MODEL", "JOB"}};
+  for (const auto& [method, job] : jobs) {
+    const v1::Result& result = job.result();
+    const auto shown = [&](bool measured, const std::string& text) {
+      return job.has_result() && measured ? text : "-";
+    };
+    table.push_back(
+        {Printable(method, 100),
+         shown(true, absl::StrFormat("%.4f", result.eval().loss())),
+         job.has_result() ? Quality(result.eval()) : ShortName(job.state()),
+         shown(result.has_step_seconds(),
+               absl::StrFormat("%.1f ms", 1e3 * result.step_seconds())),
+         shown(result.has_peak_memory_bytes(),
+               FormatBytes(result.peak_memory_bytes())),
+         shown(true, FormatBytes(result.model_bytes())),
+         Printable(job.job_id(), 100)});
   }
   return Align(table);
 }

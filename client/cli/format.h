@@ -2,6 +2,7 @@
 #define RANKFOLD_CLIENT_CLI_FORMAT_H_
 
 #include <string>
+#include <vector>
 
 #include "rankfold/v1/training_service.pb.h"
 
@@ -15,7 +16,16 @@ std::string FormatGpuCheck(const v1::GpuCheck& check);
 std::string FormatWarmStart(const v1::WarmStart& start);
 std::string FormatEvaluation(const v1::Evaluation& evaluation);
 
+// Of the precision and the low-rank method. It may be empty.
+std::string FormatMethodFigures(const v1::Progress& progress);
+
+struct ComparedJob {
+  std::string method;
+  v1::Job job;
+};
+
 // Each is whole lines.
+std::string FormatComparison(const std::vector<ComparedJob>& jobs);
 std::string FormatPlan(const v1::Plan& plan);
 std::string FormatJob(const v1::Job& job);
 std::string FormatJobList(const v1::ListJobsResponse& list);

@@ -12,8 +12,8 @@ namespace rankfold {
 namespace {
 
 constexpr char kFooter[] =
-    "Without a server, `run`, `plan`, `predict` and `export` use a private "
-    "one.\n"
+    "Without a server, `run`, `plan`, `compare`, `predict` and `export` use a\n"
+    "private one.\n"
     "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size "
     "target\n"
     "missed, 75 server unreachable, 77 not permitted.";
@@ -62,6 +62,13 @@ void Declare(CLI::App& app, Arguments& arguments) {
   CLI::App* run = with_spec("run", "Upload, submit, watch and download");
   CLI::App* submit = with_spec("submit", "Queue a job and print its id");
   with_spec("plan", "Show shapes, sizes and memory; create no job");
+  with_spec("compare", "Run a job under several methods, and print a table")
+      ->add_option("--methods", arguments.methods,
+                   "Such as dense,collage_plus,low_rank_ipa+gaussian")
+      ->type_name("LIST")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->required();
   with_job("watch", "Show a job's progress until it ends")
       ->add_option("--after", arguments.after,
                    "Skip the events up to this sequence number");

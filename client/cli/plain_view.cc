@@ -41,9 +41,11 @@ class PlainView : public ProgressView {
     if (time < next_time_ && progress.step() < progress.total_steps()) return;
     next_time_ = time + kQuietSeconds;
     const v1::Memory& memory = progress.memory();
+    const std::string own = FormatMethodFigures(progress);
     Say(absl::StrFormat(
         "step %d/%d | loss %.4f | %s%s | %s%s | %.0f rows/s | %s left",
-        progress.step(), progress.total_steps(), progress.loss(), ranks_,
+        progress.step(), progress.total_steps(), progress.loss(),
+        own.empty() ? ranks_ : absl::StrCat(ranks_, own, " | "),
         FormatSize(progress.size()),
         "tensors " +
             FormatBytes(memory.weights_bytes() + memory.gradients_bytes() +

@@ -92,6 +92,9 @@ class TerminalView : public ProgressView {
                      memory.has_peak_bytes()
                          ? ", measured peak " + FormatBytes(memory.peak_bytes())
                          : "")};
+    if (const std::string own = FormatMethodFigures(progress_); !own.empty()) {
+      lines.push_back("Method  " + own);
+    }
     const winsize size = TerminalSize();
     const size_t height = std::max(size.ws_row - 1, 1);
     if (height > lines.size()) {

@@ -67,6 +67,7 @@ void PackedBatch::PadTo(size_t rows, size_t tokens) {
     places.resize(rows + static_cast<size_t>(std::ceil(
                              mask_probability * static_cast<double>(tokens))));
   }
+  if (prompted) places.resize(rows);
   labels.resize(task == v1::TASK_MASKED_LM   ? places.size()
                 : task == v1::TASK_CAUSAL_LM ? tokens
                                              : rows,
@@ -77,7 +78,8 @@ PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
                  int64_t seed, int64_t step) {
   PackedBatch batch{
       .task = corpus.info.task(),
-      .mask_probability = corpus.info.detected().mask_probability()};
+      .mask_probability = corpus.info.detected().mask_probability(),
+      .prompted = !corpus.info.detected().prompt().empty()};
   const int categories = corpus.info.summary().table_rows_size();
   for (const Example& example : examples) {
     const int32_t* tokens = corpus.tokens.data() + example.begin;
@@ -91,7 +93,8 @@ PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
       for (int position = 0; position < example.length; ++position) {
         batch.ids.push_back(tokens[position]);
         batch.positions.push_back(position);
-        batch.types.push_back(position < example.first_length ? 0 : 1);
+        batch.types.push_back(
+            batch.prompted || position < example.first_length ? 0 : 1);
         batch.keys.push_back(
             static_cast<int64_t>(Combine(row_key, position) >> 32));
       }
@@ -104,9 +107,21 @@ PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
     } else {
       batch.labels.push_back(example.label);
     }
+    if (batch.prompted) {
+      batch.places.push_back(batch.offsets.back() + example.first_length);
+    }
     batch.offsets.push_back(std::ssize(batch.ids));
   }
   return batch;
+}
+
+std::vector<std::span<const Example>> MicroBatches(
+    std::span<const Example> rows, size_t size) {
+  std::vector<std::span<const Example>> parts;
+  for (size_t at = 0; at < rows.size(); at += size) {
+    parts.push_back(rows.subspan(at, std::min(size, rows.size() - at)));
+  }
+  return parts;
 }
 
 BatchSchedule::BatchSchedule(const Corpus& corpus,
@@ -154,15 +169,19 @@ int64_t LargestBatch(const Corpus& corpus, const v1::TrainingSpec& training) {
   int64_t largest = 0;
   for (int64_t step = 0;
        step < std::min(steps, kMostRows / training.batch_size()); ++step) {
-    largest = std::max(largest, CountTokens(schedule.RowsOf(step)));
+    for (const auto part :
+         MicroBatches(schedule.RowsOf(step), training.micro_batch_size())) {
+      largest = std::max(largest, CountTokens(part));
+    }
   }
   for (const Example& row : corpus.eval) {
     largest = std::max<int64_t>(largest, row.length);
   }
   // With nothing to train on, only evaluation has batches.
   if (!corpus.train.empty()) return largest;
-  return std::max(largest, CountTokens(corpus.eval.first(std::min<size_t>(
-                               corpus.eval.size(), training.batch_size()))));
+  return std::max(largest,
+                  CountTokens(corpus.eval.first(std::min<size_t>(
+                      corpus.eval.size(), training.micro_batch_size()))));
 }
 
 }  // namespace rankfold

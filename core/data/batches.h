@@ -29,13 +29,14 @@ struct PackedBatch {
   // One for each row; for a causal model, each token; for a masked one, each of
   // `places`.
   std::vector<int64_t> labels;
-  // The tokens that a masked model must recover.
+  // The tokens that a masked model must recover, or each prompt's mask.
   std::vector<int64_t> places;
   // For clicks: each row's numbers.
   std::vector<float> numbers;
 
   v1::Task task = v1::TASK_TEXT_CLASSIFICATION;
   double mask_probability = 0;
+  bool prompted = false;
 
   // Adds empty rows and tokens that belong to no row. Neither changes a result.
   // The shapes then depend on the arguments alone.
@@ -45,6 +46,10 @@ struct PackedBatch {
 // There is at least one example.
 PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
                  int64_t seed, int64_t step);
+
+// A step's rows, in parts of at most `size`.
+std::vector<std::span<const Example>> MicroBatches(
+    std::span<const Example> rows, size_t size);
 
 // Deals out the training rows. A step's rows depend only on the seed and the
 // step, and the last batch of an epoch may be short.

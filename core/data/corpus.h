@@ -18,7 +18,7 @@ struct Example {
   // Its place in Corpus::tokens. For a causal model, one more token follows it.
   int64_t begin;
   int32_t length;
-  // The number of tokens of type 0.
+  // The number of tokens of type 0 or, in a prompt, of those before the mask.
   int32_t first_length;
   int32_t label;
   // The line on which its row starts.

@@ -141,11 +141,16 @@ class CorpusBuilder {
               ", and click_prediction needs two; check data.label_column"));
     }
     // A pretrained head is kept, in its own order, if it knows every label.
-    if (pretrained_ != nullptr &&
+    if (pretrained_ != nullptr && (!split_ || data().prompt().empty()) &&
         std::ranges::all_of(labels, [&](const std::string& label) {
           return std::ranges::count(pretrained_->config().labels, label) > 0;
         })) {
       labels = pretrained_->config().labels;
+    }
+    if (!split_ && labels.empty()) {
+      for (const auto& [label, word] : data().label_words())
+        labels.push_back(label);
+      std::ranges::sort(labels);
     }
     if (labels.size() < 2 || (clicks() && labels.size() > 2)) {
       return FieldError("model.pretrained",

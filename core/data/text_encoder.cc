@@ -4,6 +4,7 @@
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
+#include "core/data/prompt_encoder.h"
 #include "core/data/row_encoder.h"
 #include "core/data/tokenizer_choice.h"
 
@@ -129,7 +130,7 @@ absl::StatusOr<RowEncoder> MakeTextEncoder(const EncoderSources& sources,
   }
   if (const auto id = tokenizer.MaskId()) {
     info.set_mask_id(*id);
-  } else if (sources.spec.task() == v1::TASK_MASKED_LM) {
+  } else if (HasMaskedHead(sources.spec)) {
     return FieldError("data.tokenizer",
                       "has no [MASK] or <mask> token; give one that has");
   }
@@ -143,6 +144,9 @@ absl::StatusOr<RowEncoder> MakeTextEncoder(const EncoderSources& sources,
     for (const AddedToken& token : tokenizer.added) {
       info.set_token_bytes(token.id, 0);
     }
+  }
+  if (!sources.spec.data().prompt().empty()) {
+    return MakePromptEncoder(std::move(tokenizer), sources.spec.data(), info);
   }
   return TextEncoder(std::move(tokenizer), sources.spec, info);
 }

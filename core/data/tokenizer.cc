@@ -37,6 +37,15 @@ std::string_view WithoutTrailingSpace(std::string_view text) {
 
 }  // namespace
 
+bool CutToFit(Ids& first, Ids& second, size_t room) {
+  if (first.size() + second.size() <= room) return false;
+  Ids& longer = first.size() > second.size() ? first : second;
+  Ids& shorter = &longer == &first ? second : first;
+  shorter.resize(std::min(shorter.size(), room / 2));
+  longer.resize(room - shorter.size());
+  return true;
+}
+
 Ids Tokenizer::Tokenize(std::string_view text) const {
   std::bitset<256> starts;
   for (const AddedToken& token : added) {
@@ -79,13 +88,7 @@ Encoding Tokenizer::Encode(std::span<const std::string> texts,
                       (pair ? frame.between.size() + frame.after_second.size()
                             : frame.after.size());
   Encoding encoding;
-  encoding.truncated = first.size() + second.size() > room;
-  if (encoding.truncated) {
-    auto& longer = first.size() > second.size() ? first : second;
-    auto& shorter = &longer == &first ? second : first;
-    shorter.resize(std::min(shorter.size(), room / 2));
-    longer.resize(room - shorter.size());
-  }
+  encoding.truncated = CutToFit(first, second, room);
   const auto append = [&](const Ids& part) {
     encoding.ids.insert(encoding.ids.end(), part.begin(), part.end());
   };

@@ -49,6 +49,10 @@ struct Encoding {
   bool truncated = false;
 };
 
+// Cuts two texts to `room` tokens in all, the longer one first. Returns whether
+// it had to.
+bool CutToFit(Ids& first, Ids& second, size_t room);
+
 // Gives the ids of Hugging Face's `tokenizers`. Thread-safe.
 struct Tokenizer {
   // Without the frame.

@@ -40,8 +40,8 @@ class Importer {
            const Parameters& parameters)
       : model_(model), plan_(plan) {
     for (const Parameter& parameter : parameters.all()) {
-      if (parameter.role != Role::kGate) {
-        unfilled_[parameter.name] = parameter.value.detach();
+      if (IsExported(parameter.role)) {
+        unfilled_[parameter.name] = parameter.Stored();
       }
     }
   }
@@ -54,7 +54,7 @@ class Importer {
     for (const auto& [name, value] : unfilled_) {
       if (!IsNew(name) &&
           !IsNew(name.substr(0, name.rfind(".cores.")) + ".weight")) {
-        value.copy_(Read(name));
+        value.Write(Read(name));
       }
     }
     if (!report_.layer_errors().empty()) {
@@ -85,7 +85,7 @@ class Importer {
   }
 
   void Fill(const std::string& name, const Tensor& value) {
-    unfilled_.extract(name).mapped().copy_(value);
+    unfilled_.extract(name).mapped().Write(value);
   }
 
   void ImportLayer(const v1::LayerPlan& layer) {
@@ -124,7 +124,7 @@ class Importer {
 
   const Pretrained& model_;
   const v1::Plan& plan_;
-  std::map<std::string, Tensor> unfilled_;
+  std::map<std::string, StoredWeights> unfilled_;
   v1::WarmStart report_;
   absl::Status fault_;
   double lost_ = 0;

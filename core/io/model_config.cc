@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/job_states.h"
 #include "common/json.h"
 #include "core/plan/stored_config.h"
 #include "nlohmann/json.hpp"
@@ -59,9 +60,8 @@ Json Transformer(const v1::Plan& plan, const internal::CorpusInfo& corpus) {
   const std::string family =
       model.architecture() == v1::ModelSpec::ARCHITECTURE_BERT ? "Bert"
                                                                : "Roberta";
-  const char* head = plan.spec().task() == v1::TASK_MASKED_LM
-                         ? "ForMaskedLM"
-                         : "ForSequenceClassification";
+  const char* head =
+      HasMaskedHead(plan.spec()) ? "ForMaskedLM" : "ForSequenceClassification";
   config.update({{"architectures", Json::array({family + head})},
                  {"type_vocab_size", model.token_types()},
                  {"hidden_act", "gelu"},
@@ -92,6 +92,12 @@ std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
     config.update(Transformer(plan, corpus));
     own["text_columns"] = Array(spec.data().text_columns());
     own["max_length"] = spec.data().max_length();
+  }
+  if (!spec.data().prompt().empty()) {
+    own["prompt"] = spec.data().prompt();
+    for (const std::string& label : plan.data().labels()) {
+      own["label_words"][label] = spec.data().label_words().at(label);
+    }
   }
   for (int id = 0; id < plan.data().labels_size(); ++id) {
     config["id2label"][std::to_string(id)] = plan.data().labels(id);

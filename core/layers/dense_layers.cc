@@ -1,29 +1,8 @@
+#include "core/layers/autograd.h"
 #include "core/layers/layers.h"
 
 namespace rankfold {
 namespace {
-
-class DenseLinear : public Linear {
- public:
-  DenseLinear(const v1::LayerPlan& plan, Parameters& parameters)
-      : weight_(parameters.AddNormal(plan.name() + ".weight", Role::kMatrix,
-                                     {plan.columns(), plan.rows()},
-                                     kDenseDeviation)),
-        bias_(plan.bias() ? &parameters.AddConstant(plan.name() + ".bias",
-                                                    plan.columns(), 0)
-                          : nullptr) {}
-
-  at::Tensor Apply(const at::Tensor& x) const override {
-    return Unformed(x).Form();
-  }
-  Logits Unformed(const at::Tensor& x) const override {
-    return {x, weight_.value, ValueOf(bias_)};
-  }
-
- private:
-  const Parameter& weight_;
-  const Parameter* bias_;
-};
 
 class DenseEmbedding : public Embedding {
  public:
@@ -33,9 +12,9 @@ class DenseEmbedding : public Embedding {
                                     kDenseDeviation)) {}
 
   at::Tensor Lookup(const at::Tensor& ids) const override {
-    return table_.value.index_select(0, ids);
+    return DenseLookup(table_.value, ids);
   }
-  at::Tensor Table() const override { return table_.value; }
+  at::Tensor Table() const override { return ValueOf(&table_); }
 
  private:
   const Parameter& table_;
@@ -43,9 +22,21 @@ class DenseEmbedding : public Embedding {
 
 }  // namespace
 
-std::unique_ptr<Linear> MakeDenseLinear(const v1::LayerPlan& plan,
-                                        Parameters& parameters) {
-  return std::make_unique<DenseLinear>(plan, parameters);
+DenseLinear::DenseLinear(const v1::LayerPlan& plan, Parameters& parameters,
+                         Role role)
+    : weight_(parameters.AddNormal(plan.name() + ".weight", role,
+                                   {plan.columns(), plan.rows()},
+                                   kDenseDeviation)),
+      bias_(plan.bias() ? &parameters.AddConstant(plan.name() + ".bias",
+                                                  plan.columns(), 0)
+                        : nullptr) {}
+
+at::Tensor DenseLinear::Apply(const at::Tensor& x) const {
+  return DenseProduct(x, weight_.value, ValueOf(bias_));
+}
+
+Logits DenseLinear::Unformed(const at::Tensor& x) const {
+  return {x, ValueOf(&weight_), ValueOf(bias_)};
 }
 
 std::unique_ptr<Embedding> MakeDenseEmbedding(const v1::LayerPlan& plan,

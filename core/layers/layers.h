@@ -49,8 +49,23 @@ class LayerFactory {
 // The deviation of BERT's initial dense weights.
 inline constexpr double kDenseDeviation = 0.02;
 
-std::unique_ptr<Linear> MakeDenseLinear(const v1::LayerPlan& plan,
-                                        Parameters& parameters);
+class DenseLinear : public Linear {
+ public:
+  // `role` is that of the weight.
+  DenseLinear(const v1::LayerPlan& plan, Parameters& parameters,
+              Role role = Role::kMatrix);
+
+  at::Tensor Apply(const at::Tensor& x) const override;
+  Logits Unformed(const at::Tensor& x) const override;
+
+  // (outputs, inputs)
+  const Parameter& weight() const { return weight_; }
+
+ private:
+  const Parameter& weight_;
+  const Parameter* bias_;
+};
+
 std::unique_ptr<Embedding> MakeDenseEmbedding(const v1::LayerPlan& plan,
                                               Parameters& parameters);
 

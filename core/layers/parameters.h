@@ -6,42 +6,88 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
+#include <map>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "kernels/stored_numbers.h"
+#include "rankfold/v1/spec.pb.h"
 
 namespace rankfold {
 
+using NamedTensors = std::map<std::string, at::Tensor>;
+
 // Parameters with one role share a learning rate and penalties.
-enum class Role : uint8_t { kMatrix, kVector, kCore, kEmbeddingCore, kGate };
+enum class Role : uint8_t {
+  kMatrix,
+  kVector,
+  kCore,
+  kEmbeddingCore,
+  kGate,
+  // A factor of a low-rank change to a matrix.
+  kFactor,
+  // Such a factor that is trained without a gradient buffer.
+  kProbed,
+  // The rest are in no group. A matrix that has an update rule of its own:
+  kProjected,
+  // One that has no gradient, and that its method adds to between steps:
+  kFolded,
+  kFrozen
+};
+
+// As it stands in the names of saved state.
+std::string_view RoleName(Role role);
+
+// Whether an exported model has tensors with this role.
+inline bool IsExported(Role role) {
+  return role != Role::kGate && role != Role::kFactor && role != Role::kProbed;
+}
 
 struct Parameter {
+  StoredWeights Stored() const { return {value.detach(), rest}; }
+
   std::string name;
   Role role;
   // An autograd leaf. Pack replaces it, so hold the Parameter, not the tensor.
   at::Tensor value;
+  // See StoredWeights.
+  at::Tensor rest;
   // The optimizer's tensors, each shaped like `value`.
   std::vector<at::Tensor> state;
 };
 
-// Undefined for null, as for a layer that has no bias.
+// What a model computes with, which is never BF16. Undefined for null, as for a
+// layer that has no bias.
 inline at::Tensor ValueOf(const Parameter* parameter) {
-  return parameter == nullptr ? at::Tensor() : parameter->value;
+  return parameter == nullptr ? at::Tensor() : Widened(parameter->value);
 }
 
 // Flat buffers, of which the parameters of one role are views.
 struct ParameterGroup {
   Role role;
-  at::Tensor values, gradients;
+  at::Tensor values, rest, gradients;
   std::vector<at::Tensor> state;
 };
 
-// Owns a model's parameters, their gradients and the optimizer's state.
+struct ParameterOptions {
+  at::Device device = at::kCPU;
+  v1::Precision precision = v1::PRECISION_FP32;
+  // Given the name of a plain matrix or vector. Optional.
+  std::function<bool(const std::string&)> is_frozen;
+};
+
+// Owns a model's parameters, their gradients and the state of their training.
 class Parameters {
  public:
+  // The types of the state of a parameter whose value has the given type.
+  using StateTypes = std::function<std::vector<at::ScalarType>(at::ScalarType)>;
+
   // Values are drawn on the CPU, so they are the same for every device.
-  explicit Parameters(int64_t seed, at::Device device = at::kCPU);
+  explicit Parameters(int64_t seed, ParameterOptions options = {});
 
   // The references stay valid. Values are drawn in the order of the calls.
   Parameter& Add(std::string name, Role role, const at::Tensor& value);
@@ -49,28 +95,35 @@ class Parameters {
                        double deviation);
   Parameter& AddUniform(std::string name, int64_t size, double bound);
   Parameter& AddConstant(std::string name, int64_t size, double value);
+  // Zeroed state that is not shaped like a parameter. Change it only in place.
+  at::Tensor AddBuffer(const std::string& name, at::IntArrayRef shape,
+                       at::ScalarType type = at::kFloat);
 
-  // Applies `slice` to a parameter's value and to its optimizer state alike.
-  // Pack must follow.
+  // Applies `slice` to all that is stored of a parameter. Pack must follow.
   static void Slice(Parameter& parameter,
                     absl::FunctionRef<at::Tensor(const at::Tensor&)> slice);
-
-  // Gives every parameter `count` zeroed state tensors, from the next Pack.
-  void RequireState(int count) { state_count_ = count; }
-
-  // Moves all parameters into new flat buffers, with zero gradients.
+  // Gives every parameter of a group zeroed state, from the next Pack.
+  void RequireState(StateTypes types) { state_types_ = std::move(types); }
+  // Moves the groups' parameters into new flat buffers, with zero gradients.
   void Pack();
 
-  at::Device device() const { return device_; }
+  // What a step may change. With `whole`, also what it may not.
+  NamedTensors State(bool whole) const;
+
+  at::Device device() const { return options_.device; }
+  v1::Precision precision() const { return options_.precision; }
   const std::deque<Parameter>& all() const { return all_; }
   const std::vector<ParameterGroup>& groups() const { return groups_; }
+  const ParameterGroup& group(Role role) const;
+  const NamedTensors& buffers() const { return buffers_; }
 
  private:
   at::Generator generator_;
-  at::Device device_;
-  int state_count_ = 0;
+  ParameterOptions options_;
+  StateTypes state_types_;
   std::deque<Parameter> all_;
   std::vector<ParameterGroup> groups_;
+  NamedTensors buffers_;
 };
 
 }  // namespace rankfold

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/layers/autograd.h"
+
 namespace rankfold {
 namespace {
 
@@ -163,7 +165,7 @@ void TensorTrains::Merge() {
     const int64_t cores = std::ssize(train.cores);
     for (int64_t k = 0; k < cores; ++k) {
       if (k == 0 || k == LeftCores(train.plan)) runs.emplace_back();
-      runs.back().cores.push_back(train.cores[k]->value);
+      runs.back().cores.push_back(ValueOf(train.cores[k]));
       runs.back().gate_rows.push_back(k + 1 < cores ? train.first_bond + k
                                                     : -1);
     }
@@ -180,6 +182,27 @@ void TensorTrains::Release() {
     train.left.reset();
     train.right.reset();
   }
+}
+
+void TensorTrains::WhileMerged(absl::FunctionRef<void()> passes) {
+  Merge();
+  std::vector<Tensor> halves;
+  std::vector<Tensor> leaves;
+  for (Train& train : trains_) {
+    for (Tensor* half : {&train.left, &train.right}) {
+      halves.push_back(*half);
+      *half = leaves.emplace_back(half->detach().set_requires_grad(true));
+    }
+  }
+  passes();
+  Release();
+  BackwardThrough(halves, leaves);
+}
+
+void TensorTrains::ShrinkTo(const std::vector<int64_t>& ranks) {
+  const Tensor column = at::tensor(ranks).to(live_.device()).unsqueeze(1);
+  live_.bitwise_and_(at::arange(live_.size(1), column.options()) < column);
+  Compact();
 }
 
 bool TensorTrains::Compact() {
@@ -230,7 +253,7 @@ std::map<std::string, Tensor> TensorTrains::GatedCores() const {
   for (const Train& train : trains_) {
     int64_t bond = train.first_bond;
     for (const Parameter* core : train.cores) {
-      Tensor value = core->value.detach();
+      Tensor value = Widened(core->value.detach());
       if (core != train.cores.back()) {
         value = value * effective[bond++].narrow(0, 0, value.size(-1));
       }

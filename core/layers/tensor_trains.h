@@ -44,10 +44,15 @@ class TensorTrains {
   // Multiplies every layer's gated cores into two halves, in one operation.
   void Merge();
   void Release();
+  // Merges once for any number of backward passes. They end at the halves, and
+  // the sum of their gradients then goes on to the cores.
+  void WhileMerged(absl::FunctionRef<void()> passes);
 
   // Slices dead ranks out of cores, gates and optimizer state, and packs the
   // parameters again. No output changes. Returns whether there were any.
   bool Compact();
+  // Cuts each bond down to its first gates, as for state that was saved later.
+  void ShrinkTo(const std::vector<int64_t>& ranks);
 
   // The ranks of the stored cores, which are the live ones after Compact.
   LayerRanks Ranks() const;

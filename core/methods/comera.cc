@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
@@ -28,7 +30,7 @@ constexpr Branch kSizeBranch = {0.1, 1.01};
 constexpr double kCeilingStart = 0.3;
 constexpr double kCeilingEnd = 0.6;
 
-double SumOfSquares(const TensorTrains& trains) {
+double SumOfCoreSquares(const TensorTrains& trains) {
   double sum = 0;
   for (const auto& [name, core] : trains.GatedCores()) {
     sum += core.square().sum().item<double>();
@@ -60,7 +62,7 @@ Comera::Comera(const v1::Plan& plan, Parameters& parameters,
               sigma),
       control_(trains_, spec_.min_rank()),
       initial_size_(static_cast<double>(Size())),
-      initial_squares_(SumOfSquares(trains_)),
+      initial_squares_(SumOfCoreSquares(trains_)),
       late_start_(LateStart(plan)),
       compact_every_(std::clamp<int64_t>(plan.total_steps() / 100, 1, 50)) {
   is_early_ = trains_.live().new_ones({});
@@ -80,6 +82,12 @@ std::unique_ptr<Embedding> Comera::MakeEmbedding(const v1::LayerPlan& plan) {
   return plan.format() == v1::LayerPlan::FORMAT_DENSE
              ? Method::MakeEmbedding(plan)
              : trains_.MakeEmbedding(plan.name());
+}
+
+Tensor Comera::Differentiate(size_t passes, PassLoss loss_of) {
+  Tensor loss;
+  trains_.WhileMerged([&] { loss = Method::Differentiate(passes, loss_of); });
+  return loss;
 }
 
 UpdateTerms Comera::Terms(const Tensor& loss) {
@@ -104,13 +112,37 @@ UpdateTerms Comera::Terms(const Tensor& loss) {
   UpdateTerms terms;
   terms.loss_weight =
       (1 - late) + on_loss * kLossBranch.loss + on_size * kSizeBranch.loss;
-  terms.groups[Role::kCore] = {.l2 = l2};
-  terms.groups[Role::kEmbeddingCore] = {spec_.embedding_rate_scale(), l2};
+  terms.groups[Role::kCore] = {.penalties = {l2}};
+  terms.groups[Role::kEmbeddingCore] = {
+      .rate_scale = spec_.embedding_rate_scale(), .penalties = {l2}};
   terms.groups[Role::kGate] = {
       .rate_scale =
           spec_.gate_learning_rate() / plan_.spec().optimizer().learning_rate(),
-      .pull = (control_.Pull() * (size_weight / initial_size_)).flatten()};
+      .penalties = {
+          .pull = (control_.Pull() * (size_weight / initial_size_)).flatten()}};
   return terms;
+}
+
+NamedTensors Comera::State() const {
+  return {{"live", trains_.live()},      {"is_early", is_early_},
+          {"target_size", target_size_}, {"target_loss", target_loss_},
+          {"loss_sum", loss_sum_},       {"loss_weight", loss_weight_}};
+}
+
+void Comera::Keep(HostState& state) {
+  state.Keep("initial_squares", initial_squares_);
+  state.Keep("stage", stage_);
+  state.Keep("early_size", early_size_);
+  state.Keep("target", target_);
+  state.Keep("forced", forced_);
+  state.Keep("at_least_ranks", at_least_ranks_);
+  std::vector<int64_t> ranks;
+  for (const TensorTrains::Train& train : trains_.trains()) {
+    for (const Parameter* core : std::span(train.cores).subspan(1)) {
+      state.Keep(core->name, ranks.emplace_back(core->value.size(0)));
+    }
+  }
+  if (state.restoring()) trains_.ShrinkTo(ranks);
 }
 
 bool Comera::ActsAfter(int64_t steps_taken) const {
@@ -122,7 +154,7 @@ bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
   if (!ActsAfter(steps_taken)) return false;
   if (steps_taken == 0) {
     // Pretrained values may have replaced the random ones.
-    initial_squares_ = SumOfSquares(trains_);
+    initial_squares_ = SumOfCoreSquares(trains_);
     Enter(v1::STAGE_EARLY, 0, emit);
   }
   if (stage_ == v1::STAGE_LATE) KeepToDeadline(steps_taken, emit);

@@ -31,11 +31,11 @@ class Comera : public Method {
 
   void BeforeForward() override { trains_.Merge(); }
   void AfterForward() override { trains_.Release(); }
+  at::Tensor Differentiate(size_t passes, PassLoss loss_of) override;
   UpdateTerms Terms(const at::Tensor& loss) override;
   void AfterUpdate() override { control_.Prune(target_size_); }
-  std::vector<at::Tensor> State() const override {
-    return {trains_.live(), loss_sum_, loss_weight_};
-  }
+  NamedTensors State() const override;
+  void Keep(HostState& state) override;
   bool ActsAfter(int64_t steps_taken) const override;
   bool BetweenSteps(int64_t steps_taken, const EventSink& emit) override;
 

@@ -1,21 +1,34 @@
 #include "core/methods/method.h"
 
+#include "core/methods/adapters.h"
 #include "core/methods/comera.h"
+#include "core/methods/estimators.h"
+#include "core/methods/galore.h"
 
 namespace rankfold {
 
 std::unique_ptr<Linear> Method::MakeLinear(const v1::LayerPlan& plan) {
-  return MakeDenseLinear(plan, parameters_);
+  return std::make_unique<DenseLinear>(plan, parameters_);
 }
 
 std::unique_ptr<Embedding> Method::MakeEmbedding(const v1::LayerPlan& plan) {
   return MakeDenseEmbedding(plan, parameters_);
 }
 
+at::Tensor Method::Differentiate(size_t passes, PassLoss loss_of) {
+  at::Tensor sum;
+  for (size_t pass = 0; pass < passes; ++pass) {
+    const at::Tensor loss = loss_of(pass);
+    loss.backward();
+    sum = pass == 0 ? loss.detach() : sum.add(loss.detach());
+  }
+  return sum;
+}
+
 NamedTensors Method::Export() const {
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_.all()) {
-    if (parameter.role == Role::kGate) continue;
+    if (!IsExported(parameter.role)) continue;
     tensors[parameter.name] = parameter.value.detach();
   }
   return tensors;
@@ -28,6 +41,16 @@ std::unique_ptr<Method> MakeMethod(const v1::Plan& plan, Parameters& parameters,
       return std::make_unique<Comera>(plan, parameters, kernels);
     case v1::MethodSpec::kDense:
       return std::make_unique<Method>(parameters);
+    case v1::MethodSpec::kLowRankIpa:
+      return MakeLowRankIpa(plan, parameters);
+    case v1::MethodSpec::kLowRankLr:
+      return MakeLowRankLr(plan, parameters);
+    case v1::MethodSpec::kGalore:
+      return MakeGalore(plan, parameters);
+    case v1::MethodSpec::kLte:
+      return MakeLte(plan, parameters);
+    case v1::MethodSpec::kLora:
+      return MakeLora(plan, parameters);
     case v1::MethodSpec::KIND_NOT_SET:
       break;
   }

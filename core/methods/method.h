@@ -9,15 +9,18 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/layers/layers.h"
-#include "core/optim/adamw.h"
+#include "core/methods/host_state.h"
+#include "core/optim/optimizer.h"
 #include "core/plan/model_size.h"
 #include "rankfold/v1/job.pb.h"
 
 namespace rankfold {
 
 using EventSink = std::function<void(v1::Event)>;
-using NamedTensors = std::map<std::string, at::Tensor>;
+// The loss of one pass of a step, weighted so that the passes' add up.
+using PassLoss = absl::FunctionRef<at::Tensor(size_t)>;
 
 // Decides how weights are stored, what is added to the loss, and what happens
 // between steps. This base class is the `dense` method.
@@ -28,16 +31,26 @@ class Method : public LayerFactory {
   std::unique_ptr<Linear> MakeLinear(const v1::LayerPlan& plan) override;
   std::unique_ptr<Embedding> MakeEmbedding(const v1::LayerPlan& plan) override;
 
-  // These four run inside the step, in this order. They must be functions of
-  // tensors alone: no read-back, and no host value that changes between steps.
-  // Evaluation calls only the first two.
+  // Called once the model is complete, if it is to be trained.
+  virtual void Join(Optimizer& optimizer) {}
+
+  // These two enclose forward passes that are not part of a step.
   virtual void BeforeForward() {}
   virtual void AfterForward() {}
+
+  // These three are the step, in this order. They must be functions of tensors
+  // alone: no read-back, and no host value that changes between steps. The
+  // first leaves the gradients in the parameters, and returns the loss.
+  virtual at::Tensor Differentiate(size_t passes, PassLoss loss_of);
   virtual UpdateTerms Terms(const at::Tensor& loss) { return {}; }
   virtual void AfterUpdate() {}
+  // False before a step that is excused from that rule, as one with an SVD is.
+  virtual bool NextStepIsCapturable() const { return true; }
 
-  // The method's own tensors that those four change in place.
-  virtual std::vector<at::Tensor> State() const { return {}; }
+  // With what `parameters` holds, these two are all that a method needs to go
+  // on after BetweenSteps. Restoring the second gives the first its shapes.
+  virtual NamedTensors State() const { return {}; }
+  virtual void Keep(HostState& state) {}
 
   // Whether BetweenSteps will read tensors back, and so wait for the device.
   virtual bool ActsAfter(int64_t steps_taken) const { return false; }
@@ -48,6 +61,8 @@ class Method : public LayerFactory {
     return false;
   }
 
+  // Sets the method's own figures, for which it may wait.
+  virtual void Describe(v1::Progress& progress) const {}
   virtual v1::Stage stage() const { return v1::STAGE_UNSPECIFIED; }
   virtual LayerRanks Ranks() const { return {}; }
   virtual bool TargetMet() const { return true; }

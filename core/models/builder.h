@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <memory>
 #include <string>
+#include <utility>
 
+#include "core/layers/autograd.h"
 #include "core/models/model.h"
 #include "core/plan/layout.h"
 
@@ -43,13 +45,24 @@ struct DropoutSites {
   int64_t next = 0;
 
   Dropout Next() { return {keys, probability, next++}; }
+  // Sets the next `count` aside, for a block that may run twice.
+  DropoutSites Take(int64_t count) {
+    return {keys, probability, std::exchange(next, next + count)};
+  }
 };
+
+// block(x). With `recompute`, it must hold copies of what it uses.
+template <typename Block>
+at::Tensor RunBlock(bool recompute, const at::Tensor& x, const Block& block) {
+  return recompute ? Recomputed(block, x) : block(x);
+}
 
 // (positions, width): the cosines, then the sines, of each position times
 // frequencies that fall from 1 towards 1 / base.
 at::Tensor Sinusoids(int64_t positions, int64_t width, double base);
 
-// Hugging Face's BERT and RoBERTa, ForSequenceClassification or ForMaskedLM.
+// Hugging Face's BERT and RoBERTa, ForSequenceClassification or ForMaskedLM. A
+// prompt classifies with the latter.
 std::unique_ptr<Model> MakeEncoder(const Builder& builder);
 // Hugging Face's LlamaForCausalLM.
 std::unique_ptr<Model> MakeLlama(const Builder& builder);

@@ -1,6 +1,8 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/gelu.h>
+#include <ATen/ops/tensor.h>
 
+#include "common/job_states.h"
 #include "core/models/builder.h"
 
 namespace rankfold {
@@ -16,7 +18,7 @@ class LayerNorm {
                                              builder.model().width(), 0)),
         epsilon_(builder.model().norm_epsilon()) {}
 
-  Norm Get() const { return {weight_.value, bias_.value, epsilon_}; }
+  Norm Get() const { return {ValueOf(&weight_), ValueOf(&bias_), epsilon_}; }
 
  private:
   const Parameter& weight_;
@@ -26,6 +28,9 @@ class LayerNorm {
 
 class Block {
  public:
+  // The dropout sites of Attend and FeedForward together.
+  static constexpr int kSites = 3;
+
   Block(const Builder& builder, const EncoderNames::Block& names)
       : kernels_(builder.kernels),
         query_(builder.MakeLinear(names.query)),
@@ -97,6 +102,7 @@ class Encoder : public Model {
       : spec_(builder.model()),
         max_length_(builder.plan.spec().data().max_length()),
         first_position_(IsRoberta() ? builder.plan.data().pad_id() + 1 : 0),
+        recompute_(builder.plan.spec().training().recompute()),
         kernels_(builder.kernels),
         words_(builder.MakeEmbedding(names.words)),
         positions_(Table(builder, names.positions, spec_.positions())),
@@ -113,15 +119,20 @@ class Encoder : public Model {
                 DropoutSites& sites) const {
     Tensor x = kernels_.EmbeddingNorm(
         words_->Lookup(batch.ids),
-        {positions_.value, batch.positions + first_position_},
-        {types_.value, batch.types.clamp_max(spec_.token_types() - 1)},
+        {ValueOf(&positions_), batch.positions + first_position_},
+        {ValueOf(&types_), batch.types.clamp_max(spec_.token_types() - 1)},
         norm_.Get(), sites.Next());
     AttentionLayout layout{.offsets = batch.offsets,
                            .heads = spec_.heads(),
                            .longest = max_length_};
     for (const Block& block : std::span(blocks_).first(blocks_.size() - 1)) {
-      x = block.Attend(x, layout, sites);
-      x = block.FeedForward(x, sites);
+      x = RunBlock(recompute_, x,
+                   [&block, layout,
+                    first = sites.Take(Block::kSites)](const Tensor& input) {
+                     DropoutSites own = first;
+                     return block.FeedForward(block.Attend(input, layout, own),
+                                              own);
+                   });
     }
     // The last block spares the work that no head would read.
     layout.first_only = first_only;
@@ -142,12 +153,13 @@ class Encoder : public Model {
   }
   const Kernels& kernels() const { return kernels_; }
   const Embedding& words() const { return *words_; }
-  const Tensor& positions() const { return positions_.value; }
+  const Parameter& positions() const { return positions_; }
 
  private:
   v1::ModelSpec spec_;
   int max_length_;
   int first_position_;
+  bool recompute_;
   const Kernels& kernels_;
   std::unique_ptr<Embedding> words_;
   const Parameter& positions_;
@@ -185,32 +197,44 @@ class MaskedLanguageModel : public Encoder {
             names.head_bias, builder.plan.data().vocabulary_size(), 0)) {
     // From random positions, attention takes thousands of steps to find a
     // token's neighbours, and until then nothing is learnt.
-    const Tensor& table = positions();
+    const Tensor table = positions().Stored().Read();
     table.narrow(1, 0, table.size(1) / 2 * 2)
         .copy_(Sinusoids(table.size(0), table.size(1), 100) *
                (2 * kDenseDeviation));
+    positions().Stored().Write(table);
+    const auto& tokens = builder.plan.data().label_tokens();
+    if (!tokens.empty()) {
+      label_tokens_ =
+          at::tensor(std::vector<int64_t>(tokens.begin(), tokens.end()))
+              .to(table.device());
+    }
   }
 
   Logits Forward(const Batch& batch, bool training) const override {
     DropoutSites sites = SitesOf(batch, training);
     const Tensor x =
         at::gelu(dense_->Apply(Encode(batch, /*first_only=*/false, sites)));
-    return {kernels().DropAddNorm(x, x.new_zeros(x.sizes()), norm_.Get(),
-                                  {sites.keys}),
-            words().Table(), bias_.value};
+    const Tensor features = kernels().DropAddNorm(x, x.new_zeros(x.sizes()),
+                                                  norm_.Get(), {sites.keys});
+    if (!label_tokens_.defined())
+      return {features, words().Table(), ValueOf(&bias_)};
+    return {features, words().Lookup(label_tokens_),
+            ValueOf(&bias_).index_select(0, label_tokens_)};
   }
 
  private:
   std::unique_ptr<Linear> dense_;
   LayerNorm norm_;
   const Parameter& bias_;
+  // With a prompt: the only tokens that are scored, one for each label.
+  Tensor label_tokens_;
 };
 
 }  // namespace
 
 std::unique_ptr<Model> MakeEncoder(const Builder& builder) {
   const EncoderNames names(builder.plan.spec());
-  if (builder.plan.spec().task() == v1::TASK_MASKED_LM) {
+  if (HasMaskedHead(builder.plan.spec())) {
     return std::make_unique<MaskedLanguageModel>(builder, names);
   }
   return std::make_unique<Classifier>(builder, names);

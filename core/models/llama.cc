@@ -27,7 +27,7 @@ class Block {
   Tensor Attend(const Tensor& residual, const Tensor& turns,
                 const AttentionLayout& layout, const Dropout& dropout) const {
     const Tensor x =
-        kernels_.RmsNorm(residual, attention_norm_.value, epsilon_);
+        kernels_.RmsNorm(residual, ValueOf(&attention_norm_), epsilon_);
     const Tensor queries = kernels_.Rotate(query_->Apply(x), turns);
     const Tensor keys = kernels_.Rotate(key_->Apply(x), turns);
     return mix_
@@ -38,7 +38,7 @@ class Block {
 
   Tensor FeedForward(const Tensor& residual) const {
     const Tensor x =
-        kernels_.RmsNorm(residual, feed_forward_norm_.value, epsilon_);
+        kernels_.RmsNorm(residual, ValueOf(&feed_forward_norm_), epsilon_);
     const auto gate = gate_->Factors();
     const auto up = up_->Factors();
     const auto down = down_->Factors();
@@ -61,6 +61,7 @@ class Llama : public Model {
  public:
   Llama(const Builder& builder, const LlamaNames& names)
       : spec_(builder.model()),
+        recompute_(builder.plan.spec().training().recompute()),
         kernels_(builder.kernels),
         turns_(Sinusoids(builder.plan.spec().data().max_length(),
                          spec_.width() / spec_.heads(), spec_.rope_theta())
@@ -83,14 +84,21 @@ class Llama : public Model {
     const Tensor turns = turns_.index_select(0, batch.positions);
     Tensor x = words_->Lookup(batch.ids);
     for (const Block& block : blocks_) {
-      x = block.FeedForward(block.Attend(x, turns, layout, sites.Next()));
+      // The backward pass needs the last block's activations at once.
+      x = RunBlock(
+          recompute_ && &block != &blocks_.back(), x,
+          [&block, turns, layout, dropout = sites.Next()](const Tensor& input) {
+            return block.FeedForward(
+                block.Attend(input, turns, layout, dropout));
+          });
     }
-    x = kernels_.RmsNorm(x, norm_.value, spec_.norm_epsilon());
+    x = kernels_.RmsNorm(x, ValueOf(&norm_), spec_.norm_epsilon());
     return head_ == nullptr ? Logits{x, words_->Table()} : head_->Unformed(x);
   }
 
  private:
   v1::ModelSpec spec_;
+  bool recompute_;
   const Kernels& kernels_;
   Tensor turns_;
   std::unique_ptr<Embedding> words_;

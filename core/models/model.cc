@@ -17,8 +17,12 @@ Batch Batch::From(const PackedBatch& packed) {
           at::tensor(packed.places),  at::tensor(packed.numbers)};
 }
 
-Batch Batch::Of(const std::vector<at::Tensor>& t) {
-  return {t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]};
+std::vector<Batch> Batch::Split(std::span<const at::Tensor> tensors) {
+  std::vector<Batch> batches;
+  for (auto t = tensors; !t.empty(); t = t.subspan(8)) {
+    batches.push_back({t[0], t[1], t[2], t[3], t[4], t[5], t[6], t[7]});
+  }
+  return batches;
 }
 
 std::vector<at::Tensor> Batch::Tensors() const {
@@ -28,7 +32,7 @@ std::vector<at::Tensor> Batch::Tensors() const {
 Batch Batch::To(at::Device device) const {
   std::vector<at::Tensor> tensors = Tensors();
   for (at::Tensor& tensor : tensors) tensor = tensor.to(device);
-  return Of(tensors);
+  return Split(tensors).front();
 }
 
 at::Tensor Sinusoids(int64_t positions, int64_t width, double base) {

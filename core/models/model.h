@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "core/data/batches.h"
@@ -14,9 +15,8 @@ namespace rankfold {
 // A PackedBatch as tensors.
 struct Batch {
   static Batch From(const PackedBatch& packed);
-  // The inverse of Tensors.
-  static Batch Of(const std::vector<at::Tensor>& tensors);
-
+  // The inverse of Tensors, for one or more batches in a row.
+  static std::vector<Batch> Split(std::span<const at::Tensor> tensors);
   std::vector<at::Tensor> Tensors() const;
   Batch To(at::Device device) const;
 

@@ -3,12 +3,15 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/job_states.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/plan/layout.h"
+#include "core/plan/method_traits.h"
 #include "core/plan/presets.h"
 
 namespace rankfold {
@@ -19,13 +22,14 @@ bool Matches(const std::string& pattern, const Matrix& matrix) {
                  matrix.name.c_str(), 0) == 0;
 }
 
-absl::Status CheckPatterns(const v1::ComeraSpec& comera, const Layout& layout) {
-  for (const std::string& pattern : comera.layers()) {
+absl::Status CheckPatterns(const Patterns& patterns, const std::string& field,
+                           const Layout& layout) {
+  for (const std::string& pattern : patterns) {
     if (std::ranges::none_of(layout.matrices, [&](const Matrix& matrix) {
           return Matches(pattern, matrix);
         })) {
       return FieldError(
-          "method.comera.layers",
+          field,
           absl::StrCat(
               Quote(pattern),
               " matches no layer; a pattern covers a whole name, such as ",
@@ -33,6 +37,17 @@ absl::Status CheckPatterns(const v1::ComeraSpec& comera, const Layout& layout) {
     }
   }
   return absl::OkStatus();
+}
+
+// Whether the patterns choose a matrix, if they have a say. Those that start by
+// excluding change the default; others replace it.
+std::optional<bool> Chosen(const Patterns& patterns, const Matrix& matrix) {
+  std::optional<bool> chosen;
+  if (!patterns.empty() && !patterns[0].starts_with('!')) chosen = false;
+  for (const std::string& pattern : patterns) {
+    if (Matches(pattern, matrix)) chosen = !pattern.starts_with('!');
+  }
+  return chosen;
 }
 
 // Returns "" for a matrix that is to be tensorised.
@@ -45,15 +60,8 @@ std::string WhyDense(const Matrix& matrix, const v1::ComeraSpec& comera,
                  ? ""
                  : "it is dense in the pretrained model";
   }
-  // Patterns that start by excluding change the default; others replace it.
-  constexpr char kNotChosen[] = "method.comera.layers leaves it out";
-  if (!comera.layers().empty() && !comera.layers(0).starts_with('!')) {
-    reason = kNotChosen;
-  }
-  for (const std::string& pattern : comera.layers()) {
-    if (Matches(pattern, matrix)) {
-      reason = pattern.starts_with('!') ? kNotChosen : "";
-    }
+  if (const auto chosen = Chosen(comera.layers(), matrix)) {
+    return *chosen ? "" : "method.comera.layers leaves it out";
   }
   return reason;
 }
@@ -90,7 +98,11 @@ v1::LayerPlan Tensorise(const Matrix& matrix, const v1::JobSpec& spec,
 absl::Status PlanLayers(const Pretrained* pretrained, v1::Plan& plan) {
   const v1::MethodSpec& method = plan.spec().method();
   const Layout layout = LayoutOf(plan);
-  RETURN_IF_ERROR(CheckPatterns(method.comera(), layout));
+  const std::optional<LowRankSettings> low_rank = LowRankOf(method);
+  const std::string field =
+      absl::StrCat("method.", MethodName(plan.spec()), ".layers");
+  RETURN_IF_ERROR(CheckPatterns(
+      low_rank ? low_rank->layers : method.comera().layers(), field, layout));
   for (const Matrix& matrix : layout.matrices) {
     v1::LayerPlan layer = PlanDense(matrix.name, matrix.rows, matrix.columns);
     if (method.has_comera()) {
@@ -101,9 +113,25 @@ absl::Status PlanLayers(const Pretrained* pretrained, v1::Plan& plan) {
         layer.set_note("stays dense: " + reason);
       }
     }
+    if (low_rank && !matrix.embedding && !matrix.output &&
+        Chosen(low_rank->layers, matrix)
+            .value_or(matrix.choice == Matrix::Choice::kTensorise)) {
+      // An estimator's subspace lies among the inputs alone.
+      const int64_t most = IsEstimator(method)
+                               ? matrix.rows
+                               : std::min(matrix.rows, matrix.columns);
+      layer.set_update_rank(
+          static_cast<int>(std::min<int64_t>(low_rank->rank, most)));
+    }
     layer.set_embedding(matrix.embedding);
     layer.set_bias(matrix.bias);
     *plan.add_layers() = std::move(layer);
+  }
+  if (low_rank &&
+      std::ranges::none_of(plan.layers(), &v1::LayerPlan::has_update_rank)) {
+    return FieldError(field,
+                      "leaves the method no layer; choose a linear one other "
+                      "than the output layer, as \"*\" does");
   }
   return absl::OkStatus();
 }

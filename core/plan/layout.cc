@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/job_states.h"
 
 namespace rankfold {
 namespace {
@@ -27,6 +28,11 @@ Matrix Dense(Matrix matrix, Choice choice, const char* note) {
   return matrix;
 }
 
+Matrix Output(Matrix layer, Choice choice = Choice::kNever) {
+  layer.output = true;
+  return Dense(std::move(layer), choice, "it is the output layer");
+}
+
 Matrix DenseIfSmall(const Matrix& table) {
   return table.rows >= 1000
              ? table
@@ -36,7 +42,7 @@ Matrix DenseIfSmall(const Matrix& table) {
 Layout EncoderLayout(const v1::Plan& plan) {
   const v1::ModelSpec& model = plan.spec().model();
   const EncoderNames names(plan.spec());
-  const bool masked = plan.spec().task() == v1::TASK_MASKED_LM;
+  const bool masked = HasMaskedHead(plan.spec());
   const int width = model.width();
   const int vocabulary = plan.data().vocabulary_size();
   const Matrix words = Table(names.words, vocabulary, width);
@@ -68,8 +74,7 @@ Layout EncoderLayout(const v1::Plan& plan) {
   } else {
     layout.matrices.push_back(head);
     layout.matrices.push_back(
-        Dense(Linear(names.classifier, width, plan.data().labels_size()),
-              Choice::kNever, "it is the output layer"));
+        Output(Linear(names.classifier, width, plan.data().labels_size())));
   }
   return layout;
 }
@@ -98,9 +103,8 @@ Layout LlamaLayout(const v1::Plan& plan) {
     layout.plain[block.feed_forward_norm + ".weight"] = {width};
   }
   if (!model.tie_embeddings()) {
-    layout.matrices.push_back(
-        Dense(Linear(names.head, width, vocabulary, false), Choice::kOnRequest,
-              "it is the output layer"));
+    layout.matrices.push_back(Output(
+        Linear(names.head, width, vocabulary, false), Choice::kOnRequest));
   }
   return layout;
 }
@@ -132,8 +136,7 @@ Layout DlrmLayout(const v1::Plan& plan) {
   const int64_t vectors = std::ssize(names.tables) + 1;
   add_layers(names.top, model.width() + vectors * (vectors - 1) / 2,
              model.top_layers(), 1);
-  layout.matrices.back() =
-      Dense(layout.matrices.back(), Choice::kNever, "it is the output layer");
+  layout.matrices.back() = Output(layout.matrices.back());
   return layout;
 }
 
@@ -163,7 +166,7 @@ EncoderNames::EncoderNames(const v1::JobSpec& spec) {
          block + "attention.output.LayerNorm", block + "intermediate.dense",
          block + "output.dense", block + "output.LayerNorm"});
   }
-  if (spec.task() == v1::TASK_MASKED_LM) {
+  if (HasMaskedHead(spec)) {
     head_dense = bert ? "cls.predictions.transform.dense" : "lm_head.dense";
     head_norm =
         bert ? "cls.predictions.transform.LayerNorm" : "lm_head.layer_norm";

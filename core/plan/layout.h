@@ -58,6 +58,8 @@ struct Matrix {
   int64_t columns;
   bool embedding = false;
   bool bias = false;
+  // Whether its result is the logits.
+  bool output = false;
   Choice choice = Choice::kTensorise;
   // Why it is not tensorised, for the other choices.
   std::string note;

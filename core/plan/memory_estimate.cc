@@ -6,6 +6,7 @@
 
 #include "common/job_states.h"
 #include "core/plan/layout.h"
+#include "core/plan/state_size.h"
 
 namespace rankfold {
 namespace {
@@ -57,7 +58,7 @@ Activations OfEncoder(const v1::Plan& plan, const Ranks& rank) {
   const v1::ModelSpec& model = plan.spec().model();
   const EncoderNames names(plan.spec());
   const int64_t width = model.width();
-  const bool masked = plan.spec().task() == v1::TASK_MASKED_LM;
+  const bool masked = HasMaskedHead(plan.spec());
   Activations sum{2 * width, 2 * width};
   for (const EncoderNames::Block& block : names.blocks) {
     // A classifier's last block goes on with only the first token of each row.
@@ -104,6 +105,29 @@ Activations OfLlama(const v1::Plan& plan, const Ranks& rank) {
   return sum;
 }
 
+// What low-rank updates add to each token's entries. An estimator keeps its
+// projections in place of the layers' inputs.
+int64_t AddedByUpdates(const v1::Plan& plan) {
+  const v1::MethodSpec& method = plan.spec().method();
+  if (method.has_galore()) return 0;
+  const v1::ModelSpec& model = plan.spec().model();
+  int64_t entries = 0;
+  int layers = 0;
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    entries += int64_t{layer.update_rank()} * (method.has_lte() ? 2 : 1);
+    layers += layer.has_update_rank() ? 1 : 0;
+  }
+  const bool causal = plan.spec().task() == v1::TASK_CAUSAL_LM;
+  if (method.has_low_rank_ipa() &&
+      method.low_rank_ipa().sampler() != v1::SAMPLER_OPTIMAL &&
+      layers >= (causal ? 7 : 6) * model.blocks()) {
+    // An encoder keeps its blocks' inputs anyway, for its norms.
+    entries -= int64_t{model.blocks() - (causal ? 0 : 1)} *
+               ((causal ? 3 : 1) * model.width() + model.feed_forward());
+  }
+  return entries;
+}
+
 int64_t TransformerEntries(const v1::Plan& plan, const Ranks& rank,
                            int64_t rows) {
   const v1::JobSpec& spec = plan.spec();
@@ -111,6 +135,7 @@ int64_t TransformerEntries(const v1::Plan& plan, const Ranks& rank,
   const int64_t width = model.width();
   Activations each = spec.task() == v1::TASK_CAUSAL_LM ? OfLlama(plan, rank)
                                                        : OfEncoder(plan, rank);
+  each.kept += AddedByUpdates(plan);
   // A GPU rounds the largest batch up.
   int64_t tokens = plan.data().batch_tokens() + (OnGpu(spec) ? 128 : 0);
   if (!spec.resources().custom_kernels()) {
@@ -120,7 +145,18 @@ int64_t TransformerEntries(const v1::Plan& plan, const Ranks& rank,
                  (16 * width + 4 * int64_t{model.feed_forward()} +
                   4 * int64_t{model.heads()} * spec.data().max_length());
   }
-  if (!Trains(spec)) each.kept /= model.blocks();
+  // A classifier's last block is not in the sum.
+  const int64_t block =
+      each.kept /
+      std::max(1, model.blocks() -
+                      (HasMaskedHead(spec) || spec.task() == v1::TASK_CAUSAL_LM
+                           ? 0
+                           : 1));
+  if (!Trains(spec) || spec.method().has_low_rank_lr()) {
+    each.kept = block;
+  } else if (spec.training().recompute()) {
+    each.kept = std::min(each.kept, block + (model.blocks() + 3) * width);
+  }
   const int64_t body = tokens * (each.kept + each.passing);
   if (!IsLanguageModel(spec.task())) {
     return body + rows * (12 * width + 3 * int64_t{model.feed_forward()} +
@@ -159,21 +195,16 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   for (const v1::LayerPlan& layer : plan.layers()) {
     ranks[layer.name()] = MiddleRank(layer);
     factors += FactorEntries(layer);
-    // A table's gradient leaves a hole that the next may no longer fit. A
-    // language
-    // model's is counted with its logits.
-    const int copies =
-        layer.embedding() && !IsLanguageModel(spec.task()) ? 2 : 1;
     // Each thread sums its own share of a factor's gradient.
     largest_gradient =
-        std::max({largest_gradient, copies * layer.parameters(),
+        std::max({largest_gradient, PassingEntries(plan, layer),
                   FactorEntries(layer) * (spec.resources().threads() + 2)});
     if (pretrained != nullptr && !pretrained->HasModesOf(layer)) {
       largest_matrix = std::max(largest_matrix, layer.rows() * layer.columns());
     }
   }
   const int64_t rows =
-      std::min<int64_t>(spec.training().batch_size(),
+      std::min<int64_t>(spec.training().micro_batch_size(),
                         std::max(data.train_rows(), data.eval_rows()));
   int64_t step = 2 * factors + largest_gradient +
                  (spec.task() == v1::TASK_CLICK_PREDICTION
@@ -184,12 +215,10 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
     step =
         std::max(step, (spec.method().has_comera() ? 5 : 2) * largest_matrix);
   }
-  // A value, a gradient and two moments for each parameter.
-  const int64_t state = (Trains(spec) ? 4 : 1) * plan.size().parameters();
   // The tokenizer's files, which pass through to the model.
   const int64_t host_bytes =
       kFixedBytes + 128 * int64_t{data.vocabulary_size()};
-  return (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + 4 * state +
+  return (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + StateBytes(plan) +
          static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step));
 }
 

@@ -99,6 +99,22 @@ void WarnOfUnreachableTarget(v1::Plan& plan) {
   }
 }
 
+void WarnOfMethod(v1::Plan& plan) {
+  const v1::JobSpec& spec = plan.spec();
+  if (spec.method().has_low_rank_lr() &&
+      (spec.model().pretrained().empty() || !plan.new_tensors().empty())) {
+    plan.add_warnings(
+        "low_rank_lr learns next to nothing from random weights or through a "
+        "new head. Set model.pretrained, and for a classifier data.prompt.");
+  }
+  if (spec.precision() == v1::PRECISION_COLLAGE_LIGHT &&
+      spec.optimizer().beta2() > 0.99 && !spec.optimizer().fp8_moments()) {
+    plan.add_warnings(
+        "In BF16, a second moment hardly decays at this optimizer.beta2. Lower "
+        "it to 0.98, or use `precision: collage_plus`.");
+  }
+}
+
 void WarnOfData(v1::Plan& plan) {
   const v1::DataSummary& data = plan.data();
   if (data.skipped_rows() > 0) {
@@ -161,6 +177,7 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
         "optimizer.warmup_steps is more than the run's ", plan.total_steps(),
         " steps, so the learning rate never reaches its peak. Lower it."));
   }
+  WarnOfMethod(plan);
   WarnOfData(plan);
   plan.set_estimated_memory_bytes(EstimateMemory(plan, pretrained));
   return plan;

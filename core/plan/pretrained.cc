@@ -57,7 +57,10 @@ absl::Status Pretrained::FillSpec(v1::JobSpec& spec) const {
   FieldErrors errors;
   v1::ModelSpec own = config_.spec.model();
   own.set_pretrained(spec.model().pretrained());
-  if (spec.model().has_dropout()) own.set_dropout(spec.model().dropout());
+  if (spec.model().has_dropout() ||
+      (spec.method().has_low_rank_lr() && own.has_dropout())) {
+    own.set_dropout(spec.model().dropout());
+  }
   std::vector<const google::protobuf::FieldDescriptor*> given;
   v1::ModelSpec::GetReflection()->ListFields(spec.model(), &given);
   for (const auto* field : given) {
@@ -91,6 +94,12 @@ absl::Status Pretrained::FillSpec(v1::JobSpec& spec) const {
     if (spec.task() == v1::TASK_UNSPECIFIED) {
       return Fault("has no head for any task; train it first");
     }
+    if (data.prompt().empty() && !trained.prompt().empty() &&
+        spec.task() == v1::TASK_TEXT_CLASSIFICATION) {
+      data.set_prompt(trained.prompt());
+      data.mutable_label_words()->insert(trained.label_words().begin(),
+                                         trained.label_words().end());
+    }
     if (spec.operation() == v1::OPERATION_PREDICT && !tensorised().empty()) {
       spec.mutable_method()->mutable_comera()->Clear();
     } else {
@@ -98,7 +107,8 @@ absl::Status Pretrained::FillSpec(v1::JobSpec& spec) const {
     }
   }
   // A model that was pruned once is not halved again unasked.
-  if (!tensorised().empty() && !spec.method().has_dense() &&
+  if (!tensorised().empty() &&
+      spec.method().kind_case() <= v1::MethodSpec::kComera &&
       spec.method().comera().target_case() == v1::ComeraSpec::TARGET_NOT_SET) {
     spec.mutable_method()->mutable_comera()->set_target_ratio(1);
   }
@@ -173,8 +183,10 @@ absl::Status Pretrained::Match(v1::Plan& plan) const {
   }
   const bool same_labels =
       std::ranges::equal(config_.labels, plan.data().labels());
-  const std::string classifier =
-      plan.data().labels().empty() ? "" : plan.layers().rbegin()->name();
+  const bool prompted = !plan.spec().data().prompt().empty();
+  const std::string classifier = plan.data().labels().empty() || prompted
+                                     ? ""
+                                     : plan.layers().rbegin()->name();
   for (const auto& [name, shape] : ExportedTensors(dense, {})) {
     const std::string owner = name.substr(0, name.rfind('.'));
     const auto cores = name.ends_with(".weight") ? tensorised().find(owner)
@@ -195,6 +207,10 @@ absl::Status Pretrained::Match(v1::Plan& plan) const {
       for (size_t k = 0; k < shapes.size(); ++k) {
         RETURN_IF_ERROR(Check(CoreName(owner, k), shapes[k]));
       }
+    } else if (prompted && IsHeadTensor(name) && Find(name) == nullptr) {
+      return Fault(
+          "has no masked-LM head, which data.prompt needs; remove that, or "
+          "choose another model");
     } else if (Trains(plan.spec()) &&
                ((owner == classifier && !same_labels) ||
                 (IsHeadTensor(name) && Find(name) == nullptr))) {

@@ -10,22 +10,19 @@
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "core/plan/method_spec.h"
 #include "core/plan/presets.h"
-
-// Generated accessors cannot be passed around, so this has to be a macro.
-#define SET_DEFAULT(message, field, value) \
-  if (!(message).has_##field()) (message).set_##field(value)
+#include "core/plan/prompt.h"
+#include "core/plan/spec_checks.h"
 
 namespace rankfold {
 namespace {
 
-constexpr double kTiny = std::numeric_limits<double>::min();
-
-class Resolver {
+class Resolver : public SpecChecks {
  public:
-  Resolver(const Preset& preset, const v1::JobSpec& spec)
-      : preset_(preset),
-        task_(spec.task()),
+  Resolver(const Preset& preset, const v1::JobSpec& spec, FieldErrors& errors)
+      : SpecChecks(spec.task(), errors),
+        preset_(preset),
         trains_(Trains(spec)),
         pretrained_(!spec.model().pretrained().empty()) {}
 
@@ -79,6 +76,42 @@ class Resolver {
     Unused("data.numeric_columns", !data.numeric_columns().empty());
     Unused("data.categorical_columns", !data.categorical_columns().empty());
     Unused("data.table_rows", !data.table_rows().empty());
+  }
+
+  void Prompt(v1::DataSpec& data) {
+    if (data.prompt().empty()) {
+      Unused("data.label_words", !data.label_words().empty(),
+             "without data.prompt");
+      return;
+    }
+    if (task_ != v1::TASK_TEXT_CLASSIFICATION) {
+      Unused("data.prompt", true);
+      return;
+    }
+    if (!pretrained_) {
+      errors_.Add(
+          "data.prompt",
+          "needs a masked-LM head that knows the words; set model.pretrained");
+    }
+    if (data.label_words().empty()) {
+      errors_.Add(
+          "data.label_words",
+          R"(is required with data.prompt; give each label's word, as in {"0": terrible, "1": great})");
+    }
+    std::vector<std::string> columns = SplitPrompt(data.prompt()).slots;
+    if (std::erase(columns, kMaskSlot) != 1 || columns.empty() ||
+        columns.size() > 2) {
+      errors_.Add(
+          "data.prompt",
+          R"(needs one <mask> and one or two text columns; write it like "<sentence> It was <mask>.")");
+    } else if (trains_ && data.text_columns().empty()) {
+      data.mutable_text_columns()->Assign(columns.begin(), columns.end());
+    } else if (trains_ && !std::ranges::equal(columns, data.text_columns())) {
+      errors_.Add(
+          "data.text_columns",
+          absl::StrCat("differs from the columns of data.prompt, which are ",
+                       QuoteList(columns), "; remove it"));
+    }
   }
 
   void ClickData(const v1::DataSpec& data) {
@@ -187,69 +220,6 @@ class Resolver {
     Unused("model.token_types", model.has_token_types());
   }
 
-  void Comera(v1::ComeraSpec& comera) {
-    // Left unset, a pretrained model's own cores are kept.
-    if (!pretrained_ || comera.has_max_rank()) {
-      SET_DEFAULT(
-          comera, embedding_max_rank,
-          comera.has_max_rank() ? comera.max_rank() : preset_.embedding_rank);
-      SET_DEFAULT(comera, max_rank, preset_.linear_rank);
-    }
-    const int max_rank =
-        comera.has_max_rank() ? comera.max_rank() : preset_.linear_rank;
-    SET_DEFAULT(comera, min_rank, 1);
-    SET_DEFAULT(comera, late_fraction, 0.5);
-    SET_DEFAULT(comera, size_penalty, 0.005);
-    SET_DEFAULT(comera, embedding_rate_scale, preset_.embedding_rate_scale);
-    Whole("method.comera.max_rank", max_rank, 1, 512);
-    if (comera.has_embedding_max_rank() &&
-        comera.embedding_max_rank() != max_rank) {
-      Whole("method.comera.embedding_max_rank", comera.embedding_max_rank(), 1,
-            512);
-    }
-    Whole("method.comera.min_rank", comera.min_rank(), 0,
-          std::max(max_rank, 1));
-    Real("method.comera.late_fraction", comera.late_fraction(), kTiny, 1);
-    Real("method.comera.size_penalty", comera.size_penalty(), 0, 100);
-    Real("method.comera.embedding_rate_scale", comera.embedding_rate_scale(),
-         kTiny, 1000);
-    if (comera.has_target_bytes()) {
-      Whole("method.comera.target_bytes", comera.target_bytes(), 1,
-            int64_t{1} << 50);
-    } else {
-      SET_DEFAULT(comera, target_ratio, 0.5);
-      Real("method.comera.target_ratio", comera.target_ratio(), kTiny, 1);
-    }
-    if (comera.has_gate_learning_rate()) {
-      Real("method.comera.gate_learning_rate", comera.gate_learning_rate(), 0,
-           1);
-    }
-    if (comera.has_order()) Whole("method.comera.order", comera.order(), 1, 8);
-  }
-
-  void Optimizer(v1::OptimizerSpec& optimizer, bool dense) {
-    Known("optimizer.kind", v1::OptimizerSpec::Kind_IsValid(optimizer.kind()));
-    optimizer.set_kind(v1::OptimizerSpec::KIND_ADAMW);
-    // A rate for training from scratch would wreck a pretrained transformer.
-    SET_DEFAULT(optimizer, learning_rate,
-                !pretrained_ || task_ == v1::TASK_CLICK_PREDICTION
-                    ? preset_.learning_rate
-                : dense ? 5e-5
-                        : 1e-4);
-    SET_DEFAULT(optimizer, beta1, 0.9);
-    SET_DEFAULT(optimizer, beta2, 0.999);
-    SET_DEFAULT(optimizer, epsilon, 1e-8);
-    SET_DEFAULT(optimizer, weight_decay, 0);
-    SET_DEFAULT(optimizer, max_gradient_norm, 1);
-    Real("optimizer.learning_rate", optimizer.learning_rate(), kTiny, 1e30);
-    Real("optimizer.beta1", optimizer.beta1(), 0, 0.99999);
-    Real("optimizer.beta2", optimizer.beta2(), 0, 0.99999);
-    Real("optimizer.epsilon", optimizer.epsilon(), 1e-30, 1);
-    Real("optimizer.weight_decay", optimizer.weight_decay(), 0, 100);
-    Real("optimizer.max_gradient_norm", optimizer.max_gradient_norm(), 0, 1e30);
-    Whole("optimizer.warmup_steps", optimizer.warmup_steps(), 0, kMaxSteps);
-  }
-
   void Training(v1::TrainingSpec& training) {
     if (training.has_max_steps()) {
       Whole("training.max_steps", training.max_steps(), 1, kMaxSteps);
@@ -287,11 +257,9 @@ class Resolver {
     }
     SET_DEFAULT(resources, threads, server.threads);
     Whole("resources.threads", resources.threads(), 1, 1024);
-  }
-
-  void Known(std::string_view field, bool known) {
-    if (!known) {
-      errors_.Add(field, "this server does not know the value; upgrade it");
+    if (resources.has_max_memory()) {
+      Whole("resources.max_memory", resources.max_memory(), 1,
+            int64_t{1} << 50);
     }
   }
 
@@ -313,43 +281,11 @@ class Resolver {
     }
   }
 
-  FieldErrors& errors() { return errors_; }
-
  private:
-  void Unused(std::string_view field, bool given, std::string_view when = "") {
-    if (!given) return;
-    errors_.Add(field,
-                absl::StrCat("has no effect ",
-                             when.empty() ? "for " + ShortName(task_) : when,
-                             "; remove it"));
-  }
-
-  void Divides(std::string_view field, int part, std::string_view whole_field,
-               int whole) {
-    if (part <= 0 || whole % part == 0) return;
-    errors_.Add(field, absl::StrCat(part, " does not divide ", whole_field,
-                                    " (", whole, "); choose a divisor"));
-  }
-
-  void Whole(std::string_view field, int64_t value, int64_t low, int64_t high) {
-    if (value >= low && value <= high) return;
-    errors_.Add(
-        field, absl::StrCat("is ", value, "; choose from ", low, " to ", high));
-  }
-
-  void Real(std::string_view field, double value, double low, double high) {
-    if (value >= low && value <= high) return;
-    errors_.Add(field, absl::StrCat("is ", value, "; choose a number ",
-                                    low == kTiny ? "above 0, up"
-                                                 : absl::StrCat("from ", low),
-                                    " to ", high));
-  }
-
   const Preset& preset_;
-  v1::Task task_;
+
   bool trains_;
   bool pretrained_;
-  FieldErrors errors_;
 };
 
 }  // namespace
@@ -360,27 +296,27 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   const Preset* preset = FindPreset(preset_name);
   const bool fits =
       preset != nullptr && Serves(preset->architecture, spec.task());
-  Resolver resolver(fits ? *preset : DefaultPreset(spec.task()), spec);
+  if (!fits) preset = &DefaultPreset(spec.task());
+  FieldErrors errors;
+  Resolver resolver(*preset, spec, errors);
   if (spec.task() == v1::TASK_UNSPECIFIED) {
-    resolver.errors().Add("task",
-                          "is required; choose text_classification, masked_lm, "
-                          "causal_lm or click_prediction");
+    errors.Add("task",
+               "is required; choose text_classification, masked_lm, "
+               "causal_lm or click_prediction");
   }
   if (!Trains(spec) && spec.model().pretrained().empty()) {
-    resolver.errors().Add("model.pretrained", "is required; name the model");
+    errors.Add("model.pretrained", "is required; name the model");
   }
   if (!fits && !preset_name.empty()) {
-    resolver.errors().Add(
-        "model.preset",
-        absl::StrCat(
-            Quote(preset_name),
-            preset == nullptr ? " is unknown; " : " is for another task; ",
-            Suggest(preset_name, PresetNames(spec.task()))));
+    errors.Add("model.preset",
+               absl::StrCat(Quote(preset_name),
+                            FindPreset(preset_name) == nullptr
+                                ? " is unknown; "
+                                : " is for another task; ",
+                            Suggest(preset_name, PresetNames(spec.task()))));
   }
   resolver.RefuseUnknownFields(spec, "");
   resolver.Known("task", v1::Task_IsValid(spec.task()));
-  resolver.Known("precision", v1::Precision_IsValid(spec.precision()));
-  spec.set_precision(v1::PRECISION_FP32);
   resolver.Known("operation", v1::Operation_IsValid(spec.operation()));
   if (Trains(spec)) spec.set_operation(v1::OPERATION_TRAIN);
   resolver.Files(*spec.mutable_data(), spec.operation());
@@ -389,14 +325,17 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   } else {
     resolver.TextData(*spec.mutable_data());
   }
-  resolver.Model(*spec.mutable_model(), spec.data().max_length());
-  if (!spec.method().has_dense()) {
-    resolver.Comera(*spec.mutable_method()->mutable_comera());
+  resolver.Prompt(*spec.mutable_data());
+  // Dropout would only add to the noise of an estimate from two passes.
+  if (spec.method().has_low_rank_lr() &&
+      spec.task() != v1::TASK_CLICK_PREDICTION) {
+    SET_DEFAULT(*spec.mutable_model(), dropout, 0);
   }
-  resolver.Optimizer(*spec.mutable_optimizer(), spec.method().has_dense());
+  resolver.Model(*spec.mutable_model(), spec.data().max_length());
   resolver.Training(*spec.mutable_training());
+  ResolveMethod(*preset, spec, errors);
   resolver.Resources(*spec.mutable_resources(), server);
-  RETURN_IF_ERROR(resolver.errors().ToStatus());
+  RETURN_IF_ERROR(errors.ToStatus());
   return spec;
 }
 

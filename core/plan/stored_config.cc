@@ -120,8 +120,13 @@ class ConfigReader {
     // Such a head does not give one of its labels, so it is of no use here.
     constexpr char kSingle[] = "single_label_classification";
     if (ValueOr<std::string>(json_, "problem_type", kSingle) != kSingle) return;
+    ReadLabels();
+  }
+
+  void ReadLabels() {
     // transformers leaves out its default of two, and calls unnamed labels
     // LABEL_0...
+    config_.labels.clear();
     const Json names = ValueOr(json_, "id2label", Json{{"0", "0"}, {"1", "1"}});
     for (size_t id = 0; id < names.size(); ++id) {
       const std::string number = std::to_string(id);
@@ -145,6 +150,14 @@ class ConfigReader {
     v1::DataSpec& data = *config_.spec.mutable_data();
     Assign(ValueOr(own, "text_columns", Json::array()),
            data.mutable_text_columns());
+    if (own.contains("prompt")) {
+      data.set_prompt(own["prompt"].get<std::string>());
+      for (const auto& [label, word] :
+           own.at("label_words").get_ref<const Json::object_t&>()) {
+        (*data.mutable_label_words())[label] = word.get<std::string>();
+      }
+      ReadLabels();
+    }
     if (own.contains("max_length")) data.set_max_length(own["max_length"]);
     for (const auto& [name, entry] :
          own.at("layers").get_ref<const Json::object_t&>()) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "core/train/engine.h"
@@ -13,8 +14,10 @@ class CpuEngine : public Engine {
 
   Learner& learner() override { return learner_; }
 
-  void Submit(PackedBatch batch) override {
-    const auto loss = learner_.Step(Batch::From(batch)).item<double>();
+  void Submit(std::vector<PackedBatch> passes) override {
+    std::vector<Batch> batches(passes.size());
+    std::ranges::transform(passes, batches.begin(), Batch::From);
+    const auto loss = learner_.Step(batches).item<double>();
     finished_.push_back(
         {loss, learner_.optimizer().learning_rate().item<double>()});
   }

@@ -26,8 +26,9 @@ class Engine {
 
   virtual Learner& learner() = 0;
 
-  // The step may still be running when this returns.
-  virtual void Submit(PackedBatch batch) = 0;
+  // Takes the micro-batches of one step. The step may still be running when
+  // this returns.
+  virtual void Submit(std::vector<PackedBatch> passes) = 0;
   // The steps that have finished since the last call. With `wait`, all of them.
   virtual std::vector<StepFigures> Collect(bool wait) = 0;
 

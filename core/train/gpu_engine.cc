@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "core/train/engine.h"
@@ -20,11 +21,21 @@ class GpuEngine : public Engine {
 
   Learner& learner() override { return learner_; }
 
-  void Submit(PackedBatch batch) override {
-    batch.PadTo(std::min<int64_t>(plan_.spec().training().batch_size(),
-                                  plan_.data().train_rows()),
-                Capacity(std::ssize(batch.ids), plan_.data().batch_tokens()));
-    runner_.Submit(Batch::From(batch).Tensors());
+  void Submit(std::vector<PackedBatch> passes) override {
+    // One capacity for all passes keeps the graphs few.
+    int64_t tokens = 0;
+    for (const PackedBatch& pass : passes) {
+      tokens = std::max<int64_t>(tokens, std::ssize(pass.ids));
+    }
+    std::vector<at::Tensor> inputs;
+    for (PackedBatch& pass : passes) {
+      pass.PadTo(std::min<int64_t>(plan_.spec().training().micro_batch_size(),
+                                   plan_.data().train_rows()),
+                 Capacity(tokens, plan_.data().batch_tokens()));
+      std::ranges::copy(Batch::From(pass).Tensors(),
+                        std::back_inserter(inputs));
+    }
+    runner_.Submit(inputs, learner_.method().NextStepIsCapturable());
   }
 
   std::vector<StepFigures> Collect(bool wait) override {

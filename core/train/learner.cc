@@ -4,40 +4,103 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <string>
+#include <vector>
+
+#include "core/plan/method_traits.h"
 
 namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+// The weight of each pass's mean loss, so that labels count alike within a
+// head, and heads count alike.
+Tensor PassWeights(std::span<const Batch> passes, int64_t per_head) {
+  std::vector<Tensor> counts;
+  for (const Batch& pass : passes) counts.push_back((pass.labels >= 0).sum());
+  const Tensor weights = at::stack(counts).to(at::kFloat);
+  const std::vector<Tensor> heads = weights.split(per_head);
+  for (const Tensor& head : heads) {
+    head.div_(head.sum().clamp_min(1) * std::ssize(heads));
+  }
+  return weights;
+}
+
+}  // namespace
+
 Learner::Learner(const v1::Plan& plan, const Kernels& kernels,
                  at::Device device)
-    : kernels_(kernels),
+    : spec_(plan.spec()),
+      kernels_(kernels),
       network_(plan, kernels, device),
-      optimizer_(plan.spec().optimizer(), plan.total_steps(),
-                 network_.parameters(), kernels) {}
+      optimizer_(spec_.optimizer(), plan.total_steps(), network_.parameters(),
+                 kernels) {
+  method().Join(optimizer_);
+}
 
-at::Tensor Learner::Step(const Batch& batch) {
-  at::Tensor loss = kernels_.CrossEntropy(
-      network_.Forward(batch, /*training=*/true), batch.labels);
-  loss.backward();
-  loss = loss.detach();
+Tensor Learner::Step(std::span<const Batch> passes) {
+  const Tensor weights =
+      passes.size() == 1 ? Tensor() : PassWeights(passes, PassesPerHead(spec_));
+  optimizer_.Begin();
+  Tensor loss = method().Differentiate(passes.size(), [&](size_t pass) {
+    const Tensor mean = kernels_.CrossEntropy(
+        network_.model().Forward(passes[pass], /*training=*/true),
+        passes[pass].labels);
+    return weights.defined() ? mean * weights[static_cast<int64_t>(pass)]
+                             : mean;
+  });
   optimizer_.Update(method().Terms(loss));
   method().AfterUpdate();
   return loss;
 }
 
+NamedTensors Learner::Tensors(bool whole) {
+  NamedTensors all = parameters().State(whole);
+  for (auto& [name, tensor] : method().State()) all["method/" + name] = tensor;
+  for (auto& [name, tensor] : optimizer_.State()) {
+    all["optimizer/" + name] = tensor;
+  }
+  return all;
+}
+
 Trainable Learner::AsTrainable() {
-  const auto step = [this](const std::vector<at::Tensor>& inputs) {
-    const at::Tensor loss = Step(Batch::Of(inputs));
+  const auto step = [this](const std::vector<Tensor>& inputs) {
+    const Tensor loss = Step(Batch::Split(inputs));
     return at::stack({loss, optimizer_.learning_rate()});
   };
   const auto state = [this] {
-    std::vector<at::Tensor> all = method().State();
-    std::ranges::copy(optimizer_.State(), std::back_inserter(all));
-    for (const ParameterGroup& group : parameters().groups()) {
-      all.push_back(group.values);
-      all.insert(all.end(), group.state.begin(), group.state.end());
-    }
+    std::vector<Tensor> all;
+    for (auto& [name, tensor] : Tensors(/*whole=*/false)) all.push_back(tensor);
     return all;
   };
   return {step, state};
+}
+
+void Learner::Describe(v1::Progress& progress) {
+  optimizer_.Describe(progress);
+  method().Describe(progress);
+}
+
+LearnerState Learner::Save() {
+  HostState host;
+  method().Keep(host);
+  return {Tensors(/*whole=*/true), host.numbers()};
+}
+
+void Learner::Restore(const LearnerState& saved) {
+  HostState host(saved.numbers);
+  method().Keep(host);
+  const NamedTensors own = Tensors(/*whole=*/true);
+  TORCH_CHECK(std::ranges::equal(own, saved.tensors,
+                                 [](const auto& a, const auto& b) {
+                                   return a.first == b.first &&
+                                          a.second.sizes() ==
+                                              b.second.sizes() &&
+                                          a.second.dtype() == b.second.dtype();
+                                 }),
+              "the saved state is that of another job");
+  for (const auto& [name, tensor] : own) tensor.copy_(saved.tensors.at(name));
 }
 
 }  // namespace rankfold

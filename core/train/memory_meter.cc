@@ -104,13 +104,17 @@ v1::Memory HeldBy(const Parameters& parameters) {
   int64_t weights = 0;
   int64_t gradients = 0;
   int64_t state = 0;
-  for (const ParameterGroup& group : parameters.groups()) {
-    weights += static_cast<int64_t>(group.values.nbytes());
-    gradients += static_cast<int64_t>(group.gradients.nbytes());
-    for (const at::Tensor& tensor : group.state) {
-      state += static_cast<int64_t>(tensor.nbytes());
-    }
+  const auto bytes = [](const at::Tensor& tensor) {
+    return tensor.defined() ? static_cast<int64_t>(tensor.nbytes()) : 0;
+  };
+  for (const Parameter& parameter : parameters.all()) {
+    weights += bytes(parameter.value);
+    gradients += bytes(parameter.value.grad());
+    state += bytes(parameter.rest);
+    for (const at::Tensor& tensor : parameter.state) state += bytes(tensor);
   }
+  for (const auto& [name, buffer] : parameters.buffers())
+    state += bytes(buffer);
   v1::Memory memory;
   memory.set_weights_bytes(weights);
   memory.set_gradients_bytes(gradients);

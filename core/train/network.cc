@@ -2,12 +2,19 @@
 
 #include <c10/core/GradMode.h>
 
+#include <string>
+
+#include "core/plan/method_traits.h"
+
 namespace rankfold {
 
 Network::Network(const v1::Plan& plan, const Kernels& kernels,
                  at::Device device)
     : plan_(plan),
-      parameters_(plan.spec().training().seed(), device),
+      parameters_(
+          plan.spec().training().seed(),
+          {device, plan.spec().precision(),
+           [&plan](const std::string& name) { return IsFrozen(plan, name); }}),
       method_(MakeMethod(plan, parameters_, kernels)),
       model_(MakeModel(plan, *method_, parameters_, kernels)) {}
 
@@ -20,7 +27,7 @@ Logits Network::Forward(const Batch& batch, bool training) {
 
 void Network::Score(const Corpus& corpus, Visitor visit) {
   const c10::NoGradGuard no_gradients;
-  const size_t batch_size = plan_.spec().training().batch_size();
+  const size_t batch_size = plan_.spec().training().micro_batch_size();
   method_->BeforeForward();
   for (std::span<const Example> rest = corpus.eval; !rest.empty();) {
     // No larger than a training batch, which is what the plan allowed for.

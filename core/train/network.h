@@ -29,6 +29,7 @@ class Network {
                                          const PackedBatch&, const Logits&)>;
   void Score(const Corpus& corpus, Visitor visit);
 
+  const Model& model() const { return *model_; }
   Parameters& parameters() { return parameters_; }
   Method& method() { return *method_; }
 

@@ -79,7 +79,11 @@ class TrainingLoop {
   absl::Status Step(int64_t number, bool wait) {
     const Clock::time_point start = Clock::now();
     const std::span<const Example> rows = schedule_.RowsOf(number - 1);
-    engine_.Submit(Pack(corpus_, rows, training_.seed(), number - 1));
+    std::vector<PackedBatch> passes;
+    for (const auto part : MicroBatches(rows, training_.micro_batch_size())) {
+      passes.push_back(Pack(corpus_, part, training_.seed(), number - 1));
+    }
+    engine_.Submit(std::move(passes));
     const std::vector<StepFigures> finished = engine_.Collect(wait);
     for (const StepFigures& figures : finished) {
       RETURN_IF_ERROR(CheckFinite(figures.loss, "training", ++step_));
@@ -107,6 +111,7 @@ class TrainingLoop {
     progress.set_stage(method().stage());
     *progress.mutable_size() = MeasureModel(plan_, method().Ranks());
     engine_.Describe(progress);
+    learner_.Describe(progress);
     pace_.Report(progress);
     progress.set_remaining_seconds(progress.remaining_seconds() +
                                    EvaluationSecondsLeft(progress));

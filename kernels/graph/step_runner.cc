@@ -87,9 +87,11 @@ void StepRunner::Capture(Lane& lane, const Tensors& inputs) {
   ++captures_;
 }
 
-void StepRunner::Submit(const Tensors& inputs) {
+void StepRunner::Submit(const Tensors& inputs, bool capturable) {
   Lane& lane = LaneFor(inputs);
-  if (graphs_ && lane.graph == nullptr) Capture(lane, inputs);
+  const bool replay = graphs_ && capturable;
+  if (replay && lane.graph == nullptr) Capture(lane, inputs);
+  if (graphs_ && !capturable) DropGraphs();
   // The step before last used the same pinned buffers.
   if (running_.size() == kAhead) FinishOldest();
   const int64_t turn = submitted_++ % kAhead;
@@ -97,7 +99,7 @@ void StepRunner::Submit(const Tensors& inputs) {
     accelerator_.QueueCopy(lane.pinned[turn][i].copy_(inputs[i]),
                            lane.inputs[i]);
   }
-  if (graphs_) {
+  if (replay) {
     lane.graph->Replay();
     ++replays_;
   } else {

@@ -28,8 +28,9 @@ class StepRunner {
   StepRunner(Accelerator& accelerator, Trainable trainable, bool graphs);
 
   // Queues one step on `inputs`, which are on the host and may be reused at
-  // once. A capture leaves the trainable's state as it was.
-  void Submit(const Tensors& inputs);
+  // once. A capture leaves the trainable's state as it was. A step that is not
+  // `capturable` runs operator by operator, in the memory of the graphs.
+  void Submit(const Tensors& inputs, bool capturable = true);
 
   // The figures of the steps that have finished since the last call, in order
   // and on the host. With `wait`, that is all of them.

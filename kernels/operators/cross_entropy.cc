@@ -12,14 +12,21 @@ namespace {
 
 using at::Tensor;
 
-Tensors CrossEntropy(at::TensorList t, at::IntArrayRef, at::ArrayRef<double>) {
+// `wanted` says whether to make any gradient, and whether the weight's. One
+// that is not made is empty.
+Tensors CrossEntropy(at::TensorList t, at::IntArrayRef wanted,
+                     at::ArrayRef<double>) {
   const Logits logits{t.at(0), t.at(1), t.at(2)};
   const Tensor counted = (t.at(3) >= 0).unsqueeze(1).to(logits.weight.dtype());
   const Tensor shares = counted / counted.sum().clamp_min(1);
   const Tensor labels = t[3].clamp_min(0).unsqueeze(1);
+  const bool any = wanted.at(0) != 0;
+  const bool of_weight = wanted.at(1) != 0;
   Tensor loss = shares.new_zeros({});
-  const Tensor features = EmptyLike(logits.features);
-  const Tensor weight = ZerosLike(logits.weight);
+  const Tensor features =
+      any ? EmptyLike(logits.features) : loss.new_empty({0});
+  const Tensor weight =
+      of_weight ? ZerosLike(logits.weight) : loss.new_empty({0});
   const Tensor bias = ZerosLike(logits.bias);
   for (int64_t begin = 0; begin < labels.size(0); begin += logits.Chunk()) {
     const auto some = [&](const Tensor& all) {
@@ -27,6 +34,7 @@ Tensors CrossEntropy(at::TensorList t, at::IntArrayRef, at::ArrayRef<double>) {
     };
     const Tensor logs = logits.FormChunk(begin).log_softmax(1);
     loss -= (logs.gather(1, some(labels)) * some(shares)).sum();
+    if (!any) continue;
     // The floor keeps denormal numbers, which are slow, out of the products.
     const Tensor gradient = logs.clamp_min_(-50)
                                 .exp_()
@@ -34,7 +42,7 @@ Tensors CrossEntropy(at::TensorList t, at::IntArrayRef, at::ArrayRef<double>) {
                                 .scatter_add_(1, some(labels), -some(shares));
     Tensor own = some(features);
     at::mm_out(own, gradient, logits.weight);
-    weight.addmm_(gradient.t(), some(logits.features));
+    if (of_weight) weight.addmm_(gradient.t(), some(logits.features));
     bias.add_(gradient.sum(0));
   }
   return {loss, features, weight, bias};

@@ -11,22 +11,13 @@
 
 #include "kernels/dropout_rule.h"
 #include "kernels/kernels.h"
+#include "kernels/reference/adamw.h"
+#include "kernels/reference/hashes.h"
 
 namespace rankfold {
 namespace {
 
 using at::Tensor;
-
-constexpr int64_t kLow32 = 0xFFFFFFFF;
-
-Tensor MixTensor(Tensor x) {
-  // As signed factors, the constants cannot overflow 64 bits.
-  x = ((x ^ x.bitwise_right_shift(16)) * static_cast<int32_t>(kMixFirst)) &
-      kLow32;
-  x = ((x ^ x.bitwise_right_shift(15)) * static_cast<int32_t>(kMixSecond)) &
-      kLow32;
-  return x ^ x.bitwise_right_shift(16);
-}
 
 // `elements` numbers the entries of `x` within each token.
 Tensor DropElements(const Tensor& x, const Tensor& elements, int64_t head,
@@ -193,23 +184,9 @@ class Reference : public Kernels {
     return -(picked * counted).sum() / counted.sum().clamp_min(1);
   }
 
-  void AdamW(const AdamBuffers& buffers,
-             const AdamSettings& settings) const override {
-    const auto& [values, gradients, first, second] = buffers;
-    const Tensor rate = settings.controls[0];
-    const Tensor step = settings.controls[1];
-    Tensor gradient =
-        gradients * settings.controls[2] + values * settings.controls[3];
-    if (settings.pull.defined()) gradient += settings.pull;
-    first.lerp_(gradient, 1 - settings.beta1);
-    second.lerp_(gradient.square(), 1 - settings.beta2);
-    const auto unbiased = [&](const Tensor& moment, double beta) {
-      return moment / -(step * std::log(beta)).expm1();
-    };
-    values.mul_(1 - rate * settings.weight_decay);
-    values.sub_(rate * unbiased(first, settings.beta1) /
-                (unbiased(second, settings.beta2).sqrt() + settings.epsilon));
-    gradients.zero_();
+  Tensor AdamW(const AdamBuffers& buffers,
+               const AdamSettings& settings) const override {
+    return ReferenceAdamW(buffers, settings);
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "common/json.h"
 #include "common/sha256.h"
 #include "common/status.h"
 
@@ -18,7 +19,7 @@ std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
   std::string text = absl::StrCat(
       kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
       spec.operation(), " ", seeded ? spec.training().seed() : 0, " ",
-      Sha256Of(data.SerializeAsString()));
+      Sha256Of(StableBytes(data)));
   for (const auto& [name, path] : paths) {
     absl::StrAppend(&text, " ", path.filename().native());
   }

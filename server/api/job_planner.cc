@@ -4,11 +4,13 @@
 #include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/job_states.h"
+#include "common/json.h"
 #include "common/sha256.h"
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/batches.h"
+#include "core/plan/alternatives.h"
 #include "core/plan/planner.h"
 #include "core/plan/spec.h"
 
@@ -33,8 +35,7 @@ std::map<std::string, std::string> ModelInputs(const std::string& name,
 }  // namespace
 
 std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
-  // A spec has no map, so its encoding is always the same.
-  std::string text = Sha256Of(spec.SerializeAsString());
+  std::string text = Sha256Of(StableBytes(spec));
   for (const auto& [field, name] : FilesOf(spec)) {
     const auto found = inputs.find(name);
     absl::StrAppend(&text, " ", found == inputs.end() ? "" : found->second);
@@ -84,7 +85,7 @@ absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const std::string& name,
   return Pretrained::Open(name, std::move(files));
 }
 
-absl::StatusOr<PlannedJob> JobPlanner::Plan(v1::JobSpec spec,
+absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
                                             const InputHashes& inputs) {
   PlannedJob job;
   std::unique_ptr<const Pretrained> pretrained;
@@ -92,11 +93,13 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(v1::JobSpec spec,
     ASSIGN_OR_RETURN(Pretrained opened,
                      OpenPretrained(spec.model().pretrained(), inputs, job));
     pretrained = std::make_unique<const Pretrained>(std::move(opened));
-    RETURN_IF_ERROR(pretrained->FillSpec(spec));
   }
-  ASSIGN_OR_RETURN(
-      v1::JobSpec resolved,
-      ResolveSpec(spec, {machine_.default_threads, machine_.gpu_bytes > 0}));
+  const auto resolve = [&](v1::JobSpec own) -> absl::StatusOr<v1::JobSpec> {
+    if (pretrained != nullptr) RETURN_IF_ERROR(pretrained->FillSpec(own));
+    return ResolveSpec(std::move(own),
+                       {machine_.default_threads, machine_.gpu_bytes > 0});
+  };
+  ASSIGN_OR_RETURN(const v1::JobSpec resolved, resolve(spec));
   if (OnGpu(resolved) && machine_.gpu_bytes == 0) {
     return FieldError(
         "resources.device",
@@ -120,10 +123,27 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(v1::JobSpec spec,
   job.corpus_sha256 = tokenised.sha256();
   ASSIGN_OR_RETURN(const Corpus corpus,
                    OpenCorpus(state_.files.PathOf(tokenised)));
-  *resolved.mutable_data() = corpus.info.detected();
-  v1::DataSummary summary = corpus.info.summary();
-  summary.set_batch_tokens(LargestBatch(corpus, resolved.training()));
-  ASSIGN_OR_RETURN(job.plan, MakePlan(resolved, summary, pretrained.get()));
+  std::map<int, int64_t> largest_batches;
+  const auto plan = [&](v1::JobSpec own) {
+    *own.mutable_data() = corpus.info.detected();
+    int64_t& largest = largest_batches[own.training().micro_batch_size()];
+    if (largest == 0) largest = LargestBatch(corpus, own.training());
+    v1::DataSummary summary = corpus.info.summary();
+    summary.set_batch_tokens(largest);
+    return MakePlan(own, summary, pretrained.get());
+  };
+  ASSIGN_OR_RETURN(job.plan, plan(resolved));
+  if (resolved.resources().has_max_memory() && Trains(resolved)) {
+    AddAlternatives(spec, job.plan,
+                    [&](const v1::JobSpec& other) -> absl::StatusOr<v1::Plan> {
+                      ASSIGN_OR_RETURN(const v1::JobSpec own, resolve(other));
+                      return plan(own);
+                    });
+  }
+  if (const auto within = CheckMaxMemory(job.plan); !within.ok()) {
+    job.plan.add_warnings(
+        absl::StrCat("This job will be refused. ", within.message()));
+  }
   RETURN_IF_ERROR(FitToMachine(job.plan));
   job.plan.mutable_warnings()->MergeFrom(corpus.info.warnings());
   return job;

@@ -41,7 +41,8 @@ class JobPlanner {
 
   // Reads and tokenises every row, unless that was done before, so that a job
   // cannot fail on its data later.
-  absl::StatusOr<PlannedJob> Plan(v1::JobSpec spec, const InputHashes& inputs);
+  absl::StatusOr<PlannedJob> Plan(const v1::JobSpec& spec,
+                                  const InputHashes& inputs);
 
  private:
   absl::Status FitToMachine(v1::Plan& plan) const;

@@ -14,6 +14,7 @@
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "core/plan/alternatives.h"
 
 namespace rankfold {
 namespace {
@@ -102,6 +103,8 @@ absl::StatusOr<v1::Job> TrainingService::Create(
 
   ASSIGN_OR_RETURN(PlannedJob planned,
                    planner_.Plan(request.spec(), request.inputs()));
+
+  RETURN_IF_ERROR(CheckMaxMemory(planned.plan));
 
   *job.mutable_plan() = std::move(planned.plan);
   *job.mutable_inputs() = std::move(planned.inputs);

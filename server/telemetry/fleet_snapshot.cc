@@ -83,6 +83,39 @@ void AddSpeed(const v1::Progress& progress, Gauges& out) {
           progress.remaining_seconds());
 }
 
+void AddDescent(const v1::Descent& descent, Gauges& out) {
+  const auto set = [&](const char* part, double quality, double lost) {
+    out.Set("job_descent_quality_ratio",
+            "The share of the latest update that survived rounding.", quality,
+            {{"weights", part}});
+    out.Set("job_lost_updates_ratio",
+            "The share of weights whose latest update was rounded away.", lost,
+            {{"weights", part}});
+  };
+  set("stored", descent.quality_ratio(), descent.lost_ratio());
+  set("visible", descent.visible_quality_ratio(), descent.visible_lost_ratio());
+}
+
+void AddSubspace(const v1::Subspace& subspace, Gauges& out) {
+  out.Set("job_subspace_changes", "Folds, merges or SVDs so far.",
+          subspace.changes());
+  if (subspace.has_change_ratio()) {
+    out.Set("job_subspace_change_ratio",
+            "The norm of the latest fold or merge over that of the matrices.",
+            subspace.change_ratio());
+  }
+  if (subspace.has_captured_ratio()) {
+    out.Set("job_subspace_captured_ratio",
+            "The share of the gradient that the latest SVD kept.",
+            subspace.captured_ratio());
+  }
+  if (subspace.has_slope()) {
+    out.Set("job_subspace_slope",
+            "The loss's slope along the latest step's noise.",
+            subspace.slope());
+  }
+}
+
 void AddProgress(const v1::Progress& progress, Gauges& out) {
   out.Set("job_steps", "Steps taken.", progress.step());
   out.Set("job_loss", "The recent mean training loss.", progress.loss());
@@ -100,6 +133,12 @@ void AddProgress(const v1::Progress& progress, Gauges& out) {
     out.Set("job_graph_replays", "Steps that replayed a CUDA Graph.",
             progress.graph_replays());
   }
+  if (progress.has_gradient_norm()) {
+    out.Set("job_gradient_norm", "The latest gradient's norm, before clipping.",
+            progress.gradient_norm());
+  }
+  if (progress.has_descent()) AddDescent(progress.descent(), out);
+  if (progress.has_subspace()) AddSubspace(progress.subspace(), out);
   AddSize(progress.size(), out);
   AddMemory(progress.memory(), out);
 }

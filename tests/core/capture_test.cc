@@ -37,8 +37,8 @@ void ExpectTheSameTrace(const v1::Plan& plan, const Kernels& kernels) {
     if (inputs.empty()) inputs = fresh;
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i].copy_(fresh[i]);
     EXPECT_FALSE(learner.method().BetweenSteps(step, [](const v1::Event&) {}));
-    learner.Step(Batch::Of(inputs));
-    return Tape([&] { learner.Step(Batch::Of(inputs)); }).lines();
+    learner.Step(Batch::Split(inputs));
+    return Tape([&] { learner.Step(Batch::Split(inputs)); }).lines();
   };
   const std::vector<std::string> early = trace(0, 8);
   EXPECT_THAT(trace(100, 5), testing::ContainerEq(early));
@@ -69,6 +69,26 @@ TEST(CaptureTest, SoHaveTheStepsOfTheOtherModels) {
   }
 }
 
+TEST(CaptureTest, SoHaveThoseOfEverySaverBetweenItsChangesOfSubspace) {
+  for (const v1::Plan& plan : SaverPlans(
+           "training { batch_size: 8 max_steps: 200 }", /*sparse=*/false)) {
+    SCOPED_TRACE(plan.spec().DebugString());
+    // Its compactions replace tensors.
+    if (plan.spec().method().has_comera()) continue;
+    const Corpus corpus = SmallCorpus(16, 0, plan);
+    Learner learner(plan, FusedKernels());
+    const std::vector<Batch> passes =
+        PassesOf(plan, corpus, corpus.train.first(8), 0);
+    const auto trace = [&](int64_t begin, int64_t end) {
+      TrainSmall(plan, corpus, learner, begin, end);
+      EXPECT_TRUE(learner.method().NextStepIsCapturable());
+      return Tape([&] { learner.Step(passes); }).lines();
+    };
+    const std::vector<std::string> early = trace(0, 1);
+    EXPECT_THAT(trace(1, 4), testing::ContainerEq(early));
+  }
+}
+
 TEST(CaptureTest, TheTraceRejectsStockAdamWAndClipping) {
   const Tensor weight = Random().Normal({5}).set_requires_grad(true);
   weight.sum().backward();
@@ -93,6 +113,48 @@ TEST(CaptureTest, TheTraceRejectsAMovedTensor) {
   EXPECT_NE(replacing(), replacing());
 }
 
+// Returns the steps that were replayed.
+int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
+  SCOPED_TRACE(plan.spec().DebugString());
+  const Corpus corpus = SmallCorpus(21, 6, plan);
+  plan.mutable_data()->set_batch_tokens(int64_t{8} * 21);
+  v1::Progress last;
+  const auto train = [&](bool graphs) {
+    plan.mutable_spec()->mutable_resources()->set_cuda_graphs(graphs);
+    const EventSink emit = [&](const v1::Event& event) {
+      if (event.has_progress()) last = event.progress();
+      EXPECT_THAT(event.gpu_check().kernel_mismatches(), testing::IsEmpty());
+      EXPECT_EQ(event.gpu_check().graph_mismatch(), "");
+    };
+    SimulatedGpu gpu;
+    const auto engine = MakeGpuEngine(plan, corpus, gpu, emit);
+    Must(RunTrainingLoop(plan, corpus, *engine, emit));
+    return engine->learner().method().Export();
+  };
+  const NamedTensors eager = train(false);
+  EXPECT_EQ(last.graph_replays(), 0);
+  for (const auto& [name, replayed] : train(true)) {
+    EXPECT_TRUE(replayed.equal(eager.at(name))) << name;
+  }
+  return last.graph_replays();
+}
+
+TEST(CaptureTest, EverySaverIsReplayedExceptWhereItDecomposesAGradient) {
+  for (v1::Plan& plan : SaverPlans("training { batch_size: 8 max_steps: 8 } "
+                                   "resources { device: DEVICE_CUDA }",
+                                   /*sparse=*/true)) {
+    const v1::MethodSpec& method = plan.spec().method();
+    int64_t eager = method.has_galore() ? 3 : 0;
+    if (method.low_rank_ipa().sampler() == v1::SAMPLER_OPTIMAL) eager = 2;
+    EXPECT_EQ(ExpectReplaysToEndLikeEagerSteps(plan), 8 - eager);
+  }
+  v1::Plan plan = SmallLlama(
+      "method { comera { max_rank: 4 } } training { batch_size: 8 max_steps: 8 "
+      "micro_batch_size: 3 recompute: true } resources { device: DEVICE_CUDA "
+      "}");
+  EXPECT_EQ(ExpectReplaysToEndLikeEagerSteps(plan), 8);
+}
+
 // With a rising and falling rate, dropout, compactions and short last batches.
 TEST(CaptureTest, ReplayedJobsEndLikeEagerOnes) {
   const std::string rest =
@@ -104,26 +166,7 @@ TEST(CaptureTest, ReplayedJobsEndLikeEagerOnes) {
     plans.push_back(SmallPlan(method + rest));
   }
   for (v1::Plan& plan : plans) {
-    SCOPED_TRACE(plan.spec().DebugString());
-    const Corpus corpus = SmallCorpus(21, 6, plan);
-    plan.mutable_data()->set_batch_tokens(int64_t{8} * 21);
-    const auto train = [&](bool graphs) {
-      plan.mutable_spec()->mutable_resources()->set_cuda_graphs(graphs);
-      v1::Progress last;
-      const EventSink emit = [&](const v1::Event& event) {
-        if (event.has_progress()) last = event.progress();
-        EXPECT_THAT(event.gpu_check().kernel_mismatches(), testing::IsEmpty());
-      };
-      SimulatedGpu gpu;
-      const auto engine = MakeGpuEngine(plan, corpus, gpu, emit);
-      Must(RunTrainingLoop(plan, corpus, *engine, emit));
-      EXPECT_EQ(last.graph_replays(), graphs ? 50 : 0);
-      return engine->learner().method().Export();
-    };
-    const NamedTensors replayed = train(true);
-    for (const auto& [name, eager] : train(false)) {
-      EXPECT_TRUE(replayed.at(name).equal(eager)) << name;
-    }
+    EXPECT_EQ(ExpectReplaysToEndLikeEagerSteps(plan), 50);
   }
 }
 

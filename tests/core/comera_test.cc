@@ -51,8 +51,9 @@ TEST(ComeraTest, EachStageAndBranchHasItsWeights) {
   const auto settle = [&](float loss) {
     UpdateTerms terms;
     for (int i = 0; i < 200; ++i) terms = method.Terms(at::tensor({loss})[0]);
-    return std::pair(terms.loss_weight.item<double>(),
-                     terms.groups[Role::kGate].pull.sum().item<double>());
+    return std::pair(
+        terms.loss_weight.item<double>(),
+        terms.groups[Role::kGate].penalties.pull.sum().item<double>());
   };
   const EventSink ignore = [](const v1::Event&) {};
   method.BetweenSteps(0, ignore);
@@ -98,12 +99,13 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
     Comera method(plan, parameters, FusedKernels(), 1);
     const auto linear = method.MakeLinear(plan.layers(0));
     // So long a schedule keeps the rate constant.
-    AdamW adam(plan.spec().optimizer(), 1'000'000'000, parameters,
-               FusedKernels());
+    Optimizer adam(plan.spec().optimizer(), 1'000'000'000, parameters,
+                   FusedKernels());
     Tensor loss;
     for (int step = 1; step <= plan.total_steps(); ++step) {
       loss = (matrix(method, *linear) - target).square().mean();
       loss.backward();
+      adam.Begin();
       adam.Update(method.Terms(loss.detach()));
       method.AfterUpdate();
       method.BetweenSteps(step, [](const v1::Event&) {});

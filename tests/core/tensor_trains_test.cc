@@ -59,7 +59,8 @@ struct Subject {
         parameter.value.set_data(parameter.value.to(at::kDouble));
       }
     }
-    parameters.RequireState(2);
+    parameters.RequireState(
+        [](at::ScalarType type) { return std::vector{type, type}; });
     parameters.Pack();
   }
 

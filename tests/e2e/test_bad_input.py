@@ -11,6 +11,7 @@ from tokenizers import BertWordPieceTokenizer
 from transformers import BertConfig, BertModel
 
 from tests.support.harness import rankfold
+from tests.support.hugging_face import tiny_model
 from tools.server import ROOT
 
 
@@ -112,14 +113,19 @@ def test_the_example_and_readme_specs_are_valid(tmp_path):
             (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(clicks if "criteo" in name else rows)
     words = ["<s>", "<pad>", "</s>", "<mask>", "[UNK]", "[CLS]", "[SEP]", "good", "bad"]
+    words += ["great", "terrible"]
     tokenizer = BertWordPieceTokenizer({word: i for i, word in enumerate(words)})
     tokenizer.add_special_tokens(words[:4])
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     # A folder of that name comes before the hub.
     bert = tmp_path / "google-bert" / "bert-base-uncased"
-    config = BertConfig(vocab_size=9, hidden_size=264, intermediate_size=8)
+    config = BertConfig(vocab_size=len(words), hidden_size=264, intermediate_size=8)
     BertModel(config).save_pretrained(bert)
     tokenizer.save(str(bert / "tokenizer.json"))
+    roberta = tmp_path / "FacebookAI" / "roberta-base"
+    tiny_model("bert masked").save_pretrained(roberta)
+    tokenizer.save(str(roberta / "tokenizer.json"))
     (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ngood\nbad\n")
     for spec in specs:
-        assert re.search(r"^(\d+.attention.q\w*|top.0) .* tt ", rankfold("plan", spec).stdout, re.M)
+        compressed = r"^(\d+.attention.q\w*|top.0) .* (tt|dense .* 4) "
+        assert re.search(compressed, rankfold("plan", spec).stdout, re.M)

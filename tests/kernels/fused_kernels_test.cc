@@ -3,12 +3,17 @@
 
 #include <ATen/ops/full.h>
 
+#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <optional>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/kernels.h"
+#include "kernels/number_formats.h"
+#include "kernels/stored_numbers.h"
 #include "tests/kernels/backends.h"
 #include "tests/support/tensors.h"
 
@@ -364,6 +369,80 @@ TEST_P(FusedKernelsTest, AdamW) {
       EXPECT_TRUE(Close(actual.first_moments, expected.first_moments, 1e-5));
       EXPECT_TRUE(Close(actual.second_moments, expected.second_moments, 1e-5));
       EXPECT_FALSE(actual.gradients.any().item<bool>());
+    }
+  }
+}
+
+// Rounding errors would add up over steps, so each starts from the same state.
+TEST_P(FusedKernelsTest, AdamWInEveryFormat) {
+  using Type = std::optional<at::ScalarType>;
+  constexpr at::ScalarType kBf16 = at::kBFloat16;
+  const std::array<std::pair<at::ScalarType, Type>, 4> weight_types = {
+      {{at::kFloat, {}}, {kBf16, {}}, {kBf16, kBf16}, {kBf16, at::kFloat}}};
+  const std::array<std::pair<at::ScalarType, Type>, 4> moment_types = {
+      {{at::kFloat, {}}, {kBf16, {}}, {kBf16, kBf16}, {at::kByte, {}}}};
+  for (const int64_t size : {3, 9001}) {
+    const auto zeros = [&](Type type) {
+      return type ? at::full({size}, 0, *type) : Tensor();
+    };
+    const auto copy = [](const Tensor& t) {
+      return t.defined() ? t.clone() : t;
+    };
+    for (const auto& [weight, rest] : weight_types) {
+      for (const auto& [moment, low] : moment_types) {
+        SCOPED_TRACE(
+            c10::str(size, weight, rest.has_value(), moment, low.has_value()));
+        const bool fp8 = moment == at::kByte;
+        const AdamBuffers own{
+            zeros(weight),
+            zeros(weight),
+            zeros(moment),
+            zeros(moment),
+            zeros(rest),
+            zeros(low),
+            fp8 ? at::full({Fp8Groups(size), kFp8Ranges}, 0.0F) : Tensor()};
+        const auto weights = [](const AdamBuffers& b) {
+          return StoredWeights{b.values, b.rest}.Read();
+        };
+        const auto moments = [&](const AdamBuffers& b, int64_t which) {
+          const Tensor& stored =
+              which == 0 ? b.first_moments : b.second_moments;
+          return fp8 ? ReadFp8(stored, b.ranges.narrow(1, 2 * which, 2))
+                     : Widened(stored);
+        };
+        StoredWeights{own.values, own.rest}.Write(random_.Normal({size}));
+        for (const float step : {1.0F, 2.0F, 3.0F}) {
+          own.gradients.copy_(random_.Normal({size}));
+          const AdamBuffers expected{
+              copy(own.values),        copy(own.gradients),
+              copy(own.first_moments), copy(own.second_moments),
+              copy(own.rest),          copy(own.second_low),
+              copy(own.ranges)};
+          const AdamSettings settings{at::tensor({0.002F, step, 0.7F, 0.01F}),
+                                      random_.Normal({size}, 0.1),
+                                      0.9,
+                                      0.99,
+                                      1e-3,
+                                      0.1};
+          const Tensor sums = FusedKernels().AdamW(own, settings);
+          const Tensor wanted = ReferenceKernels().AdamW(expected, settings);
+          // A value near a tie may round either way, so these are norms.
+          const auto near = [](const Tensor& a, const Tensor& b, double part) {
+            return ((a - b).norm() <= part * b.norm()).item<bool>();
+          };
+          EXPECT_TRUE(near(weights(own), weights(expected),
+                           weight == kBf16 && !rest ? 3e-4 : 3e-5));
+          EXPECT_TRUE(near(moments(own, 0), moments(expected, 0), 0.005));
+          EXPECT_TRUE(near(moments(own, 1), moments(expected, 1), 0.005));
+          EXPECT_FALSE(own.gradients.any().item<bool>());
+          ASSERT_EQ(sums.defined(), weight == kBf16);
+          if (!sums.defined()) continue;
+          EXPECT_TRUE(Close(sums.slice(0, 0, kMoving),
+                            wanted.slice(0, 0, kMoving), 0.02));
+          EXPECT_TRUE(
+              Close(sums.slice(0, kMoving), wanted.slice(0, kMoving), 0.01));
+        }
+      }
     }
   }
 }

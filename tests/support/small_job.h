@@ -1,7 +1,10 @@
 #ifndef RANKFOLD_TESTS_SUPPORT_SMALL_JOB_H_
 #define RANKFOLD_TESTS_SUPPORT_SMALL_JOB_H_
 
+#include <algorithm>
+#include <array>
 #include <bit>
+#include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
@@ -41,6 +44,78 @@ inline std::vector<v1::Plan> OtherSmallPlans(std::string_view rest) {
          {" method { comera { max_rank: 4 } } ", " method { dense {} } "}) {
       plans.push_back(
           Must(PlanOf(absl::StrCat(model, method, rest), kSmallVocabulary)));
+    }
+  }
+  return plans;
+}
+
+// A two-block Llama. `rest` is more of the spec.
+inline v1::Plan SmallLlama(std::string_view rest) {
+  return Must(PlanOf(
+      absl::StrCat(
+          "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 heads: 6 "
+          "key_value_heads: 2 feed_forward: 53 } data { max_length: 24 } ",
+          rest),
+      kSmallVocabulary));
+}
+
+// Parts of a spec: each method, precision and optimizer, and mixtures of them.
+// Every subspace changes each third step. The batch must have 8 rows.
+inline std::vector<std::string> Savers() {
+  const std::string ipa =
+      "method { low_rank_ipa { rank: 3 redraw_every_steps: 3 ";
+  const std::string galore =
+      "method { galore { rank: 3 refresh_every_steps: 3 ";
+  const std::string lte =
+      "method { lte { rank: 3 merge_every_steps: 3 heads: 2 } } ";
+  const std::string dense = "method { dense {} } ";
+  return {
+      dense + "precision: PRECISION_BF16_MIXED",
+      dense + "precision: PRECISION_BF16",
+      dense +
+          "precision: PRECISION_COLLAGE_LIGHT optimizer { kind: KIND_SGD "
+          "learning_rate: 0.05 weight_decay: 0.1 }",
+      dense + "precision: PRECISION_COLLAGE_PLUS",
+      dense + "optimizer { fp8_moments: true }",
+      dense + "optimizer { kind: KIND_ADALOMO weight_decay: 0.1 }",
+      dense +
+          "precision: PRECISION_COLLAGE_LIGHT optimizer { kind: KIND_ADALOMO }",
+      "method { comera { max_rank: 4 } } precision: PRECISION_COLLAGE_PLUS",
+      ipa + "} }",
+      ipa + "sampler: SAMPLER_OPTIMAL } } precision: PRECISION_COLLAGE_PLUS",
+      ipa +
+          "sampler: SAMPLER_COORDINATE train_rest: false } } optimizer { "
+          "fp8_moments: true }",
+      "method { low_rank_lr { rank: 2 redraw_every_steps: 3 } } optimizer { "
+      "learning_rate: 1e-4 }",
+      galore + "} } optimizer { weight_decay: 0.1 fp8_moments: true }",
+      galore +
+          "svd: SVD_RANDOMISED update_in_backward: true } } precision: "
+          "PRECISION_COLLAGE_PLUS",
+      lte,
+      lte + "precision: PRECISION_BF16_MIXED",
+      "method { lora { rank: 3 } } precision: PRECISION_COLLAGE_LIGHT"};
+}
+
+// Each of those with a model: all with each, or with `sparse` only with one.
+inline std::vector<v1::Plan> SaverPlans(std::string_view rest, bool sparse) {
+  const std::array models = {
+      "model { width: 36 heads: 3 feed_forward: 53 } data { max_length: 24 } ",
+      "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 heads: 6 "
+      "key_value_heads: 2 feed_forward: 53 tie_embeddings: true } data { "
+      "max_length: 24 } ",
+      "task: TASK_MASKED_LM model { width: 36 heads: 3 feed_forward: 53 } data "
+      "{ max_length: 24 } ",
+      "task: TASK_CLICK_PREDICTION model { width: 6 bottom_layers: 5 "
+      "top_layers: [130, 128] } data { numeric_columns: ['x', 'y'] table_rows: "
+      "[3, 1009] } "};
+  const std::vector<std::string> savers = Savers();
+  std::vector<v1::Plan> plans;
+  for (size_t i = 0; i < savers.size(); ++i) {
+    for (size_t k = 0; k < models.size(); ++k) {
+      if (sparse && k != i % models.size()) continue;
+      plans.push_back(Must(PlanOf(absl::StrCat(models[k], savers[i], " ", rest),
+                                  kSmallVocabulary)));
     }
   }
   return plans;
@@ -97,22 +172,46 @@ struct History {
   std::vector<v1::Event> events;
 };
 
-// Runs the whole plan.
+// The micro-batches of `rows`.
+inline std::vector<Batch> PassesOf(const v1::Plan& plan, const Corpus& corpus,
+                                   std::span<const Example> rows,
+                                   int64_t step) {
+  std::vector<Batch> passes;
+  for (const auto part :
+       MicroBatches(rows, plan.spec().training().micro_batch_size())) {
+    passes.push_back(Batch::From(Pack(corpus, part, 1, step)));
+  }
+  return passes;
+}
+
+// Takes the steps from `begin` up to `end`, which by default are all.
 inline History TrainSmall(const v1::Plan& plan, const Corpus& corpus,
-                          Learner& learner) {
+                          Learner& learner, int64_t begin = 0,
+                          std::optional<int64_t> end = std::nullopt) {
   History history;
   const EventSink emit = [&](v1::Event event) {
     history.events.push_back(std::move(event));
   };
   BatchSchedule schedule(corpus, plan.spec().training());
-  learner.method().BetweenSteps(0, emit);
-  for (int64_t step = 0; step < plan.total_steps(); ++step) {
-    const Batch batch =
-        Batch::From(Pack(corpus, schedule.RowsOf(step), 1, step));
-    history.losses.push_back(learner.Step(batch).item<double>());
+  if (begin == 0) learner.method().BetweenSteps(0, emit);
+  for (int64_t step = begin; step < end.value_or(plan.total_steps()); ++step) {
+    history.losses.push_back(
+        learner.Step(PassesOf(plan, corpus, schedule.RowsOf(step), step))
+            .item<double>());
     learner.method().BetweenSteps(step + 1, emit);
   }
   return history;
+}
+
+inline const Parameter& Named(Learner& learner, const std::string& name) {
+  const auto& all = learner.parameters().all();
+  const auto found = std::ranges::find(all, name, &Parameter::name);
+  CHECK(found != all.end()) << name;
+  return *found;
+}
+
+inline at::Tensor CopyOf(Learner& learner, const std::string& name) {
+  return Named(learner, name).value.detach().clone();
 }
 
 }  // namespace rankfold

@@ -52,3 +52,30 @@ def write_workload(folder: Path, batch_size: int, steps: int, threads: int | Non
     }
     (folder / "spec.json").write_text(json.dumps(spec))
     return folder / "spec.json"
+
+
+def write_prompted_workload(folder: Path, batch_size: int, threads: int | None) -> Path:
+    """Two steps of tuning RoBERTa through a prompt. Returns the spec."""
+    kinds = list(documents().values())[:2]
+    lines = [
+        json.dumps({"text": text, "label": label})
+        for label, kind in enumerate(kinds)
+        for text in random.Random(0).choices(list(snippets(kind, 2000)), k=batch_size)
+    ]
+    (folder / "train.jsonl").write_text("\n".join(lines))
+    (folder / "eval.jsonl").write_text(lines[0])
+    spec = {
+        "task": "text_classification",
+        "model": {"pretrained": "FacebookAI/roberta-base"},
+        "data": {
+            "train": "train.jsonl",
+            "eval": "eval.jsonl",
+            "max_length": TOKENS,
+            "prompt": "<text> It was <mask>.",
+            "label_words": {"0": "terrible", "1": "great"},
+        },
+        "training": {"batch_size": batch_size, "max_steps": 2},
+        "resources": {"threads": threads, "device": "cpu"},
+    }
+    (folder / "spec.json").write_text(json.dumps(spec))
+    return folder / "spec.json"

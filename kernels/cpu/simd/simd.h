@@ -1,8 +1,10 @@
 #ifndef RANKFOLD_KERNELS_CPU_SIMD_SIMD_H_
 #define RANKFOLD_KERNELS_CPU_SIMD_SIMD_H_
 
+#include <array>
 #include <cstdint>
 
+#include "kernels/adam_arguments.h"
 #include "kernels/cpu/matrix.h"
 #include "kernels/pass_arguments.h"
 
@@ -77,11 +79,20 @@ struct AdamCoefficients {
   // The inverse of the second moment's bias correction.
   float second_correction;
   float epsilon;
-  // 1 - learning rate * weight decay.
+  // The learning rate times the weight decay.
   float decay;
 };
 
-void AdamUpdate(const AdamSpan& span, const AdamCoefficients& coefficients);
+using DescentTotals = std::array<double, kDescentSums>;
+
+// `range` starts an FP8 group.
+void AdamUpdate(const AdamSpan& span, Range range,
+                const AdamCoefficients& coefficients, DescentTotals& totals);
+
+// One group, whose `range` is its largest size and its power. See kFp8Group.
+void DecodeFp8(const uint8_t* codes, const float* range, int64_t size,
+               float* exact);
+void EncodeFp8(const float* exact, int64_t size, uint8_t* codes, float* range);
 
 }  // namespace rankfold::fused::cpu
 

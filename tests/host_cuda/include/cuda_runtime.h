@@ -55,6 +55,7 @@ inline void __syncthreads() { host_cuda::SyncBlock(); }
 
 // Threads take turns, so a plain addition is atomic.
 inline void atomicAdd(float* sum, float value) { *sum += value; }
+inline void atomicAdd(double* sum, double value) { *sum += value; }
 
 inline float __shfl_xor_sync(unsigned mask, float value, unsigned distance) {
   host_cuda::Require(mask == 0xFFFFFFFF, "only whole warps shuffle");

@@ -1,4 +1,4 @@
-// Operators whose cost does not depend on the batch.
+
 
 #include <vector>
 
@@ -73,25 +73,7 @@ Tensors MergeCoresBackward(at::TensorList tensors, at::IntArrayRef integers,
   return gradients;
 }
 
-Tensors AdamW(at::TensorList tensors, at::IntArrayRef integers,
-              at::ArrayRef<double> reals) {
-  const int64_t size = tensors.at(0).numel();
-  const auto flat = [&](size_t i) { return View(tensors.at(i), 1, size).data; };
-  const AdamSpan all{flat(0),
-                     flat(1),
-                     flat(2),
-                     flat(3),
-                     tensors.size() > 5 ? flat(5) : nullptr,
-                     size};
-  const float* controls = View(tensors.at(4), 1, 4).data;
-  PassesFor(tensors[0])
-      .AdamW(all,
-             {controls, reals.at(0), reals.at(1), reals.at(2), reals.at(3)});
-  return {};
-}
-
 const Registration kMerge("merge_cores", MergeCores, MergeCoresBackward);
-const Registration kAdamW("adamw_", AdamW, nullptr);
 
 }  // namespace
 }  // namespace rankfold::fused

@@ -1,0 +1,166 @@
+#include "core/methods/adapters.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/zeros.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "core/methods/folding.h"
+#include "core/methods/samplers.h"
+#include "core/plan/method_traits.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+struct Adapter {
+  // B starts at 0. A's rows are orthogonal, and as long as an estimator's, so
+  // that one learning rate suits both kinds of method.
+  Adapter(const v1::LayerPlan& plan, const std::string& name,
+          const at::Generator& generator, Parameters& parameters)
+      : up(&parameters.Add(name + ".up", Role::kFactor,
+                           at::zeros({plan.columns(), plan.update_rank()}))),
+        down(&parameters.Add(
+            name + ".down", Role::kFactor,
+            DrawSubspace(v1::SAMPLER_HAAR_STIEFEL,
+                         {plan.rows(), plan.update_rank()}, generator)
+                .t()
+                .contiguous())) {}
+
+  const Parameter* up;
+  const Parameter* down;
+};
+
+class Lora : public FoldingMethod {
+ public:
+  Lora(const v1::Plan& plan, Parameters& parameters)
+      : FoldingMethod(plan, parameters, Role::kFrozen, plan.total_steps()),
+        scale_(plan.spec().method().lora().alpha() /
+               plan.spec().method().lora().rank()) {}
+
+  Change InPass(size_t layer) const override {
+    return {ValueOf(adapters_[layer].up) * scale_,
+            ValueOf(adapters_[layer].down)};
+  }
+
+ private:
+  void AddLayer(const v1::LayerPlan& layer, size_t index) override {
+    adapters_.emplace_back(
+        layer, layer.name(),
+        GeneratorFor(plan().spec().training().seed(), 0, index), parameters());
+  }
+
+  Change ToFold(size_t layer) const override { return InPass(layer); }
+
+  void Folded(size_t layer) override {
+    const StoredWeights up = adapters_[layer].up->Stored();
+    up.Write(up.Read() * 0);
+  }
+
+  double scale_;
+  std::vector<Adapter> adapters_;
+};
+
+class Lte : public FoldingMethod {
+ public:
+  Lte(const v1::Plan& plan, Parameters& parameters)
+      : FoldingMethod(plan, parameters, Role::kFolded,
+                      plan.spec().method().lte().merge_every_steps()),
+        spec_(plan.spec().method().lte()) {}
+
+  // Evaluation has no head, and uses the matrices alone.
+  Change InPass(size_t layer) const override {
+    return head_ ? Unmerged(layers_[layer][*head_]) : Change();
+  }
+
+  Tensor Differentiate(size_t passes, PassLoss loss_of) override {
+    const size_t each = PassesPerHead(plan().spec());
+    Tensor loss = Method::Differentiate(passes, [&](size_t pass) {
+      head_ = pass / each;
+      return loss_of(pass);
+    });
+    head_.reset();
+    // A short batch leaves the last heads idle.
+    busy_heads_ = (passes + each - 1) / each;
+    return loss;
+  }
+
+  // The loss is the mean over the heads, but each follows its own.
+  UpdateTerms Terms(const Tensor& loss) override {
+    UpdateTerms terms;
+    terms.groups[Role::kFactor].gradient_scale =
+        static_cast<double>(busy_heads_);
+    return terms;
+  }
+
+ private:
+  struct Head {
+    Adapter adapter;
+    // Its factors at the last merge, whose product the matrix already holds.
+    Tensor merged_up, merged_down;
+  };
+
+  Change Unmerged(const Head& head) const {
+    return {at::cat({ValueOf(head.adapter.up), -Widened(head.merged_up)}, 1) *
+                (spec_.alpha() / spec_.rank()),
+            at::cat({ValueOf(head.adapter.down), Widened(head.merged_down)})};
+  }
+
+  void AddLayer(const v1::LayerPlan& layer, size_t index) override {
+    std::vector<Head>& heads = layers_.emplace_back();
+    const auto copy_of = [&](const Parameter* factor) {
+      return parameters().AddBuffer(factor->name + ".merged",
+                                    factor->value.sizes(),
+                                    factor->value.scalar_type());
+    };
+    for (int head = 0; head < spec_.heads(); ++head) {
+      const Adapter adapter(
+          layer, absl::StrCat(layer.name(), ".heads.", head),
+          GeneratorFor(plan().spec().training().seed(), head, index),
+          parameters());
+      heads.push_back({adapter, copy_of(adapter.up), copy_of(adapter.down)});
+    }
+  }
+
+  // B A - B' A' is (B - B') A + B' (A - A'), where nothing large cancels.
+  Change ToFold(size_t layer) const override {
+    std::vector<Tensor> ups;
+    std::vector<Tensor> downs;
+    for (const auto& [adapter, up, down] : layers_[layer]) {
+      ups.insert(ups.end(), {ValueOf(adapter.up) - up, Widened(up)});
+      downs.insert(downs.end(),
+                   {ValueOf(adapter.down), ValueOf(adapter.down) - down});
+    }
+    return {at::cat(ups, 1) * (spec_.alpha() / spec_.rank() / spec_.heads()),
+            at::cat(downs)};
+  }
+
+  void Folded(size_t layer) override {
+    for (const auto& [adapter, up, down] : layers_[layer]) {
+      up.copy_(adapter.up->value);
+      down.copy_(adapter.down->value);
+    }
+  }
+
+  const v1::LteSpec& spec_;
+  std::vector<std::vector<Head>> layers_;
+  std::optional<size_t> head_;
+  size_t busy_heads_ = 1;
+};
+
+}  // namespace
+
+std::unique_ptr<Method> MakeLora(const v1::Plan& plan, Parameters& parameters) {
+  return std::make_unique<Lora>(plan, parameters);
+}
+
+std::unique_ptr<Method> MakeLte(const v1::Plan& plan, Parameters& parameters) {
+  return std::make_unique<Lte>(plan, parameters);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,153 @@
+#include "core/optim/optimizer.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/zeros.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/job_states.h"
+#include "core/layers/autograd.h"
+#include "core/optim/adalomo.h"
+#include "kernels/number_formats.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+UpdateTerms::Group TermsOf(const ParameterGroup& group,
+                           const UpdateTerms& terms) {
+  const auto found = terms.groups.find(group.role);
+  UpdateTerms::Group own =
+      found == terms.groups.end() ? UpdateTerms::Group() : found->second;
+  if (!own.gradients.defined()) own.gradients = group.gradients;
+  return own;
+}
+
+}  // namespace
+
+Optimizer::Optimizer(v1::OptimizerSpec spec, int64_t total_steps,
+                     Parameters& parameters, const Kernels& kernels)
+    : spec_(std::move(spec)),
+      total_steps_(total_steps),
+      parameters_(parameters),
+      entry_rule_(spec_, parameters.precision(), kernels),
+      step_(at::zeros({}, at::dtype(at::kDouble).device(parameters.device()))),
+      rate_(step_.to(at::kFloat)) {
+  if (spec_.max_gradient_norm() > 0) gradient_norm_ = rate_.clone();
+  if (IsNarrow(parameters.precision())) {
+    descent_ = step_.new_zeros({kDescentSums});
+  }
+  if (spec_.kind() == v1::OptimizerSpec::KIND_ADALOMO) {
+    for (const Parameter& parameter : parameters.all()) {
+      Adopt(parameter,
+            MakeAdaLomo(parameter, DecayOf(parameter.role), parameters),
+            /*in_backward=*/true);
+    }
+    return;
+  }
+  parameters.RequireState([rule = entry_rule_](at::ScalarType weights) {
+    return rule.StateTypes(weights);
+  });
+  parameters.Pack();
+  for (const ParameterGroup& group : parameters.groups()) {
+    ranges_[group.role] = entry_rule_.AddRanges(
+        parameters, std::string(RoleName(group.role)), group.values.numel());
+  }
+}
+
+void Optimizer::Adopt(const Parameter& parameter, OwnRule rule,
+                      bool in_backward) {
+  const Tensor& leaf = parameter.value.set_requires_grad(true);
+  if (!in_backward) {
+    leaf.mutable_grad() = leaf.detach().new_zeros(leaf.sizes());
+    adopted_.emplace_back(&parameter, std::move(rule));
+    return;
+  }
+  TakeGradients(leaf, [this, rule = std::move(rule)](const Tensor& gradient) {
+    Count(rule(gradient, {rate_, step_.to(at::kFloat), rate_.new_ones({})}));
+  });
+}
+
+double Optimizer::DecayOf(Role role) const {
+  return role == Role::kVector || role == Role::kGate ? 0
+                                                      : spec_.weight_decay();
+}
+
+void Optimizer::Count(const Tensor& descent) {
+  // FP32 weights have none.
+  if (descent.defined()) descent_ += descent;
+}
+
+void Optimizer::Begin() {
+  step_ += 1;
+  const int64_t warmup = spec_.warmup_steps();
+  const Tensor rising = step_ / std::max<int64_t>(warmup, 1);
+  const Tensor falling =
+      (total_steps_ + 1 - step_) / std::max<int64_t>(total_steps_ - warmup, 1);
+  rate_.copy_(rising.minimum(falling).clamp(0, 1) * spec_.learning_rate());
+  if (descent_.defined()) descent_.zero_();
+}
+
+Tensor Optimizer::ClipScale(const UpdateTerms& terms) {
+  if (!gradient_norm_.defined()) return rate_.new_ones({});
+  Tensor squares = rate_.new_zeros({});
+  for (const ParameterGroup& group : parameters_.groups()) {
+    squares += SumOfSquares(TermsOf(group, terms).gradients);
+  }
+  for (const auto& [parameter, rule] : adopted_) {
+    squares += SumOfSquares(parameter->value.grad());
+  }
+  gradient_norm_.copy_(squares.sqrt());
+  return (squares.rsqrt() * spec_.max_gradient_norm()).clamp_max(1);
+}
+
+void Optimizer::Update(const UpdateTerms& terms) {
+  Tensor scale = ClipScale(terms);
+  if (terms.loss_weight.defined()) scale *= terms.loss_weight;
+  const Tensor step = step_.to(at::kFloat);
+  for (const ParameterGroup& group : parameters_.groups()) {
+    const UpdateTerms::Group own = TermsOf(group, terms);
+    Count(entry_rule_.Apply(
+        {{group.values, group.rest},
+         own.gradients,
+         group.state,
+         ranges_.at(group.role)},
+        {rate_ * own.rate_scale, own.step.defined() ? own.step : step,
+         scale * own.gradient_scale},
+        DecayOf(group.role), own.penalties));
+  }
+  for (const auto& [parameter, rule] : adopted_) {
+    Count(rule(parameter->value.grad(), {rate_, step, scale}));
+    parameter->value.grad().zero_();
+  }
+}
+
+void Optimizer::Describe(v1::Progress& progress) const {
+  // What is not finite ends the job at its next step.
+  if (gradient_norm_.defined() && gradient_norm_.isfinite().item<bool>()) {
+    progress.set_gradient_norm(gradient_norm_.item<double>());
+  }
+  if (descent_.defined() && descent_.isfinite().all().item<bool>()) {
+    *progress.mutable_descent() = DescribeDescent(descent_);
+  }
+}
+
+v1::Descent DescribeDescent(const Tensor& sums) {
+  const Tensor on_host = sums.cpu();
+  const double* sum = on_host.const_data_ptr<double>();
+  const auto over = [&](DescentSum part, double whole, double otherwise) {
+    return whole > 0 ? sum[part] / whole : otherwise;
+  };
+  const double squares = sum[kIntendedSquares];
+  v1::Descent descent;
+  descent.set_quality(over(kKeptProducts, std::sqrt(squares), 0));
+  descent.set_quality_ratio(over(kKeptProducts, squares, 1));
+  descent.set_lost_ratio(over(kNotKept, sum[kMoving], 0));
+  descent.set_visible_quality_ratio(over(kSeenProducts, squares, 1));
+  descent.set_visible_lost_ratio(over(kNotSeen, sum[kMoving], 0));
+  return descent;
+}
+
+}  // namespace rankfold

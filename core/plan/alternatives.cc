@@ -1,0 +1,51 @@
+#include "core/plan/alternatives.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/errors.h"
+#include "common/text.h"
+#include "common/variants.h"
+
+namespace rankfold {
+
+void AddAlternatives(
+    const v1::JobSpec& written, v1::Plan& plan,
+    absl::FunctionRef<absl::StatusOr<v1::Plan>(const v1::JobSpec&)> plan_of) {
+  std::vector<std::string> names = MethodNames();
+  names.insert(names.end(), {"bf16", "collage_light", "collage_plus",
+                             "fp8_moments", "adalomo", "recompute"});
+  for (const std::string& name : names) {
+    const absl::StatusOr<v1::JobSpec> spec = WithVariant(written, {name});
+    const absl::StatusOr<v1::Plan> other =
+        spec.ok() ? plan_of(*spec) : spec.status();
+    if (!other.ok()) continue;
+    v1::Alternative& entry = *plan.add_alternatives();
+    entry.set_method(name);
+    entry.set_estimated_memory_bytes(other->estimated_memory_bytes());
+    entry.set_fits(other->estimated_memory_bytes() <=
+                   written.resources().max_memory());
+  }
+}
+
+absl::Status CheckMaxMemory(const v1::Plan& plan) {
+  const v1::ResourceSpec& resources = plan.spec().resources();
+  if (!resources.has_max_memory() ||
+      plan.estimated_memory_bytes() <= resources.max_memory()) {
+    return absl::OkStatus();
+  }
+  std::vector<std::string> fitting;
+  for (const v1::Alternative& other : plan.alternatives()) {
+    if (other.fits()) fitting.push_back(other.method());
+  }
+  return FieldError(
+      "resources.max_memory",
+      absl::StrCat("is ", FormatBytes(resources.max_memory()),
+                   ", and the job needs about ",
+                   FormatBytes(plan.estimated_memory_bytes()),
+                   "; raise it, or lower training.micro_batch_size",
+                   fitting.empty() ? "" : ", or use what fits: ",
+                   absl::StrJoin(fitting, ", ")),
+      "MEMORY_ESTIMATE_EXCEEDS_LIMIT");
+}
+
+}  // namespace rankfold

@@ -1,0 +1,20 @@
+#ifndef RANKFOLD_CORE_PLAN_STATE_SIZE_H_
+#define RANKFOLD_CORE_PLAN_STATE_SIZE_H_
+
+#include <cstdint>
+
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+// The weights, gradients and optimizer's state at a job's start, less a few
+// scalars and CoMERA's gates.
+int64_t StateBytes(const v1::Plan& plan);
+
+// The FP32 entries that working on a dense layer's matrix adds for a moment: a
+// widened copy, a gradient that has no buffer, or a decomposition's workspace.
+int64_t PassingEntries(const v1::Plan& plan, const v1::LayerPlan& layer);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PLAN_STATE_SIZE_H_
