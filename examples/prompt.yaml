@@ -8,6 +8,8 @@ data:
   prompt: "<sentence> It was <mask>."
   label_words: {"0": terrible, "1": great}
 method: low_rank_lr
+optimizer:
+  learning_rate: 4e-6
 training:
-  max_steps: 600
+  max_steps: 400
   batch_size: 16

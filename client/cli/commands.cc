@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/comparison.h"
 #include "client/cli/format.h"
 #include "client/cli/interrupts.h"
@@ -137,8 +138,10 @@ class Commands {
   // One job at a time, so that none slows another.
   Outcome Compare() {
     ASSIGN_OR_RETURN(const v1::JobSpec spec, Spec());
+    const std::vector<std::string> methods =
+        SplitMethods(absl::StrJoin(arguments_.methods, ","), ',');
     std::vector<Upload> uploads;
-    for (const std::string& method : arguments_.methods) {
+    for (const std::string& method : methods) {
       ASSIGN_OR_RETURN(uploads.emplace_back().spec,
                        Under(method, SpecUnder(spec, method)));
     }
@@ -151,14 +154,18 @@ class Commands {
       } else {
         ASSIGN_OR_RETURN(upload.inputs, UploadInputs(upload.spec));
       }
-      RETURN_IF_ERROR(Under(arguments_.methods[i],
-                            client_->Validate(upload.spec, upload.inputs))
-                          .status());
+      absl::StatusOr<v1::Plan> plan =
+          client_->Validate(upload.spec, upload.inputs);
+      if (const auto fits =
+              plan.ok() ? CheckWithinMaxMemory(*plan) : plan.status();
+          !fits.ok()) {
+        return About(methods[i], fits);
+      }
     }
     std::vector<ComparedJob> jobs;
     ExitCode code = kDone;
     for (size_t i = 0; i < uploads.size(); ++i) {
-      const std::string& method = arguments_.methods[i];
+      const std::string& method = methods[i];
       Say(absl::StrCat(i == 0 ? "" : "\n", "Method ", Printable(method, 100),
                        ", ", i + 1, " of ", uploads.size()));
       absl::StatusOr<v1::Job> job =

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "client/spec_file.h"
 #include "common/errors.h"
 #include "common/json.h"
@@ -17,11 +17,44 @@
 
 namespace rankfold {
 
+std::vector<std::string> SplitMethods(std::string_view list, char separator) {
+  std::vector<std::string> parts(1);
+  int depth = 0;
+  for (size_t i = 0; i < list.size(); ++i) {
+    const char c = list[i];
+    if (c == '[' || c == '{') ++depth;
+    if (c == ']' || c == '}') --depth;
+    // No name starts with a digit, but the exponent of 1e+3 does.
+    const bool numeric =
+        i + 1 < list.size() && absl::ascii_isdigit(list[i + 1]);
+    if (c == separator && depth == 0 && !numeric) {
+      parts.emplace_back();
+    } else {
+      parts.back() += c;
+    }
+  }
+  return parts;
+}
+
+absl::Status CheckWithinMaxMemory(const v1::Plan& plan) {
+  const v1::ResourceSpec& resources = plan.spec().resources();
+  if (!resources.has_max_memory() ||
+      plan.estimated_memory_bytes() <= resources.max_memory()) {
+    return absl::OkStatus();
+  }
+  return FieldError(
+      "resources.max_memory",
+      absl::StrCat("is less than the ",
+                   FormatBytes(plan.estimated_memory_bytes()),
+                   " that this needs; raise it, or leave the method out"),
+      "MEMORY_ESTIMATE_EXCEEDS_LIMIT");
+}
+
 absl::StatusOr<v1::JobSpec> SpecUnder(const v1::JobSpec& spec,
                                       const std::string& method) {
   std::vector<std::string> words;
   std::vector<std::string> settings;
-  for (const std::string_view part : absl::StrSplit(method, '+')) {
+  for (const std::string& part : SplitMethods(method, '+')) {
     (absl::StrContains(part, '=') ? settings : words).emplace_back(part);
   }
   ASSIGN_OR_RETURN(v1::JobSpec changed, WithVariant(spec, words));

@@ -2,6 +2,7 @@
 #define RANKFOLD_CLIENT_CLI_COMPARISON_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -27,6 +28,12 @@ absl::StatusOr<T> Under(const std::string& method, absl::StatusOr<T> outcome) {
 
 // One line: {"runs": [{"method": ..., "job": ...}]}.
 std::string ComparisonJson(const std::vector<ComparedJob>& jobs);
+
+// Splits at `separator`, but not inside a setting's list, map or number.
+std::vector<std::string> SplitMethods(std::string_view list, char separator);
+
+// The server refuses such a job only when it is created.
+absl::Status CheckWithinMaxMemory(const v1::Plan& plan);
 
 }  // namespace rankfold
 

@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
+#include "client/cli/comparison.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/text.h"
@@ -299,19 +300,23 @@ std::string FormatJob(const v1::Job& job) {
 }
 
 std::string FormatComparison(const std::vector<ComparedJob>& jobs) {
-  Table table = {
-      {"METHOD", "LOSS", "QUALITY", "STEP", "PEAK MEMORY", "MODEL", "JOB"}};
+  Table table = {{"METHOD", "LOSS", "QUALITY", "STEP", "TRAINING",
+                  "PEAK MEMORY", "MODEL", "JOB"}};
   for (const auto& [method, job] : jobs) {
     const v1::Result& result = job.result();
     const auto shown = [&](bool measured, const std::string& text) {
       return job.has_result() && measured ? text : "-";
     };
+    // An entry that names no method is dense, whatever the spec says.
+    const std::string kind(MethodName(job.plan().spec()));
+    const bool named = std::ranges::count(SplitMethods(method, '+'), kind) > 0;
     table.push_back(
-        {Printable(method, 100),
+        {Printable(named ? method : absl::StrCat(kind, "+", method), 100),
          shown(true, absl::StrFormat("%.4f", result.eval().loss())),
          job.has_result() ? Quality(result.eval()) : ShortName(job.state()),
          shown(result.has_step_seconds(),
                absl::StrFormat("%.1f ms", 1e3 * result.step_seconds())),
+         shown(true, absl::StrFormat("%.1f s", result.train_seconds())),
          shown(result.has_peak_memory_bytes(),
                FormatBytes(result.peak_memory_bytes())),
          shown(true, FormatBytes(result.model_bytes())),

@@ -66,7 +66,7 @@ void Declare(CLI::App& app, Arguments& arguments) {
       ->add_option("--methods", arguments.methods,
                    "Such as dense,collage_plus,low_rank_ipa+gaussian")
       ->type_name("LIST")
-      ->delimiter(',')
+
       ->allow_extra_args(false)
       ->required();
   with_job("watch", "Show a job's progress until it ends")

@@ -93,8 +93,9 @@ class Lte : public FoldingMethod {
   // The loss is the mean over the heads, but each follows its own.
   UpdateTerms Terms(const Tensor& loss) override {
     UpdateTerms terms;
-    terms.groups[Role::kFactor].gradient_scale =
-        static_cast<double>(busy_heads_);
+    // The matrices hold the factors' products, and decay at a merge.
+    terms.groups[Role::kFactor] = {
+        .gradient_scale = static_cast<double>(busy_heads_), .decays = false};
     return terms;
   }
 

@@ -33,7 +33,9 @@ class Estimator : public FoldingMethod {
   }
 
   NamedTensors State() const override {
-    return {{"steps_since_fold", steps_since_fold_}};
+    NamedTensors state = FoldingMethod::State();
+    state["steps_since_fold"] = steps_since_fold_;
+    return state;
   }
 
  protected:

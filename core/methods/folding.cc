@@ -1,9 +1,13 @@
 #include "core/methods/folding.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/zeros.h>
 #include <c10/core/GradMode.h>
 
 #include <cmath>
+
+#include "core/methods/samplers.h"
 
 namespace rankfold {
 namespace {
@@ -32,11 +36,26 @@ class ChangedLinear : public DenseLinear {
   size_t index_;
 };
 
+// To one of the two nearest BF16 numbers, so that the mean is exact.
+Tensor RoundedAtRandom(const Tensor& exact, const at::Generator& generator) {
+  constexpr int kDropped = 1 << 16;
+  const Tensor noise =
+      at::randint(kDropped, exact.sizes(), generator, at::kInt);
+  return noise.to(exact.device())
+      .add_(exact.view(at::kInt))
+      .bitwise_and_(-kDropped)
+      .view(at::kFloat);
+}
+
 }  // namespace
 
 FoldingMethod::FoldingMethod(const v1::Plan& plan, Parameters& parameters,
                              Role role, int64_t fold_every)
-    : Method(parameters), plan_(plan), role_(role), fold_every_(fold_every) {}
+    : Method(parameters),
+      plan_(plan),
+      role_(role),
+      fold_every_(fold_every),
+      decay_(at::zeros({}, parameters.device())) {}
 
 std::unique_ptr<Linear> FoldingMethod::MakeLinear(const v1::LayerPlan& plan) {
   if (!plan.has_update_rank()) return Method::MakeLinear(plan);
@@ -46,6 +65,15 @@ std::unique_ptr<Linear> FoldingMethod::MakeLinear(const v1::LayerPlan& plan) {
   matrices_.push_back(&layer->weight());
   AddLayer(plan, index);
   return layer;
+}
+
+void FoldingMethod::Join(Optimizer& optimizer) {
+  rate_ = optimizer.learning_rate();
+}
+
+void FoldingMethod::AfterUpdate() {
+  const double decay = plan_.spec().optimizer().weight_decay();
+  if (decay > 0 && role_ != Role::kFrozen) decay_.add_(rate_, decay);
 }
 
 bool FoldingMethod::ActsAfter(int64_t steps_taken) const {
@@ -61,13 +89,20 @@ bool FoldingMethod::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
 void FoldingMethod::Fold() {
   const c10::NoGradGuard no_gradients;
   ++folds_;
-  Tensor changed;
-  Tensor whole;
+  const double kept = std::exp(-decay_.item<double>());
+  decay_.zero_();
+  Tensor changed = decay_.clone();
+  Tensor whole = decay_.clone();
   for (size_t layer = 0; layer < matrices_.size(); ++layer) {
     const auto [up, down] = ToFold(layer);
     const StoredWeights weights = matrices_[layer]->Stored();
-    weights.AddProduct(up, down);
-    if (layer == 0) changed = up.new_zeros({}), whole = up.new_zeros({});
+    const Tensor exact = weights.Read().addmm_(up, down, kept);
+    // To the nearest, a one-part weight would lose every small change.
+    weights.Write(weights.narrow() && !weights.rest.defined()
+                      ? RoundedAtRandom(
+                            exact, GeneratorFor(plan_.spec().training().seed(),
+                                                -folds_, layer))
+                      : exact);
     // The product's squared norm, without the product.
     changed += (up.t().mm(up) * down.mm(down.t())).sum();
     whole += SumOfSquares(weights.values);

@@ -23,6 +23,9 @@ class FoldingMethod : public Method {
   };
 
   std::unique_ptr<Linear> MakeLinear(const v1::LayerPlan& plan) override;
+  void Join(Optimizer& optimizer) override;
+  void AfterUpdate() override;
+  NamedTensors State() const override { return {{"decay", decay_}}; }
   bool ActsAfter(int64_t steps_taken) const override;
   bool BetweenSteps(int64_t steps_taken, const EventSink& emit) override;
   void Describe(v1::Progress& progress) const override;
@@ -53,6 +56,8 @@ class FoldingMethod : public Method {
   Role role_;
   int64_t fold_every_;
   std::vector<const Parameter*> matrices_;
+  // The optimizer's rate, and the weight decay that the next fold has to apply.
+  at::Tensor rate_, decay_;
   int64_t folds_ = 0;
   double change_ratio_ = std::numeric_limits<double>::quiet_NaN();
 };

@@ -116,7 +116,7 @@ void Optimizer::Update(const UpdateTerms& terms) {
          ranges_.at(group.role)},
         {rate_ * own.rate_scale, own.step.defined() ? own.step : step,
          scale * own.gradient_scale},
-        DecayOf(group.role), own.penalties));
+        own.decays ? DecayOf(group.role) : 0, own.penalties));
   }
   for (const auto& [parameter, rule] : adopted_) {
     Count(rule(parameter->value.grad(), {rate_, step, scale}));

@@ -24,6 +24,7 @@ struct UpdateTerms {
     // Multiples of the learning rate and of the clipped gradient.
     double rate_scale = 1;
     double gradient_scale = 1;
+    bool decays = true;
     Penalties penalties;
     // The step for moments that have been started afresh.
     at::Tensor step;

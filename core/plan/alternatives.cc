@@ -1,29 +1,39 @@
 #include "core/plan/alternatives.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/errors.h"
+#include "common/job_states.h"
 #include "common/text.h"
 #include "common/variants.h"
+#include "core/plan/method_traits.h"
 
 namespace rankfold {
 
 void AddAlternatives(
-    const v1::JobSpec& written, v1::Plan& plan,
+    const v1::JobSpec& written, int64_t device_bytes, v1::Plan& plan,
     absl::FunctionRef<absl::StatusOr<v1::Plan>(const v1::JobSpec&)> plan_of) {
-  std::vector<std::string> names = MethodNames();
-  names.insert(names.end(), {"bf16", "collage_light", "collage_plus",
-                             "fp8_moments", "adalomo", "recompute"});
-  for (const std::string& name : names) {
-    const absl::StatusOr<v1::JobSpec> spec = WithVariant(written, {name});
+  std::vector<std::vector<std::string>> variants;
+  for (const std::string& method : MethodNames()) {
+    variants.push_back({method});
+    if (method != "dense" && method != MethodName(plan.spec())) continue;
+    for (const char* saver : {"bf16", "collage_light", "collage_plus",
+                              "fp8_moments", "adalomo", "recompute"}) {
+      variants.push_back({method, saver});
+    }
+  }
+  for (const std::vector<std::string>& words : variants) {
+    const absl::StatusOr<v1::JobSpec> spec = WithVariant(written, words);
     const absl::StatusOr<v1::Plan> other =
         spec.ok() ? plan_of(*spec) : spec.status();
     if (!other.ok()) continue;
     v1::Alternative& entry = *plan.add_alternatives();
-    entry.set_method(name);
+    entry.set_method(absl::StrJoin(words, "+"));
     entry.set_estimated_memory_bytes(other->estimated_memory_bytes());
     entry.set_fits(other->estimated_memory_bytes() <=
-                   written.resources().max_memory());
+                   std::min(written.resources().max_memory(), device_bytes));
   }
 }
 
@@ -42,7 +52,8 @@ absl::Status CheckMaxMemory(const v1::Plan& plan) {
       absl::StrCat("is ", FormatBytes(resources.max_memory()),
                    ", and the job needs about ",
                    FormatBytes(plan.estimated_memory_bytes()),
-                   "; raise it, or lower training.micro_batch_size",
+                   "; raise it, or lower training.",
+                   UpdatesInBackward(plan.spec()) ? "" : "micro_", "batch_size",
                    fitting.empty() ? "" : ", or use what fits: ",
                    absl::StrJoin(fitting, ", ")),
       "MEMORY_ESTIMATE_EXCEEDS_LIMIT");

@@ -1,6 +1,8 @@
 #ifndef RANKFOLD_CORE_PLAN_ALTERNATIVES_H_
 #define RANKFOLD_CORE_PLAN_ALTERNATIVES_H_
 
+#include <cstdint>
+
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "rankfold/v1/plan.pb.h"
@@ -10,7 +12,7 @@ namespace rankfold {
 // Fills `plan.alternatives`. `written` is the spec as it was submitted, and
 // `plan_of` plans another such spec.
 void AddAlternatives(
-    const v1::JobSpec& written, v1::Plan& plan,
+    const v1::JobSpec& written, int64_t device_bytes, v1::Plan& plan,
     absl::FunctionRef<absl::StatusOr<v1::Plan>(const v1::JobSpec&)> plan_of);
 
 // An error, which names what would fit, if the plan's estimate is more than its

@@ -39,6 +39,27 @@ absl::Status CheckPatterns(const Patterns& patterns, const std::string& field,
   return absl::OkStatus();
 }
 
+bool TakesUpdates(const Matrix& matrix) {
+  return !matrix.embedding && !matrix.output;
+}
+
+absl::Status CheckUpdatePatterns(const Patterns& patterns,
+                                 const std::string& field,
+                                 const Layout& layout) {
+  for (const std::string& pattern : patterns) {
+    if (!pattern.starts_with('!') &&
+        std::ranges::none_of(layout.matrices, [&](const Matrix& matrix) {
+          return TakesUpdates(matrix) && Matches(pattern, matrix);
+        })) {
+      return FieldError(
+          field, absl::StrCat(Quote(pattern),
+                              " matches only embeddings or the output layer, "
+                              "which take no low-rank update; remove it"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Whether the patterns choose a matrix, if they have a say. Those that start by
 // excluding change the default; others replace it.
 std::optional<bool> Chosen(const Patterns& patterns, const Matrix& matrix) {
@@ -103,6 +124,9 @@ absl::Status PlanLayers(const Pretrained* pretrained, v1::Plan& plan) {
       absl::StrCat("method.", MethodName(plan.spec()), ".layers");
   RETURN_IF_ERROR(CheckPatterns(
       low_rank ? low_rank->layers : method.comera().layers(), field, layout));
+  if (low_rank) {
+    RETURN_IF_ERROR(CheckUpdatePatterns(low_rank->layers, field, layout));
+  }
   for (const Matrix& matrix : layout.matrices) {
     v1::LayerPlan layer = PlanDense(matrix.name, matrix.rows, matrix.columns);
     if (method.has_comera()) {
@@ -113,7 +137,7 @@ absl::Status PlanLayers(const Pretrained* pretrained, v1::Plan& plan) {
         layer.set_note("stays dense: " + reason);
       }
     }
-    if (low_rank && !matrix.embedding && !matrix.output &&
+    if (low_rank && TakesUpdates(matrix) &&
         Chosen(low_rank->layers, matrix)
             .value_or(matrix.choice == Matrix::Choice::kTensorise)) {
       // An estimator's subspace lies among the inputs alone.
@@ -129,9 +153,10 @@ absl::Status PlanLayers(const Pretrained* pretrained, v1::Plan& plan) {
   }
   if (low_rank &&
       std::ranges::none_of(plan.layers(), &v1::LayerPlan::has_update_rank)) {
-    return FieldError(field,
-                      "leaves the method no layer; choose a linear one other "
-                      "than the output layer, as \"*\" does");
+    return FieldError(field, low_rank->layers.empty()
+                                 ? "by default takes only wide layers, and "
+                                   "this model has none; set it to \"*\""
+                                 : "leaves the method no layer; exclude fewer");
   }
   return absl::OkStatus();
 }

@@ -177,6 +177,14 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
         "optimizer.warmup_steps is more than the run's ", plan.total_steps(),
         " steps, so the learning rate never reaches its peak. Lower it."));
   }
+  if (pretrained != nullptr && spec.task() == v1::TASK_TEXT_CLASSIFICATION &&
+      spec.data().prompt().empty() &&
+      !pretrained->config().spec.data().prompt().empty()) {
+    plan.add_warnings(
+        "The pretrained model classifies through a prompt, and this job gives "
+        "it a new head. To keep what it has learnt, copy data.prompt and "
+        "data.label_words from its config.json.");
+  }
   WarnOfMethod(plan);
   WarnOfData(plan);
   plan.set_estimated_memory_bytes(EstimateMemory(plan, pretrained));

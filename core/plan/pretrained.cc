@@ -57,10 +57,7 @@ absl::Status Pretrained::FillSpec(v1::JobSpec& spec) const {
   FieldErrors errors;
   v1::ModelSpec own = config_.spec.model();
   own.set_pretrained(spec.model().pretrained());
-  if (spec.model().has_dropout() ||
-      (spec.method().has_low_rank_lr() && own.has_dropout())) {
-    own.set_dropout(spec.model().dropout());
-  }
+  if (spec.model().has_dropout()) own.set_dropout(spec.model().dropout());
   std::vector<const google::protobuf::FieldDescriptor*> given;
   v1::ModelSpec::GetReflection()->ListFields(spec.model(), &given);
   for (const auto* field : given) {

@@ -104,6 +104,16 @@ class Resolver : public SpecChecks {
       errors_.Add(
           "data.prompt",
           R"(needs one <mask> and one or two text columns; write it like "<sentence> It was <mask>.")");
+    } else if (columns.size() == 2 && columns[0] == columns[1]) {
+      errors_.Add("data.prompt",
+                  absl::StrCat("has the column ", Quote(columns[0]),
+                               " twice; keep one"));
+    } else if (std::ranges::any_of(columns, [](const std::string& column) {
+                 return column == "s" || column == "/s";
+               })) {
+      errors_.Add("data.prompt",
+                  "takes all that is in <> as a column's name; remove <s> and "
+                  "</s>, which the tokenizer adds");
     } else if (trains_ && data.text_columns().empty()) {
       data.mutable_text_columns()->Assign(columns.begin(), columns.end());
     } else if (trains_ && !std::ranges::equal(columns, data.text_columns())) {
@@ -326,11 +336,6 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
     resolver.TextData(*spec.mutable_data());
   }
   resolver.Prompt(*spec.mutable_data());
-  // Dropout would only add to the noise of an estimate from two passes.
-  if (spec.method().has_low_rank_lr() &&
-      spec.task() != v1::TASK_CLICK_PREDICTION) {
-    SET_DEFAULT(*spec.mutable_model(), dropout, 0);
-  }
   resolver.Model(*spec.mutable_model(), spec.data().max_length());
   resolver.Training(*spec.mutable_training());
   ResolveMethod(*preset, spec, errors);

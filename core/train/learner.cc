@@ -42,11 +42,12 @@ Learner::Learner(const v1::Plan& plan, const Kernels& kernels,
 Tensor Learner::Step(std::span<const Batch> passes) {
   const Tensor weights =
       passes.size() == 1 ? Tensor() : PassWeights(passes, PassesPerHead(spec_));
+  // Dropout would only add to the noise of an estimate from two passes.
+  const bool dropout = !spec_.method().has_low_rank_lr();
   optimizer_.Begin();
   Tensor loss = method().Differentiate(passes.size(), [&](size_t pass) {
     const Tensor mean = kernels_.CrossEntropy(
-        network_.model().Forward(passes[pass], /*training=*/true),
-        passes[pass].labels);
+        network_.model().Forward(passes[pass], dropout), passes[pass].labels);
     return weights.defined() ? mean * weights[static_cast<int64_t>(pass)]
                              : mean;
   });

@@ -134,7 +134,7 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
   };
   ASSIGN_OR_RETURN(job.plan, plan(resolved));
   if (resolved.resources().has_max_memory() && Trains(resolved)) {
-    AddAlternatives(spec, job.plan,
+    AddAlternatives(spec, BytesFor(resolved), job.plan,
                     [&](const v1::JobSpec& other) -> absl::StatusOr<v1::Plan> {
                       ASSIGN_OR_RETURN(const v1::JobSpec own, resolve(other));
                       return plan(own);
@@ -143,15 +143,21 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const v1::JobSpec& spec,
   if (const auto within = CheckMaxMemory(job.plan); !within.ok()) {
     job.plan.add_warnings(
         absl::StrCat("This job will be refused. ", within.message()));
+  } else {
+    // Otherwise its error would hide the alternatives.
+    RETURN_IF_ERROR(FitToMachine(job.plan));
   }
-  RETURN_IF_ERROR(FitToMachine(job.plan));
   job.plan.mutable_warnings()->MergeFrom(corpus.info.warnings());
   return job;
 }
 
+int64_t JobPlanner::BytesFor(const v1::JobSpec& spec) const {
+  return OnGpu(spec) ? machine_.gpu_bytes : machine_.memory_bytes;
+}
+
 absl::Status JobPlanner::FitToMachine(v1::Plan& plan) const {
   const bool gpu = OnGpu(plan.spec());
-  const int64_t available = gpu ? machine_.gpu_bytes : machine_.memory_bytes;
+  const int64_t available = BytesFor(plan.spec());
   if (plan.estimated_memory_bytes() > available) {
     return Error(
         absl::StatusCode::kFailedPrecondition, "MEMORY_ESTIMATE_EXCEEDS_DEVICE",

@@ -46,6 +46,8 @@ class JobPlanner {
 
  private:
   absl::Status FitToMachine(v1::Plan& plan) const;
+  // Of the largest device that the job could run on.
+  int64_t BytesFor(const v1::JobSpec& spec) const;
 
   absl::StatusOr<std::filesystem::path> PathOf(std::string_view field,
                                                const std::string& sha256) const;

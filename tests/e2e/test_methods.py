@@ -58,20 +58,21 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
 
 
 def test_compare_prints_one_table_and_goes_on_after_a_failure(service, plain):
-    methods = "dense+optimizer.learning_rate=1e30,galore"
+    methods = "optimizer.learning_rate=1e+30,galore+method.galore.layers=['*.query','*.key']"
     done = service.run(
         "compare", plain, "--methods", methods, *sets("training.max_steps=9"), status=1
     )
     heading, failed, galore = done.stdout.splitlines()[:3]
     assert all(word in heading for word in ("METHOD", "QUALITY", "STEP", "PEAK MEMORY", "MODEL"))
-    assert re.search(r" - +failed +- ", failed)
-    assert re.match(r"galore +\d\.\d+ .* ms .*iB .*iB", galore)
+    assert re.match(r"dense\+optimizer\S+ +- +failed +- ", failed)
+    assert re.match(r"galore\S+ +\d\.\d+ .* ms .*iB .*iB", galore)
 
 
 @pytest.mark.parametrize(
     ("methods", "message"),
     [
         ("dense,galor", 'did you mean "galore"'),
+        ("dense,lora+resources.max_memory=1MB", "1MB: resources.max_memory:"),
         ("dense,lora+lte", "is a second method"),
         ("dense,gaussian", "write low_rank_ipa+gaussian"),
         ("dense,low_rank_lr+bf16", "--methods low_rank_lr+bf16: precision:"),
@@ -89,7 +90,8 @@ def test_what_cannot_work_is_refused_with_its_field(service, plain):
         ("method.galore.rnak", ["method.galore.rnak=4"]),
         ("method.lora.rank", ["method.lora.rank=0"]),
         ("method.lora.layers", ["method.lora.layers=[nothing]"]),
-        ("method.lora.layers", ["method.lora.layers=[classifier]"]),
+        ("method.lora.layers", ["method.lora.layers=[classifier, '*.query']"]),
+        ("method.lora.layers", ["method.lora.layers=['!*']"]),
         ("method.lte.heads", ["method.lte.heads=5"]),
         ("method.low_rank_lr.sampler", ["method.low_rank_lr.sampler=optimal"]),
         ("optimizer.max_gradient_norm", [inside, "optimizer.max_gradient_norm=1"]),
@@ -112,11 +114,18 @@ def test_the_plan_says_what_fits_and_a_job_that_does_not_is_refused(service, pla
     limited = [*large, *sets(f"resources.max_memory={needed - 1}")]
     fits = {a["method"]: a["fits"] for a in service.json("plan", plain, *limited)["alternatives"]}
     assert not fits["dense"]
-    assert all(fits[method] for method in ("comera", "adalomo", "bf16", "low_rank_lr"))
+    assert all(fits[method] for method in ("comera", "dense+adalomo", "dense+bf16", "low_rank_lr"))
     assert re.search(r"adalomo .*iB +yes", service.run("plan", plain, *limited).stdout)
     assert "use what fits: comera" in service.run("submit", plain, *limited, status=2).stderr
     plan = service.json("plan", plain, *large, *sets("resources.max_memory=2GiB"))
     assert plan["spec"]["resources"]["max_memory"] == 2 << 30
+
+    # Too large for the machine too, with the savers on the job's own method.
+    huge = sets("method=lte", "model.width=16384", "model.blocks=128", "model.feed_forward=65536")
+    plan = service.json("plan", plain, *huge, *sets("resources.max_memory=1TiB"))
+    fits = {a["method"]: a["fits"] for a in plan["alternatives"]}
+    assert fits["comera"]
+    assert not fits["lte+bf16"]
 
 
 def test_prometheus_gets_only_the_figures_that_are_measured(service, plain):
@@ -161,6 +170,9 @@ def test_a_prompt_tunes_a_masked_model_that_transformers_can_load(
         tmp_path / "out", output_loading_info=True
     )
     assert not any(report.values()), report
+    assert model.config.hidden_dropout_prob == 0.1
+    again = sets("model.pretrained=out", "data.prompt=", "data.label_words=")
+    assert "copy data.prompt" in service.run("plan", tmp_path / "job.json", *again).stdout
     # The text is cut, and not the prompt; and a mask in it is not the prompt's.
     (tmp_path / "new.txt").write_text("fair film\n[MASK] film fair bad bad bad\n")
     lines = predictions(service, tmp_path / "out", tmp_path / "new.txt")
@@ -177,6 +189,8 @@ def test_a_prompt_that_cannot_work_is_refused(service, prompted, tmp_path):
         ("data.prompt", {"prompt": "<text> it was"}),
         ("data.prompt", {"prompt": "<mask> <text> <mask>"}),
         ("data.prompt", {"prompt": "it was <mask>"}),
+        ("data.prompt", {"prompt": "<text> <mask> <text>"}),
+        ("data.prompt", {"prompt": "<text></s> <mask>"}),
         ("data.prompt", {"pretrained": "headless"}),
         ('"txet"', {"prompt": "<txet> <mask>"}),
         ("raise data.max_length", {"prompt": "<text> it was it was it was <mask>"}),
