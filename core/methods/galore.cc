@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/methods/decompose.h"
 #include "core/methods/samplers.h"
 
 namespace rankfold {
@@ -142,30 +143,36 @@ class Galore : public Method {
   double whole_ = 0;
 };
 
+Tensor ByThinSvd(const Tensor& wide, int64_t rank) {
+  return std::get<0>(at::linalg_svd(wide, /*full_matrices=*/false))
+      .narrow(1, 0, rank);
+}
+
+Tensor ByRandomisedSvd(const Tensor& wide, int64_t rank,
+                       const at::Generator& generator) {
+  const auto span_of = [](const Tensor& columns) {
+    return std::get<0>(at::linalg_qr(columns));
+  };
+  const Tensor sketch =
+      at::randn({wide.size(1), rank + kSpareVectors}, generator);
+  Tensor range = span_of(wide.mm(sketch.to(wide.options())));
+  for (int i = 0; i < kPowerIterations; ++i) {
+    range = span_of(wide.mm(span_of(wide.t().mm(range))));
+  }
+  return range.mm(ByThinSvd(range.t().mm(wide), rank));
+}
+
 }  // namespace
 
 Tensor LeadingVectors(const Tensor& wide, int64_t rank, v1::GaloreSpec::Svd svd,
                       const at::Generator& generator) {
-  // A gradient that is not finite ends the job by its loss, with a clear error.
-  const Tensor finite = wide.nan_to_num(0, 0, 0);
-  finite.div_(finite.abs().max().clamp_min(1e-30));
-  const auto leading = [&](const Tensor& matrix) {
-    return std::get<0>(at::linalg_svd(matrix, /*full_matrices=*/false))
-        .narrow(1, 0, rank);
-  };
-  const int64_t count = rank + kSpareVectors;
-  if (svd == v1::GaloreSpec::SVD_THIN || count >= wide.size(0)) {
-    return leading(finite);
-  }
-  const auto span_of = [](const Tensor& columns) {
-    return std::get<0>(at::linalg_qr(columns));
-  };
-  Tensor range = span_of(
-      finite.mm(at::randn({wide.size(1), count}, generator).to(wide.device())));
-  for (int i = 0; i < kPowerIterations; ++i) {
-    range = span_of(finite.mm(span_of(finite.t().mm(range))));
-  }
-  return range.mm(leading(range.t().mm(finite)));
+  const bool thin =
+      svd == v1::GaloreSpec::SVD_THIN || rank + kSpareVectors >= wide.size(0);
+  return DecomposeGradient(wide, [&](const Tensor& tame) {
+    return (thin ? ByThinSvd(tame, rank)
+                 : ByRandomisedSvd(tame, rank, generator))
+        .to(wide.dtype());
+  });
 }
 
 std::unique_ptr<Method> MakeGalore(const v1::Plan& plan,

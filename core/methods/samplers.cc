@@ -15,6 +15,7 @@
 #include <numeric>
 
 #include "common/hash.h"
+#include "core/methods/decompose.h"
 
 namespace rankfold {
 
@@ -83,8 +84,8 @@ std::vector<int64_t> DrawSystematically(std::span<const double> probabilities,
 
 Tensor DrawOptimalSubspace(const Tensor& gram, const Subspace& shape,
                            const at::Generator& generator, double floor) {
-  // A gradient that is not finite ends the job by its loss, with a clear error.
-  const auto [values, vectors] = at::linalg_eigh(gram.nan_to_num(0, 0, 0));
+  const auto [values, vectors] = DecomposeGradient(
+      gram, [](const Tensor& tame) { return at::linalg_eigh(tame); });
   const Tensor spectrum = values.to(at::kCPU, at::kDouble).contiguous();
   std::vector<double> probabilities = OptimalProbabilities(
       {spectrum.const_data_ptr<double>(), static_cast<size_t>(shape.inputs)},

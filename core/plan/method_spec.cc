@@ -167,9 +167,9 @@ class MethodResolver : SpecChecks {
     // A rate for training from scratch would wreck a pretrained transformer.
     const bool gentle = pretrained_ && task_ != v1::TASK_CLICK_PREDICTION;
     if (kind == OptimizerSpec::KIND_SGD) return gentle ? 1e-2 : 0.3;
-    // Its rate is a share of the weights' size.
+    // Its rate is a share of the weights' size, which starts at 1 / 50.
     if (kind == OptimizerSpec::KIND_ADALOMO)
-      return gentle ? 5e-4 : 20 * preset_.learning_rate;
+      return gentle ? 5e-4 : 50 * preset_.learning_rate;
     if (!gentle) return preset_.learning_rate;
     return method.has_dense() || method.has_galore() ? 5e-5 : 1e-4;
   }

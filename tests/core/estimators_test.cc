@@ -3,9 +3,11 @@
 #include <ATen/ops/linalg_qr.h>
 
 #include <array>
+#include <cmath>
 #include <functional>
 #include <vector>
 
+#include "core/methods/decompose.h"
 #include "core/methods/folding.h"
 #include "core/methods/samplers.h"
 #include "tests/support/small_job.h"
@@ -119,6 +121,15 @@ TEST(SamplerTest, TheOptimalOneCopesWithAGradientOfLowRankOrNone) {
         DrawOptimalSubspace(at::eye(6) * entry, {6, 2}, GeneratorFor(1, 0, 0));
     EXPECT_TRUE(Close(v.t().mm(v), 3 * at::eye(2), 1e-5));
   }
+}
+
+TEST(SamplerTest, ADecompositionThatFailsIsTriedAgainInFp64) {
+  const Tensor seen = DecomposeGradient(
+      at::tensor({4e-20F, NAN, -2e-20F}), [](const Tensor& tame) {
+        TORCH_CHECK_LINALG(tame.scalar_type() == at::kDouble, "no convergence");
+        return tame;
+      });
+  EXPECT_TRUE(seen.equal(at::tensor({1.0, 0.0, -0.5})));
 }
 
 Tensor SubspaceOf(Learner& learner) {

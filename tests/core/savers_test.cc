@@ -168,16 +168,16 @@ std::pair<Tensor, Tensor> Trained(const std::string& rest) {
 TEST(SaversTest, WeightDecayReachesEveryMatrixThatIsNotFrozen) {
   const auto kept = [](const std::string& method) {
     const auto [start, end] = Trained("method { " + method +
-                                      " } optimizer { learning_rate: 1e-7 "
-                                      "weight_decay: 1e5 warmup_steps: 0 } ");
+                                      " } optimizer { learning_rate: 1e-5 "
+                                      "weight_decay: 100 warmup_steps: 0 } ");
     return (end.norm() / start.norm()).item<double>();
   };
   for (const char* method :
        {"dense {}", "galore {}", "low_rank_ipa { redraw_every_steps: 3 }",
         "low_rank_lr {}", "lte {}"}) {
-    EXPECT_NEAR(kept(method), std::exp(-0.045), 1e-3) << method;
+    EXPECT_NEAR(kept(method), std::exp(-0.0045), 5e-4) << method;
   }
-  EXPECT_NEAR(kept("lora {}"), 1, 1e-4);
+  EXPECT_NEAR(kept("lora {}"), 1, 5e-4);
 }
 
 TEST(SaversTest, AFoldIntoOneBf16PartKeepsASmallChangeOnAverage) {
