@@ -45,8 +45,9 @@ bool ParseWhole(const std::string& text, int64_t& value) {
 // Such as 1.5GiB or 200 MB.
 bool ParseBytes(std::string_view text, int64_t& value) {
   const bool binary = absl::ConsumeSuffix(&text, "iB");
-  if ((!binary && !absl::ConsumeSuffix(&text, "B")) || text.empty())
+  if ((!binary && !absl::ConsumeSuffix(&text, "B")) || text.empty()) {
     return false;
+  }
   const size_t power =
       std::string_view("KMGT").find(absl::ascii_toupper(text.back()));
   double count = 0;

@@ -81,8 +81,9 @@ absl::StatusOr<v1::JobSpec> WithVariant(v1::JobSpec spec,
   for (const std::string& word : words) {
     const auto* named = methods.FindFieldByName(word);
     if (named == nullptr) continue;
-    if (method != nullptr)
+    if (method != nullptr) {
       return BadWord(word, "is a second method; part methods with commas");
+    }
     method = named;
   }
   v1::MethodSpec::GetReflection()->MutableMessage(

@@ -148,8 +148,9 @@ class CorpusBuilder {
       labels = pretrained_->config().labels;
     }
     if (!split_ && labels.empty()) {
-      for (const auto& [label, word] : data().label_words())
+      for (const auto& [label, word] : data().label_words()) {
         labels.push_back(label);
+      }
       std::ranges::sort(labels);
     }
     if (labels.size() < 2 || (clicks() && labels.size() > 2)) {

@@ -81,8 +81,9 @@ class PromptEncoder {
     next = 0;
     for (const Slot& slot : slots_) {
       append(slot.before);
-      if (slot.mask)
+      if (slot.mask) {
         encoded.examples[0].first_length = static_cast<int32_t>(tokens.size());
+      }
       append(slot.mask ? Ids{mask_} : texts[next++]);
     }
     append(ending_);

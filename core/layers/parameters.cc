@@ -42,8 +42,9 @@ bool IsGrouped(Role role) { return role < Role::kProjected; }
 
 // The type of a BF16 weight's second part, if it has one.
 std::optional<at::ScalarType> RestType(v1::Precision precision, Role role) {
-  if (role == Role::kFrozen || precision == v1::PRECISION_BF16)
+  if (role == Role::kFrozen || precision == v1::PRECISION_BF16) {
     return std::nullopt;
+  }
   return precision == v1::PRECISION_BF16_MIXED ? at::kFloat : at::kBFloat16;
 }
 
@@ -113,8 +114,9 @@ void Parameters::Slice(Parameter& parameter,
 void Parameters::Pack() {
   std::map<Role, std::vector<Parameter*>> by_role;
   for (Parameter& parameter : all_) {
-    if (IsGrouped(parameter.role))
+    if (IsGrouped(parameter.role)) {
       by_role[parameter.role].push_back(&parameter);
+    }
   }
   // The views keep each old buffer alive only until it has been copied.
   groups_.clear();
@@ -154,8 +156,9 @@ NamedTensors Parameters::State(bool whole) const {
   NamedTensors state;
   const auto add = [&](std::string_view kind, std::string_view name,
                        const at::Tensor& tensor) {
-    if (tensor.defined())
+    if (tensor.defined()) {
       state[absl::StrCat(kind, "/", name)] = tensor.detach();
+    }
   };
   for (const auto& [name, buffer] : buffers_) add("buffer", name, buffer);
   for (const ParameterGroup& group : groups_) {

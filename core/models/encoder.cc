@@ -216,8 +216,9 @@ class MaskedLanguageModel : public Encoder {
         at::gelu(dense_->Apply(Encode(batch, /*first_only=*/false, sites)));
     const Tensor features = kernels().DropAddNorm(x, x.new_zeros(x.sizes()),
                                                   norm_.Get(), {sites.keys});
-    if (!label_tokens_.defined())
+    if (!label_tokens_.defined()) {
       return {features, words().Table(), ValueOf(&bias_)};
+    }
     return {features, words().Lookup(label_tokens_),
             ValueOf(&bias_).index_select(0, label_tokens_)};
   }

@@ -45,6 +45,13 @@ class MethodResolver : SpecChecks {
       case v1::MethodSpec::kDense:
         return;
       case v1::MethodSpec::kLowRankIpa:
+        // Adam's steps in a subspace gain less, so from scratch they are
+        // longer.
+        SET_DEFAULT(
+            *method.mutable_low_rank_ipa(), scale,
+            pretrained_ || spec_.optimizer().kind() == OptimizerSpec::KIND_SGD
+                ? 1
+                : 4);
         Estimator(*method.mutable_low_rank_ipa(), UsualRank());
         SET_DEFAULT(*method.mutable_low_rank_ipa(), train_rest, !pretrained_);
         return;
@@ -162,14 +169,16 @@ class MethodResolver : SpecChecks {
 
   double UsualRate(OptimizerSpec::Kind kind) const {
     const v1::MethodSpec& method = spec_.method();
-    if (method.has_low_rank_lr())
+    if (method.has_low_rank_lr()) {
       return kind == OptimizerSpec::KIND_SGD ? 1e-6 : 1e-5;
+    }
     // A rate for training from scratch would wreck a pretrained transformer.
     const bool gentle = pretrained_ && task_ != v1::TASK_CLICK_PREDICTION;
     if (kind == OptimizerSpec::KIND_SGD) return gentle ? 1e-2 : 0.3;
     // Its rate is a share of the weights' size, which starts at 1 / 50.
-    if (kind == OptimizerSpec::KIND_ADALOMO)
+    if (kind == OptimizerSpec::KIND_ADALOMO) {
       return gentle ? 5e-4 : 50 * preset_.learning_rate;
+    }
     if (!gentle) return preset_.learning_rate;
     return method.has_dense() || method.has_galore() ? 5e-5 : 1e-4;
   }
