@@ -154,8 +154,9 @@ TEST(LteTest, AMergeTakesTheMeanOfTheHeadsAndLeavesThemEqual) {
   const std::string first = "model.layers.0.self_attn.q_proj.weight";
   Job job("method { lte { rank: 3 heads: 4 merge_every_steps: 2 } }");
   const auto expect_plain = [&] {
-    for (const Tensor& change : HeadChanges(job, 4))
+    for (const Tensor& change : HeadChanges(job, 4)) {
       EXPECT_LT(change.abs().max().item<double>(), 1e-8);
+    }
   };
   expect_plain();
   job.Train(0, 5);

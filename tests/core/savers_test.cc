@@ -31,12 +31,14 @@ int64_t AllocatedBytes(Learner& learner) {
       bytes += static_cast<int64_t>(tensor.storage().nbytes());
     }
   };
-  for (const auto& [name, tensor] : learner.parameters().State(true))
+  for (const auto& [name, tensor] : learner.parameters().State(true)) {
     add(tensor);
+  }
   for (const Parameter& parameter : learner.parameters().all()) {
     for (const Tensor& tensor :
-         {parameter.value, parameter.rest, parameter.value.grad()})
+         {parameter.value, parameter.rest, parameter.value.grad()}) {
       add(tensor);
+    }
   }
   return bytes;
 }
@@ -142,8 +144,9 @@ void ExpectToResume(const v1::Plan& plan, const std::vector<int64_t>& stops) {
 }
 
 TEST(SaversTest, EachResumesBitForBit) {
-  for (const v1::Plan& plan : SaverPlans(kShortRun, /*sparse=*/true))
+  for (const v1::Plan& plan : SaverPlans(kShortRun, /*sparse=*/true)) {
     ExpectToResume(plan, {1, 2, 3, 7});
+  }
   for (const char* precision : {"FP32", "COLLAGE_PLUS"}) {
     ExpectToResume(
         SmallPlan(absl::StrCat(

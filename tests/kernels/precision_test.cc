@@ -155,6 +155,20 @@ TEST(CollageTest, DescentQualityRunsFromTheUpdatesLengthDownToNothing) {
   EXPECT_EQ(still.quality_ratio(), 1);
 }
 
+TEST(CollageTest, ALongBuffersSampledDescentIsCloseToTheWhole) {
+  const auto descent = [](const Kernels& kernels) {
+    Random random;
+    const auto normal = [&] {
+      return random.Normal({400'001}).to(at::kBFloat16);
+    };
+    return kernels.AdamW(
+        {normal(), normal(), normal() * 0, normal() * 0},
+        {at::tensor({1e-3F, 1.0F, 1.0F, 0.0F}), Tensor(), 0.9, 0.999, 1e-8, 0});
+  };
+  EXPECT_TRUE(
+      descent(FusedKernels()).allclose(descent(ReferenceKernels()), 0.02));
+}
+
 TEST(Fp8Test, RangeExpansionGivesANarrowGroupMoreDigits) {
   const auto stored = [](const Tensor& exact) {
     const Tensor codes = exact.new_zeros(exact.sizes(), at::kByte);

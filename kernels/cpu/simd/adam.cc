@@ -1,8 +1,9 @@
-// AdamW in FP32 registers, whatever the formats in memory. BF16 is rounded with
-// integer operations, so no processor needs instructions for it.
+// AdamW in FP32 registers, whatever the formats in memory. No processor needs
+// instructions for BF16.
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 
 #include "kernels/cpu/simd/simd.h"
 
@@ -16,45 +17,88 @@ namespace rankfold::fused::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr hn::RebindToUnsigned<Tag> kBits;
-constexpr hn::Rebind<Bf16, Tag> kHalves;
+constexpr hn::Repartition<Bf16, Tag> kHalves;
 
-// To the nearest BF16 number, and ties to even.
+// To the nearest BF16 number, and ties to even: the sum has no room for the
+// value's last 16 bits. Both products are exact, so fusing changes nothing.
+// Beyond 5e33, which only a diverged job reaches, the result is NaN.
 HWY_INLINE Vector Rounded(Vector value) {
-  const auto bits = hn::BitCast(kBits, value);
-  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(kBits, 1));
-  return hn::BitCast(kTag, hn::And(bits + odd + hn::Set(kBits, 0x7FFF),
-                                   hn::Set(kBits, 0xFFFF0000)));
+  const Vector shift = Splat(1 << 16);
+  return hn::NegMulAdd(value, shift, hn::MulAdd(value, shift, value));
 }
 
-template <typename T, bool kWhole>
-HWY_INLINE Vector Load(Piece<kWhole> piece, const T* row) {
-  if constexpr (std::is_same_v<T, float>) {
-    return piece.Load(row);
-  } else {
-    const auto halves = kWhole
-                            ? hn::LoadU(kHalves, row + piece.at)
-                            : hn::LoadN(kHalves, row + piece.at, piece.count);
-    return hn::BitCast(kTag, hn::ShiftLeft<16>(hn::PromoteTo(kBits, halves)));
-  }
-}
-
-// Returns what it stored.
-template <typename T, bool kWhole>
-HWY_INLINE Vector Store(Piece<kWhole> piece, Vector value, T* row) {
-  if constexpr (std::is_same_v<T, float>) {
-    piece.Store(value, row);
-  } else {
-    value = Rounded(value);
-    const auto halves =
-        hn::TruncateTo(kHalves, hn::ShiftRight<16>(hn::BitCast(kBits, value)));
-    if constexpr (kWhole) {
-      hn::StoreU(halves, kHalves, row + piece.at);
-    } else {
-      hn::StoreN(halves, kHalves, row + piece.at, piece.count);
-    }
-  }
+template <typename T>
+HWY_INLINE Vector AsStored(Vector value, const T*) {
+  if constexpr (std::is_same_v<T, Bf16>) return Rounded(value);
   return value;
 }
+
+using Two = std::array<Vector, 2>;
+
+// Two vectors' worth of entries, or what is left at the end. With `kDealt`, one
+// vector has the even entries and the other the odd ones, since BF16 then moves
+// in and out with no shuffle.
+template <bool kWhole, bool kDealt>
+struct Stretch {
+  int64_t at;
+  int64_t count;
+
+  HWY_INLINE Two Load(const float* row) const {
+    Prefetch(row);
+    const Vector a = Half(0).Load(row);
+    const Vector b = Half(1).Load(row);
+    if constexpr (!kDealt) return {a, b};
+    return {hn::ConcatEven(kTag, b, a), hn::ConcatOdd(kTag, b, a)};
+  }
+
+  HWY_INLINE Two Load(const Bf16* row) const {
+    Prefetch(row);
+    const auto bits =
+        hn::BitCast(kBits, kWhole ? hn::LoadU(kHalves, row + at)
+                                  : hn::LoadN(kHalves, row + at, count));
+    return {hn::BitCast(kTag, hn::ShiftLeft<16>(bits)),
+            hn::BitCast(kTag, hn::And(bits, hn::Set(kBits, kOddHalf)))};
+  }
+
+  HWY_INLINE void Store(const Two& two, float* row) const {
+    const auto [a, b] = two;
+    Half(0).Store(kDealt ? hn::InterleaveWholeLower(kTag, a, b) : a, row);
+    Half(1).Store(kDealt ? hn::InterleaveWholeUpper(kTag, a, b) : b, row);
+  }
+
+  // The values have been rounded.
+  HWY_INLINE void Store(const Two& two, Bf16* row) const {
+    const auto halves = hn::BitCast(
+        kHalves,
+        hn::OrAnd(hn::ShiftRight<16>(hn::BitCast(kBits, two[0])),
+                  hn::BitCast(kBits, two[1]), hn::Set(kBits, kOddHalf)));
+    if constexpr (kWhole) {
+      hn::StoreU(halves, kHalves, row + at);
+    } else {
+      hn::StoreN(halves, kHalves, row + at, count);
+    }
+  }
+
+ private:
+  static constexpr uint32_t kOddHalf = 0xFFFF0000;
+
+  // The processor's own prefetching stops at each page. A prefetch past the end
+  // is harmless.
+  template <typename T>
+  HWY_INLINE void Prefetch(const T* row) const {
+    constexpr size_t kAhead = 512;
+    for (size_t line = 0; line < 2 * kLanes * sizeof(T); line += 64) {
+      __builtin_prefetch(reinterpret_cast<const char*>(row + at) + kAhead +
+                         line);
+    }
+  }
+
+  HWY_INLINE Piece<kWhole> Half(int64_t index) const {
+    const int64_t skipped =
+        kWhole ? index * kLanes : std::min<int64_t>(index * kLanes, count);
+    return {at + skipped, std::min<int64_t>(count - skipped, kLanes)};
+  }
+};
 
 template <bool kWide>
 using Entry = std::conditional_t<kWide, float, Bf16>;
@@ -62,6 +106,44 @@ using Entry = std::conditional_t<kWide, float, Bf16>;
 template <typename T>
 HWY_INLINE T* From(void* data, int64_t at) {
   return data == nullptr ? nullptr : static_cast<T*>(data) + at;
+}
+
+// mean / (sqrt(square) + epsilon). The divider would bound the speed, and the
+// processor's 12-bit estimates are finer than a BF16 moment.
+template <typename Moment>
+HWY_INLINE Vector Direction(Vector mean, Vector square,
+                            const AdamCoefficients& c) {
+  if constexpr (std::is_same_v<Moment, float>) {
+    return mean /
+           (hn::Sqrt(square * Splat(c.second_correction)) + Splat(c.epsilon));
+  }
+  const Vector positive =
+      hn::MulAdd(square, Splat(c.second_correction), Splat(2e-38F));
+  return mean * hn::ApproximateReciprocal(hn::MulAdd(
+                    positive, hn::ApproximateReciprocalSqrt(positive),
+                    Splat(c.epsilon)));
+}
+
+// All that is stored of a weight.
+template <WeightFormat kWeights>
+HWY_INLINE Vector Joined(Vector high, Vector rest) {
+  if constexpr (kWeights == WeightFormat::kTwoPart) return high + rest;
+  return kWeights == WeightFormat::kMaster ? rest : high;
+}
+
+// Takes the intended change and the two real ones. See DescentSum.
+HWY_INLINE void Tally(Vector change, Vector kept, Vector seen,
+                      Vector (&sums)[kDescentSums]) {
+  const auto count = [&](DescentSum sum, auto mask) HWY_ATTR {
+    sums[sum] = hn::MaskedAddOr(sums[sum], mask, sums[sum], Splat(1));
+  };
+  sums[kIntendedSquares] = hn::MulAdd(change, change, sums[kIntendedSquares]);
+  sums[kKeptProducts] = hn::MulAdd(change, kept, sums[kKeptProducts]);
+  sums[kSeenProducts] = hn::MulAdd(change, seen, sums[kSeenProducts]);
+  const auto moving = hn::Ne(change, Splat(0));
+  count(kMoving, moving);
+  count(kNotKept, hn::MaskedEq(moving, kept, Splat(0)));
+  count(kNotSeen, hn::MaskedEq(moving, seen, Splat(0)));
 }
 
 // The moments point at the range's first entry, and the span at its own.
@@ -79,62 +161,68 @@ HWY_NOINLINE void Update(const AdamSpan& span, Range range, Moment* firsts,
   Vector sums[kDescentSums];
   for (Vector& sum : sums) sum = Splat(0);
 
-  ForEachPiece(range.size, [&](auto piece) HWY_ATTR {
-    const Vector seen = Load(piece, values);
-    Vector kept = seen;
-    if constexpr (kWeights == WeightFormat::kMaster) kept = Load(piece, rest);
-    if constexpr (kWeights == WeightFormat::kTwoPart) kept += Load(piece, rest);
-    Vector gradient = hn::MulAdd(Load(piece, gradients),
-                                 Splat(c.gradient_scale), kept * Splat(c.l2));
-    if (pull != nullptr) gradient += piece.Load(pull);
-    Store(piece, Splat(0), gradients);
+  constexpr bool kHasRest =
+      kWeights == WeightFormat::kMaster || kWeights == WeightFormat::kTwoPart;
+  constexpr bool kHasLow = kMoments == MomentFormat::kTwoPart;
+  const bool tallied = span.descent != nullptr;
+  const auto update = [&](auto stretch) HWY_ATTR {
+    const Two zeros = {Splat(0), Splat(0)};
+    const Two raw = stretch.Load(gradients);
+    const Two pulls = pull == nullptr ? zeros : stretch.Load(pull);
+    Two high = stretch.Load(values);
+    Two rests = kHasRest ? stretch.Load(rest) : zeros;
+    Two first = stretch.Load(firsts);
+    Two second = stretch.Load(seconds);
+    Two lows = kHasLow ? stretch.Load(second_low) : zeros;
 
-    Vector first = Load(piece, firsts);
-    first = hn::MulAdd(gradient - first, Splat(c.first_blend), first);
-    Store(piece, first, firsts);
-    Vector second = Load(piece, seconds);
-    if constexpr (kMoments == MomentFormat::kTwoPart) {
-      second += Load(piece, second_low);
-    }
-    const Vector blend = Splat(c.second_blend);
-    if constexpr (kMoments == MomentFormat::kBf16) {
-      second = hn::MulAdd(gradient * gradient, blend,
-                          Rounded(hn::NegMulAdd(second, blend, second)));
-    } else {
-      second =
-          hn::MulAdd(hn::MulSub(gradient, gradient, second), blend, second);
-    }
-    [[maybe_unused]] const Vector second_high = Store(piece, second, seconds);
-    if constexpr (kMoments == MomentFormat::kTwoPart) {
-      Store(piece, second - second_high, second_low);
+    HWY_UNROLL(2)
+    for (int i = 0; i < 2; ++i) {
+      const Vector seen = high[i];
+      const Vector kept = Joined<kWeights>(seen, rests[i]);
+      const Vector gradient =
+          hn::MulAdd(raw[i], Splat(c.gradient_scale),
+                     hn::MulAdd(kept, Splat(c.l2), pulls[i]));
+      const Vector mean =
+          hn::MulAdd(gradient - first[i], Splat(c.first_blend), first[i]);
+      const Vector blend = Splat(c.second_blend);
+      Vector square = kHasLow ? second[i] + lows[i] : second[i];
+      // One part decays, and is rounded, before it grows.
+      square = kMoments == MomentFormat::kBf16
+                   ? hn::MulAdd(gradient * gradient, blend,
+                                Rounded(hn::NegMulAdd(square, blend, square)))
+                   : hn::MulAdd(hn::MulSub(gradient, gradient, square), blend,
+                                square);
+      first[i] = AsStored(mean, firsts);
+      second[i] = AsStored(square, seconds);
+      lows[i] = Rounded(square - second[i]);
+
+      const Vector change =
+          hn::NegMulSub(Splat(c.step_size), Direction<Moment>(mean, square, c),
+                        kept * Splat(c.decay));
+      const Vector exact = kept + change;
+      high[i] = AsStored(exact, values);
+      rests[i] =
+          kWeights == WeightFormat::kMaster ? exact : Rounded(exact - high[i]);
+      if (kWeights != WeightFormat::kFp32 && tallied) {
+        Tally(change, Joined<kWeights>(high[i], rests[i]) - kept,
+              high[i] - seen, sums);
+      }
     }
 
-    const Vector root =
-        hn::Sqrt(second * Splat(c.second_correction)) + Splat(c.epsilon);
-    const Vector change =
-        hn::NegMulSub(Splat(c.step_size), first / root, kept * Splat(c.decay));
-    const Vector exact = kept + change;
-    const Vector now_seen = Store(piece, exact, values);
-    if constexpr (kWeights == WeightFormat::kFp32) return;
-    Vector now_kept = now_seen;
-    if constexpr (kWeights == WeightFormat::kMaster) {
-      now_kept = Store(piece, exact, rest);
-    } else if constexpr (kWeights == WeightFormat::kTwoPart) {
-      now_kept += Store(piece, exact - now_seen, rest);
-    }
-
-    const Vector moving =
-        hn::IfThenElseZero(hn::Ne(change, Splat(0)), Splat(1));
-    const auto add = [&](DescentSum sum, Vector real) HWY_ATTR {
-      sums[sum] = hn::MulAdd(change, real, sums[sum]);
-    };
-    add(kIntendedSquares, change);
-    add(kKeptProducts, now_kept - kept);
-    add(kSeenProducts, now_seen - seen);
-    sums[kMoving] += moving;
-    sums[kNotKept] += hn::IfThenElseZero(hn::Eq(now_kept, kept), moving);
-    sums[kNotSeen] += hn::IfThenElseZero(hn::Eq(now_seen, seen), moving);
-  });
+    stretch.Store(zeros, gradients);
+    stretch.Store(high, values);
+    if constexpr (kHasRest) stretch.Store(rests, rest);
+    stretch.Store(first, firsts);
+    stretch.Store(second, seconds);
+    if constexpr (kHasLow) stretch.Store(lows, second_low);
+  };
+  constexpr bool kDealt =
+      std::is_same_v<Value, Bf16> || std::is_same_v<Moment, Bf16>;
+  int64_t at = 0;
+  for (; at + 2 * kLanes <= range.size; at += 2 * kLanes) {
+    update(Stretch<true, kDealt>{at, 2 * kLanes});
+  }
+  if (at < range.size) update(Stretch<false, kDealt>{at, range.size - at});
   for (int i = 0; i < kDescentSums; ++i) {
     totals[i] += hn::ReduceSum(kTag, sums[i]);
   }
