@@ -25,8 +25,9 @@ BytesPerEntry BytesOf(const v1::JobSpec& spec) {
   if (spec.precision() == v1::PRECISION_COLLAGE_PLUS) bytes = {2, 2, 6};
   // Two bytes, and 16 for each group of 128.
   if (spec.optimizer().fp8_moments()) bytes.moments = 2.125;
-  if (spec.optimizer().kind() != v1::OptimizerSpec::KIND_ADAMW)
+  if (spec.optimizer().kind() != v1::OptimizerSpec::KIND_ADAMW) {
     bytes.moments = 0;
+  }
   return bytes;
 }
 

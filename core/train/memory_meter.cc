@@ -113,8 +113,9 @@ v1::Memory HeldBy(const Parameters& parameters) {
     state += bytes(parameter.rest);
     for (const at::Tensor& tensor : parameter.state) state += bytes(tensor);
   }
-  for (const auto& [name, buffer] : parameters.buffers())
+  for (const auto& [name, buffer] : parameters.buffers()) {
     state += bytes(buffer);
+  }
   v1::Memory memory;
   memory.set_weights_bytes(weights);
   memory.set_gradients_bytes(gradients);

@@ -53,8 +53,9 @@ void CpuPasses::AdamW(const AdamSpan& span, const AdamRule& rule) const {
   const double weight =
       static_cast<double>(span.size) / static_cast<double>(tallied);
   for (const DescentTotals& totals : parts) {
-    for (int i = 0; i < kDescentSums; ++i)
+    for (int i = 0; i < kDescentSums; ++i) {
       span.descent[i] += weight * totals[i];
+    }
   }
 }
 

@@ -99,16 +99,18 @@ inline std::vector<std::string> Savers() {
 
 // Each of those with a model: all with each, or with `sparse` only with one.
 inline std::vector<v1::Plan> SaverPlans(std::string_view rest, bool sparse) {
-  const std::array models = {
-      "model { width: 36 heads: 3 feed_forward: 53 } data { max_length: 24 } ",
-      "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 heads: 6 "
-      "key_value_heads: 2 feed_forward: 53 tie_embeddings: true } data { "
-      "max_length: 24 } ",
-      "task: TASK_MASKED_LM model { width: 36 heads: 3 feed_forward: 53 } data "
-      "{ max_length: 24 } ",
-      "task: TASK_CLICK_PREDICTION model { width: 6 bottom_layers: 5 "
-      "top_layers: [130, 128] } data { numeric_columns: ['x', 'y'] table_rows: "
-      "[3, 1009] } "};
+  const std::string text =
+      " heads: 3 feed_forward: 53 } data { max_length: 24 } ";
+  const std::array<std::string, 4> models = {
+      "model { width: 36" + text,
+      "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 key_value_heads: 1 "
+      "tie_embeddings: true" +
+          text,
+      "task: TASK_MASKED_LM model { width: 36" + text,
+      absl::StrCat(
+          "task: TASK_CLICK_PREDICTION model { width: 6 bottom_layers: 5 ",
+          "top_layers: [130, 128] } data { numeric_columns: ['x', 'y'] ",
+          "table_rows: [3, 1009] } ")};
   const std::vector<std::string> savers = Savers();
   std::vector<v1::Plan> plans;
   for (size_t i = 0; i < savers.size(); ++i) {
