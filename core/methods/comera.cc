@@ -85,6 +85,15 @@ std::unique_ptr<Embedding> Comera::MakeEmbedding(const v1::LayerPlan& plan) {
 }
 
 Tensor Comera::Differentiate(size_t passes, PassLoss loss_of) {
+  if (passes == 1 && !plan_.spec().training().recompute()) {
+    // The backward pass then frees each half as it makes its gradient.
+    return Method::Differentiate(1, [&](size_t pass) {
+      trains_.Merge();
+      Tensor loss = loss_of(pass);
+      trains_.Release();
+      return loss;
+    });
+  }
   Tensor loss;
   trains_.WhileMerged([&] { loss = Method::Differentiate(passes, loss_of); });
   return loss;
