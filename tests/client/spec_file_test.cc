@@ -69,8 +69,8 @@ TEST(SpecFileTest, FaultsNameTheLineAndTheKey) {
             "job.yaml, line 3, training.epoch: is unknown; did you mean "
             "\"epochs\"?"},
            {"task: classify", "line 1, task: \"classify\" is unknown"},
-           {"method: galore",
-            "method.galore: is unknown; choose from \"comera\""},
+           {"method: prodigy",
+            "method.prodigy: is unknown; choose from \"comera\""},
            {"training: {epochs: 1.5}",
             "training.epochs: is \"1.5\"; write a whole"},
            {"training: {epochs: 99999999999}", "far too large"},

@@ -76,7 +76,8 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
         spec {
           method { comera { min_rank: 1 target_ratio: 1 size_penalty: 0.05
                             gate_learning_rate: 0.01 } }
-          optimizer { learning_rate: 0.01 beta1: 0.9 beta2: 0.999 epsilon: 1e-8 }
+          optimizer { kind: KIND_ADAMW learning_rate: 0.01 beta1: 0.9
+                      beta2: 0.999 epsilon: 1e-8 }
         }
         layers { name: "w" format: FORMAT_TT rows: 16 columns: 16
                  row_modes: [4, 4] column_modes: [4, 4] ranks: )",

@@ -128,7 +128,8 @@ TEST(CorpusTest, EvaluationBatchesKeepToThePlannedTokens) {
   const Corpus corpus =
       Must(Load({"a,1", "b,0"}, {"a a a a a a a a,1", "a a a,0", "b b b,0"}))
           .corpus;
-  EXPECT_EQ(LargestBatch(corpus, FromText<v1::TrainingSpec>("batch_size: 64")),
+  EXPECT_EQ(LargestBatch(corpus, FromText<v1::TrainingSpec>(
+                                     "batch_size: 64 micro_batch_size: 64")),
             10);
   const std::vector<Example> rows = {
       {.length = 5}, {.length = 5}, {.length = 1}};
