@@ -68,6 +68,8 @@ inline std::vector<std::string> Savers() {
       "method { galore { rank: 3 refresh_every_steps: 3 ";
   const std::string lte =
       "method { lte { rank: 3 merge_every_steps: 3 heads: 2 } } ";
+  const std::string lr =
+      "method { low_rank_lr { rank: 2 redraw_every_steps: 3 } } ";
   const std::string dense = "method { dense {} } ";
   return {
       dense + "precision: PRECISION_BF16_MIXED",
@@ -86,8 +88,7 @@ inline std::vector<std::string> Savers() {
       ipa +
           "sampler: SAMPLER_COORDINATE train_rest: false } } optimizer { "
           "fp8_moments: true }",
-      "method { low_rank_lr { rank: 2 redraw_every_steps: 3 } } optimizer { "
-      "learning_rate: 1e-4 }",
+      lr + "optimizer { learning_rate: 1e-4 }",
       galore + "} } optimizer { weight_decay: 0.1 fp8_moments: true }",
       galore +
           "svd: SVD_RANDOMISED update_in_backward: true } } precision: "
