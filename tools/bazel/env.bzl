@@ -22,6 +22,7 @@ _MODULES = {
     "grpc": ["grpc++"],
     "gtest": ["gmock_main", "gmock", "gtest"],
     "highway": ["libhwy"],
+    "icu": ["icu-uc"],
     "pcre2": ["libpcre2-8"],
     "prometheus": ["prometheus-cpp-core"],
     "protobuf": ["protobuf"],
@@ -73,6 +74,7 @@ _HEADER_FOLDERS = [
     "openssl",
     "prometheus",
     "torch",
+    "unicode",
     "yaml-cpp",
 ]
 
