@@ -2,9 +2,10 @@
 
 import csv
 import random
+from pathlib import Path
 
 
-def write_clicks(path, count, seed):
+def write_clicks(path: Path, count: int, seed: int) -> list[dict[str, object]]:
     draw = random.Random(seed)
     rows = []
     for _ in range(count):
