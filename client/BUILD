@@ -13,6 +13,7 @@ cc_library(
         "//common:http_request",
         "//common:rpc",
         "//proto:training_service",
+        "@env//:icu",
         "@env//:simdjson",
         "@env//:yaml",
     ],

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "client/spec_text.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/json.h"
@@ -41,6 +42,20 @@ bool ParseWhole(const std::string& text, int64_t& value) {
     return false;
   }
   value = static_cast<int64_t>(real);
+  return true;
+}
+
+// Accepts days before the other units too, as in 1d12h.
+bool ParseTime(std::string_view text, double& seconds) {
+  if (ParseSeconds(text, seconds)) return true;
+  const size_t end = text.find('d') + 1;
+  double rest = 0;
+  if (end == 0 || end == text.size() || !absl::ascii_isalpha(text.back()) ||
+      !ParseSeconds(text.substr(0, end), seconds) ||
+      !ParseSeconds(text.substr(end), rest)) {
+    return false;
+  }
+  seconds += rest;
   return true;
 }
 
@@ -86,7 +101,7 @@ std::string SetScalar(Message& message, const Field* field,
       return "";
     case Field::CPPTYPE_DOUBLE:
       if (field->name().ends_with("_seconds")) {
-        if (!ParseSeconds(text, real)) {
+        if (!ParseTime(text, real)) {
           return absl::StrCat("is ", Quote(text),
                               "; write seconds, or a time like 30m, 12h or 2d");
         }
@@ -312,12 +327,16 @@ class SpecReader {
 absl::StatusOr<v1::JobSpec> ReadSpec(
     const std::filesystem::path& path,
     const std::vector<std::string>& overrides) {
-  const absl::StatusOr<std::string> text = ReadFile(path, kMaxSpecFileBytes);
-  if (!text.ok()) {
-    return BadSpec(absl::StrCat(text.status().message(),
+  const absl::StatusOr<std::string> bytes = ReadFile(path, kMaxSpecFileBytes);
+  if (!bytes.ok()) {
+    return BadSpec(absl::StrCat(bytes.status().message(),
                                 "; give a job spec in YAML or JSON"));
   }
   const std::string name = Printable(path.filename().native(), 40);
+  const absl::StatusOr<std::string> text = DecodeSpec(*bytes);
+  if (!text.ok()) {
+    return BadSpec(absl::StrCat(name, ", ", text.status().message()));
+  }
   std::vector<YAML::Node> documents;
   try {
     documents = YAML::LoadAll(*text);

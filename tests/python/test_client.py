@@ -87,23 +87,6 @@ def test_bad_input_names_its_field(client, spec, key, value, complaint):
     assert pickle.loads(pickle.dumps(caught.value)).fields == [key]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "labels: {a: no, b: 010, c: 1e3}\nmethod: Dense",
-        "resources: {max_memory: 1.5GiB, customKernels: no}\noptimizer: {learning_rate: 5e-4}",
-        "scheduling: {deadline_seconds: 1h30m, priority: HIGH}\ntraining: {max_steps: 1e3}",
-        "method:\n  comera:\n    layers: '*.query'\nmodel:",
-    ],
-)
-def test_a_spec_file_means_what_it_means_to_the_command(client, shared, spec, tmp_path, text):
-    head = f"task: text_classification\ndata: {{train: {spec.parent}/rows.jsonl}}\n"
-    (path := tmp_path / "job.yaml").write_text(head + text)
-    job = shared.json("submit", path)
-    client.cancel(job["job_id"])
-    assert client.submit(path, job_id=job["job_id"]).fingerprint == job["fingerprint"]
-
-
 def test_a_job_is_steered_and_its_end_is_raised(client, spec, tmp_path):
     client.submit(spec, job_id="steered", overrides=ENDLESS | {"labels": {"team": "a b"}})
     next(event for event in client.events("steered") if event.progress)

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,15 @@ import yaml
 from rankfold._connection import StrPath
 from rankfold._convert import is_map, is_repeated, message_class, short_names
 from rankfold._errors import InputError
+from rankfold._numbers import ASCII_SPACE, parse_number
+from rankfold._spec_file import read_documents
 from rankfold._tables import is_table
 
 SpecLike = StrPath | Mapping[str, Any]
 
-MAX_FILE_BYTES = 64 << 10
-SECONDS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400}
-DURATION = r"([0-9]+\.?[0-9]*|\.[0-9]+)(ms|s|m|h|d)"
+SECONDS = {"ns": Fraction(1, 10**9), "us": Fraction(1, 10**6), "ms": Fraction(1, 1000)}
+SECONDS |= {"s": Fraction(1), "m": Fraction(60), "h": Fraction(3600)}
+DURATION = rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(SECONDS)})"
 TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
@@ -30,33 +33,45 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(names)}"
 
 
-def _number(text: str) -> float:
-    try:
-        return float(text) if text.isascii() and "_" not in text else math.nan
-    except ValueError:
-        return math.nan
+def _bytes(text: str) -> int | None:
+    match = re.fullmatch(r"(.+)([KMGTkmgt])(i?)B", text)
+    if not match or (count := parse_number(match[1])) is None or abs(count) >= 1e6:
+        return None
+    unit: int = (1024 if match[3] else 1000) ** ("KMGT".index(match[2].upper()) + 1)
+    return math.floor(count * unit + 0.5)
 
 
 def _whole(name: str, text: str, bits: int) -> int:
     sized = name in ("max_memory", "target_bytes")
-    if sized and (match := re.fullmatch(r"([0-9.]{1,20}) *([KMGTkmgt])(i?)B", text)):
-        power = "KMGT".index(match[2].upper()) + 1
-        number = (_number(match[1]) * (1024 if match[3] else 1000) ** power + 0.5) // 1
-    else:
-        number = int(text) if re.fullmatch("[-+]?[0-9]{1,30}", text) else _number(text)
-    if not math.isfinite(number) or number != int(number):
+    number = _bytes(text) if sized else None
+    if re.fullmatch("[-+]?[0-9]{1,30}", text.strip(ASCII_SPACE)):
+        number = int(text)
+    # Past that, a float may not be the number that was written.
+    elif (real := parse_number(text)) is not None and abs(real) < 1e15 and real == int(real):
+        number = int(real)
+    if number is None:
         remedy = "a number of bytes, or one like 512MiB" if sized else "a whole number, in digits"
         raise ValueError(f"is {text!r}; write {remedy}")
     if not -(2 ** (bits - 1)) <= number < 2 ** (bits - 1):
         raise ValueError(f"{text!r} is far too large; lower it")
-    return int(number)
+    return number
+
+
+def _seconds(text: str) -> float | None:
+    count, days, rest = text.partition("d")
+    if days:
+        first, others = parse_number(count), _seconds(rest) if rest[-1:].isalpha() else None
+        return None if first is None or (rest and others is None) else 86400 * first + (others or 0)
+    if not re.fullmatch(f"[-+]?({DURATION})+", text):
+        return parse_number(text)
+    # Summed exactly, so that the command sends the same number.
+    total = sum(Fraction(count) * SECONDS[unit] for count, unit in re.findall(DURATION, text))
+    return float(-total if text.startswith("-") else total)
 
 
 def _real(name: str, text: str) -> float:
     timed = name.endswith("_seconds")
-    if timed and re.fullmatch(f"({DURATION})+", text):
-        return sum(float(count) * SECONDS[unit] for count, unit in re.findall(DURATION, text))
-    if math.isfinite(number := _number(text)):
+    if (number := _seconds(text) if timed else parse_number(text)) is not None:
         return number
     remedy = "seconds, or a time like 30m, 12h or 2d" if timed else "a number, like 0.5"
     raise ValueError(f"is {text!r}; write {remedy}")
@@ -65,8 +80,7 @@ def _real(name: str, text: str) -> float:
 def _scalar(field: Any, value: Any) -> Any:
     """Raises ValueError with what is wrong."""
     if isinstance(value, yaml.ScalarNode):
-        # JSON writes an emoji as two escapes, which PyYAML leaves apart.
-        value = value.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        value = value.value
     if isinstance(value, timedelta):
         value = value.total_seconds()
     if isinstance(value, os.PathLike):
@@ -91,8 +105,8 @@ def _scalar(field: Any, value: Any) -> Any:
             raise ValueError(f"is {text!r}; write true or false")
         return TRUTHS[text.lower()]
     if field.type == field.TYPE_DOUBLE:
-        return _real(field.name, text.strip())
-    return _whole(field.name, text.strip(), 32 if field.type == field.TYPE_INT32 else 64)
+        return _real(field.name, text)
+    return _whole(field.name, text, 32 if field.type == field.TYPE_INT32 else 64)
 
 
 def _is_null(value: Any) -> bool:
@@ -109,6 +123,12 @@ def _text(value: Any) -> str:
     if isinstance(value, yaml.Node):
         return value.value if isinstance(value, yaml.ScalarNode) else ""
     return str(value)
+
+
+def _rival(message: Any, field: Any) -> str | None:
+    """The other member of the field's oneof that is set."""
+    chosen = field.containing_oneof and message.WhichOneof(field.containing_oneof.name)
+    return chosen if chosen != field.name else None
 
 
 class Spec:
@@ -134,23 +154,7 @@ class Spec:
 
     def _read_file(self, path: Path) -> None:
         self.folder, self._file = path.parent, path.name
-        try:
-            with path.open("rb") as file:
-                content = file.read(MAX_FILE_BYTES + 1)
-            if len(content) > MAX_FILE_BYTES:
-                raise ValueError("it has more than 64 KiB")
-            wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-            text = content.decode("utf-16" if wide else "utf-8-sig")
-            # PyYAML refuses JSON that is indented with tabs.
-            if text.lstrip().startswith("{"):
-                text = text.replace("\t", " ")
-            roots = [root for root in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(root)]
-        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-            problem = " ".join(str(error).replace('in "<unicode string>", ', "at ").split())
-            raise InputError(
-                f"cannot read {path} ({problem}); give a job spec in YAML or JSON, in UTF-8",
-                "INVALID_SPEC",
-            ) from None
+        roots = [root for root in read_documents(path) if not _is_null(root)]
         if len(roots) > 1:
             self._complain(roots[1], "", "starts a second spec; keep one in a file")
         elif roots:
@@ -171,8 +175,7 @@ class Spec:
         return None
 
     def _has_rival(self, key: Any, path: str, message: Any, field: Any, remedy: str) -> bool:
-        chosen = field.containing_oneof and message.WhichOneof(field.containing_oneof.name)
-        if chosen and chosen != field.name:
+        if chosen := _rival(message, field):
             self._complain(key, path, f"cannot go with {chosen}; {remedy}")
             return True
         return False
@@ -185,6 +188,9 @@ class Spec:
                 return
             if not field.message_type or is_map(field):
                 self._complain(key, path, f"{key} is set as a whole; override that")
+                return
+            # There is nothing to unset under a method that was not chosen.
+            if value is None and _rival(message, field):
                 return
             if self._has_rival(key, path, message, field, f"first set method to {key}"):
                 return
