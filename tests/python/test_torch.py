@@ -9,6 +9,7 @@ import torch
 import rankfold
 from tests.support.clicks import write_clicks
 from tests.support.harness import predictions
+from tests.support.predictions import assert_same_predictions
 
 SMALL = {"blocks": 2, "width": 48, "feed_forward": 96, "heads": 4}
 BYTES = {"tokenizer": "bytes", "max_length": 48}
@@ -27,13 +28,6 @@ JOBS = {
     "clicks": ("click_prediction", {}, {}),
     "hashed clicks": ("click_prediction", {}, {"table_rows": [1009, 100003]}),
 }
-
-
-def assert_same(own, served):
-    assert len(own) == len(served)
-    for mine, theirs in zip(own, served, strict=True):
-        for key in theirs.keys() & {"probabilities", "loss", "tokens"}:
-            assert mine[key] == pytest.approx(theirs[key], abs=1e-4)
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +61,8 @@ def test_a_model_predicts_trains_and_returns_compressed(client, shared, texts, t
     assert (result.parameters < result.dense_parameters) == (name != "dense")
     sample = rows[:20] + rows[-20:]
     (file := tmp_path / "sample.jsonl").write_text("\n".join(map(json.dumps, sample)))
-    assert_same(loaded.predict(sample, batch_size=7), predictions(shared, tmp_path / "model", file))
+    served = predictions(shared, tmp_path / "model", file)
+    assert_same_predictions(loaded.predict(sample, batch_size=7), served)
 
     torch.manual_seed(0)
     labels = [row["clicked" if clicks else "label"] for row in sample] if loaded.labels else None
@@ -81,7 +76,7 @@ def test_a_model_predicts_trains_and_returns_compressed(client, shared, texts, t
     assert loaded(**batch).loss.item() < before
     assert all(p.grad is not None for p in loaded.parameters() if p.numel())
     loaded.save(tmp_path / "tuned")
-    assert_same(loaded.predict(sample), predictions(shared, tmp_path / "tuned", file))
+    assert_same_predictions(loaded.predict(sample), predictions(shared, tmp_path / "tuned", file))
 
 
 def test_a_folder_that_is_damaged_newer_or_names_code_is_refused(client, spec, tmp_path):

@@ -5,6 +5,14 @@ from typing import Any
 
 from rankfold.types import Event, Job, Waiting
 
+# The bar shows the first of these that an evaluation has.
+HEADLINES = {
+    "auc": "AUC {:.4f}",
+    "perplexity": "perplexity {:.2f}",
+    "accuracy": "accuracy {:.2%}",
+    "loss": "eval loss {:.4f}",
+}
+
 
 def _bar(shown: bool | None, **options: Any) -> Any:
     # In a notebook, importing this may print a warning, so not before a bar is wanted.
@@ -39,12 +47,8 @@ class JobBar:
                 self._training += f", {progress.size.compression_ratio:.1f}x smaller"
             status = f"{self._bar.format_interval(progress.remaining_seconds)} left"
         elif evaluation := news.evaluation:
-            if evaluation.auc is not None:
-                self._quality = f"AUC {evaluation.auc:.4f}"
-            elif evaluation.perplexity is not None:
-                self._quality = f"perplexity {evaluation.perplexity:.2f}"
-            elif evaluation.accuracy is not None:
-                self._quality = f"accuracy {evaluation.accuracy:.2%}"
+            figures = ((form, getattr(evaluation, key, None)) for key, form in HEADLINES.items())
+            self._quality = next(form.format(value) for form, value in figures if value is not None)
         elif change := news.state_change:
             status = change.state or ""
             step = self._bar.total if change.state == "succeeded" else step

@@ -8,20 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rankfold.torch._rows import ASCII_SPACE, category_of, cells, data_error, text_of
+from rankfold.torch._rows import Row, category_of, data_error, number_of
 
 MISSING = ("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n")
-MAX_DEVIATIONS = 10
+MAX_DEVIATIONS = 10.0
 
 
-def _scaled(value: Any, column: dict[str, Any]) -> float:
-    text = text_of(value).strip(ASCII_SPACE)
-    try:
-        number = 0.0 if text.lower() in MISSING else float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
-        raise data_error(f"in {column['name']!r}, {text!r} is no finite number; give one, or None")
+def _scaled(text: str, column: dict[str, Any]) -> float:
+    number = 0.0 if category_of(text).lower() in MISSING else number_of(text)
+    if number is None:
+        raise data_error(
+            f"in {column['name']!r}, {text!r} is not a plain, finite number; give one, or None"
+        )
     compressed = math.copysign(math.log1p(abs(number)), number)
     scaled: float = (compressed - column["mean"]) / column["deviation"]
     return max(-MAX_DEVIATIONS, min(scaled, MAX_DEVIATIONS))
@@ -39,12 +37,11 @@ class FeatureEncoder:
             for c in categorical
         ]
 
-    def __call__(self, rows: Sequence[Any]) -> dict[str, Tensor]:
+    def __call__(self, rows: Sequence[Row]) -> dict[str, Tensor]:
         numbers, categories = [], []
         for row in rows:
-            values = cells(row, self.columns)
-            numbers.append(list(map(_scaled, values, self.numeric)))
-            texts = map(category_of, values[len(self.numeric) :])
+            numbers.append(list(map(_scaled, row, self.numeric)))
+            texts = map(category_of, row[len(self.numeric) :])
             categories.append(
                 [
                     zlib.crc32(text.encode()) % size if ids is None else ids.get(text, 0)

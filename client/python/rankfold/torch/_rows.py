@@ -1,14 +1,20 @@
-"""Reads the cells of rows as the server does."""
+"""Reads rows and their cells as the server reads JSON Lines."""
 
+import itertools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from rankfold._errors import InputError
-from rankfold._tables import cell
+from rankfold._numbers import ASCII_SPACE, parse_number
+from rankfold._tables import cell, is_table, rows_of
 
-ASCII_SPACE = " \t\n\v\f\r"
+# A text for each of the model's columns. No value is an empty one.
+Row = list[str]
+
+# The keys of so many rows are a table's columns.
+PREVIEW_ROWS = 200
 
 
 def data_error(message: str) -> InputError:
@@ -16,31 +22,67 @@ def data_error(message: str) -> InputError:
 
 
 def text_of(value: Any) -> str:
-    value = cell(value)
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    try:
+        plain = cell(value)
+        if not isinstance(plain, list | dict):
+            return plain if isinstance(plain, str) else "" if plain is None else json.dumps(plain)
+    except (TypeError, UnicodeError):
+        pass
+    raise data_error(f"a cell holds {value!r:.60}; give a single text or number")
 
 
-def category_of(value: Any) -> str:
+def category_of(text: str) -> str:
     """Trimmed, and with 1.0 as 1."""
-    text = text_of(value).strip(ASCII_SPACE)
+    text = text.strip(ASCII_SPACE)
     return whole[1] if (whole := re.fullmatch(r"(-?[0-9]+)\.0*", text)) else text
 
 
-def _key(name: Any) -> str:
+def number_of(text: str) -> float | None:
+    """Takes a decimal comma, unless it could separate thousands."""
+    text = text.strip(ASCII_SPACE)
+    whole, comma, fraction = text.encode(errors="replace").partition(b",")
+    if comma and len(whole) <= 4 and len(fraction) == 3 and whole not in (b"0", b"-0"):
+        return None
+    return parse_number(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+
+
+def _folded(name: Any) -> str:
     return re.sub("[ _-]", "", str(name).lower())
 
 
-def cells(row: Any, columns: Sequence[str]) -> list[Any]:
-    """A row is a mapping from column names, or else its values in the columns' order."""
+def _choose_columns(keys: Collection[Any], choices: Sequence[Sequence[str]]) -> Sequence[str]:
+    present = set(map(_folded, keys))
+    for columns in choices:
+        if present.issuperset(map(_folded, columns)):
+            return columns
+    absent = next(column for column in choices[0] if _folded(column) not in present)
+    raise data_error(f"the rows have no {absent!r}; give the columns {list(choices[0])}")
+
+
+def _cells(row: Any, columns: Sequence[str]) -> list[Any]:
     if isinstance(row, Mapping):
         if all(column in row for column in columns):
             return [row[column] for column in columns]
-        loose = {_key(name): value for name, value in row.items()}
-        for column in columns:
-            if _key(column) not in loose:
-                raise data_error(f"a row has no {column!r}; give the columns {list(columns)}")
-        return [row.get(column, loose[_key(column)]) for column in columns]
+        folded = {_folded(name): value for name, value in row.items()}
+        return [row.get(column, folded.get(_folded(column))) for column in columns]
     values = [row] if isinstance(row, str) or not hasattr(row, "__len__") else list(row)
     if len(values) != len(columns):
         raise data_error(f"a row has {len(values)} values; give one for each of {list(columns)}")
     return values
+
+
+def read_rows(
+    rows: Any, columns: Sequence[str], other_columns: Sequence[Sequence[str]]
+) -> Iterator[Row]:
+    """A row is a mapping from column names, or else its values in the columns' order.
+
+    Mappings that lack `columns` may have one of `other_columns` in their place.
+    """
+    if isinstance(rows, str) or (isinstance(rows, Mapping) and not is_table(rows)):
+        raise data_error("these are not rows; give a list, even of one")
+    remaining = iter(rows_of(rows) if is_table(rows) else rows)
+    preview = list(itertools.islice(remaining, PREVIEW_ROWS))
+    if mappings := [row for row in preview if isinstance(row, Mapping)]:
+        columns = _choose_columns(set().union(*mappings), [columns, *other_columns])
+    for row in itertools.chain(preview, remaining):
+        yield [text_of(value) for value in _cells(row, columns)]

@@ -1,0 +1,24 @@
+"""The registry of tasks. Each has a module here, and no other code asks which task it has."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from rankfold.torch._architectures import Config
+from rankfold.torch._tasks._task import Task
+from rankfold.torch._tasks.causal_lm import CausalLm
+from rankfold.torch._tasks.click_prediction import ClickPrediction
+from rankfold.torch._tasks.masked_lm import MaskedLm
+from rankfold.torch._tasks.text_classification import TextClassification
+
+TASKS: dict[str, Callable[[Path, Config], Task]] = {
+    "causal_lm": CausalLm,
+    "click_prediction": ClickPrediction,
+    "masked_lm": MaskedLm,
+    "text_classification": TextClassification,
+}
+
+
+def make_task(folder: Path, config: Config) -> Task:
+    if (name := config["rankfold"]["task"]) not in TASKS:
+        raise ValueError(f"its task {name!r} is from a newer Rankfold")
+    return TASKS[name](folder, config)

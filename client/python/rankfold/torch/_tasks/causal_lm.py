@@ -1,0 +1,18 @@
+"""Predicts the next token."""
+
+from rankfold.torch._rows import Row
+from rankfold.torch._tasks._language_model import LanguageModel, equal_parts
+from rankfold.torch._tasks._text import NO_LABEL, Example
+
+
+class CausalLm(LanguageModel):
+    def examples(self, row: Row, training: bool) -> list[Example]:
+        ids = self.prefix + self.tokens(row[0])
+        if not ids:
+            return []
+        end_id = self.config["eos_token_id"] if training else None
+        labels = [*ids[1:], NO_LABEL if end_id is None else end_id]
+        parts = equal_parts(len(ids) - (end_id is None), self.max_length) or [(0, 0)]
+        # The last token is an input even with no label, since its logits say what comes next.
+        parts[-1] = (parts[-1][0], len(ids))
+        return [{"input_ids": ids[start:end], "labels": labels[start:end]} for start, end in parts]
