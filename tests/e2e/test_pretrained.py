@@ -1,10 +1,7 @@
 """Hugging Face models in and out."""
 
-import hashlib
-import http.server
 import json
 import os
-import threading
 
 import huggingface_hub
 import pytest
@@ -12,10 +9,10 @@ import torch
 
 from tests.support.dense_model import load_model
 from tests.support.harness import predictions, rankfold, write_spec
+from tests.support.hub import COMMIT, serve_hub
 from tests.support.hugging_face import MODELS, tiny_model
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "fair", "film"]
-COMMIT = "c0ffee" * 6 + "c0de"
 
 
 @pytest.fixture
@@ -191,49 +188,8 @@ def test_a_new_model_removes_the_old_ones_files_and_no_others(service, folder):
 
 @pytest.fixture
 def hub(folder):
-    """Serves the folder's model as the hub does, with its weights on another host name."""
-    calls = []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            calls.append((self.command, self.path, self.headers["Authorization"]))
-            path = folder / "bert" / self.path.rsplit("/", 1)[1]
-            stored = self.path.startswith("/store/")
-            found = path.exists() and (stored or self.path.startswith("/acme/tiny/resolve/"))
-            content = path.read_bytes() if found else b""
-            large = found and not stored and path.suffix == ".safetensors"
-            self.send_response(302 if large else 200 if found else 404)
-            self.send_header("X-Repo-Commit", COMMIT)
-            if large:
-                self.send_header("Location", f"http://localhost:{port}/store/{path.name}")
-                self.send_header("X-Linked-Etag", f'"{hashlib.sha256(content).hexdigest()}"')
-                content = b""
-            if stored and (folder / "garble").exists():
-                content = content[::-1]
-            self.send_header("ETag", f'W/"{hashlib.sha1(content).hexdigest()}"')
-            self.send_header("Content-Length", len(content))
-            self.end_headers()
-            return content
-
-        def do_GET(self):
-            self.wfile.write(self.do_HEAD())
-
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-    port = server.server_port
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
-    yield (
-        calls,
-        environment
-        | {
-            "HF_ENDPOINT": f"http://127.0.0.1:{port}",
-            "HF_HOME": str(folder / "home"),
-            "HF_TOKEN": "secret",
-            "no_proxy": "*",
-        },
-    )
-    server.shutdown()
-    server.server_close()
+    with serve_hub(folder) as served:
+        yield served
 
 
 def test_a_name_is_downloaded_once_into_the_usual_cache(folder, hub):

@@ -13,14 +13,14 @@ import grpc
 from rankfold._connection import Connection, Outage
 from rankfold._convert import message_class, short_names
 from rankfold._directory import PREPROCESSING_FILES
-from rankfold._errors import InputError, field_error, from_call, needs_extra
+from rankfold._errors import InputError, field_error, from_call
+from rankfold._hub import HubModel, is_hub_name
 from rankfold._progress import byte_bar
 from rankfold._spec import Spec
 from rankfold._tables import is_parquet, rows_of, write_json_lines
 
 CHUNK_BYTES = 1 << 20
 MAX_FILE_BYTES = 16 << 30
-HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([\w./-]+))?", re.ASCII)
 
 
 def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
@@ -49,23 +49,10 @@ def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
 def _model_source(model: str, folder: Path) -> Callable[[str], Path | None]:
     if folder.is_dir():
         return lambda name: folder / name if (folder / name).exists() else None
-    match = HUB_NAME.fullmatch(model)
-    if not match or folder.exists():
+    if not is_hub_name(model) or folder.exists():
         problem = f"{folder} is not a folder; give a model's folder, a Hugging Face name, or job:ID"
         raise field_error("model.pretrained", problem, "MODEL_NOT_FOUND")
-    with needs_extra("hub"):
-        from huggingface_hub import errors, hf_hub_download
-
-    def fetch(name: str) -> Path | None:
-        try:
-            return Path(hf_hub_download(match[1], name, revision=match[2]))
-        except (errors.EntryNotFoundError, OSError) as error:
-            if isinstance(error, errors.EntryNotFoundError) and name != "config.json":
-                return None
-            problem = f"{model} is no folder, and Hugging Face did not give it ({error})"
-            raise field_error("model.pretrained", problem, "MODEL_NOT_FOUND") from error
-
-    return fetch
+    return HubModel(model).get
 
 
 def _model_files(spec: Spec) -> Iterator[tuple[str, Path]]:
@@ -77,10 +64,12 @@ def _model_files(spec: Spec) -> Iterator[tuple[str, Path]]:
     found = {name: get(name) for name in ("config.json", *PREPROCESSING_FILES, "model.safetensors")}
     if not found["model.safetensors"] and (index := get("model.safetensors.index.json")):
         try:
-            shards = set(json.loads(index.read_bytes())["weight_map"].values())
-            found |= {s: get(s) for s in shards if re.fullmatch(r"model[^/\\]*\.safetensors", s)}
+            named = set(json.loads(index.read_bytes())["weight_map"].values())
+            shards = [name for name in named if re.fullmatch(r"model[^/\\]*\.safetensors", name)]
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise field_error("model.pretrained", f"{index} is damaged; fetch it again") from None
+            problem = f"{index} is damaged; fetch it again"
+            raise field_error("model.pretrained", problem, "INVALID_DATA") from None
+        found |= {shard: get(shard) for shard in shards}
     yield from ((f"{model}/{name}", path) for name, path in found.items() if path)
 
 

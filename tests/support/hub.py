@@ -1,0 +1,61 @@
+"""Hugging Face's hub, on a loopback port."""
+
+import hashlib
+import http.server
+import os
+import threading
+from contextlib import contextmanager
+
+COMMIT = "c0ffee" * 6 + "c0de"
+
+
+@contextmanager
+def serve_hub(folder):
+    """Serves `folder`/bert as acme/tiny, with its weights on another host name.
+
+    Gives the list of the calls so far, and a client's environment.
+    """
+    calls = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            calls.append((self.command, self.path, self.headers["Authorization"]))
+            path = folder / "bert" / self.path.rsplit("/", 1)[1]
+            stored = self.path.startswith("/store/")
+            found = path.exists() and (stored or self.path.startswith("/acme/tiny/resolve/"))
+            content = path.read_bytes() if found else b""
+            large = found and not stored and path.suffix == ".safetensors"
+            self.send_response(302 if large else 200 if found else 404)
+            self.send_header("X-Repo-Commit", COMMIT)
+            if large:
+                self.send_header("Location", f"http://localhost:{port}/store/{path.name}")
+                self.send_header("X-Linked-Etag", f'"{hashlib.sha256(content).hexdigest()}"')
+                content = b""
+            if stored and (folder / "garble").exists():
+                content = content[::-1]
+            self.send_header("ETag", f'W/"{hashlib.sha1(content).hexdigest()}"')
+            self.send_header("Content-Length", len(content))
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    port = server.server_port
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("HF_")}
+    try:
+        yield (
+            calls,
+            environment
+            | {
+                "HF_ENDPOINT": f"http://127.0.0.1:{port}",
+                "HF_HOME": str(folder / "home"),
+                "HF_TOKEN": "secret",
+                "no_proxy": "*",
+            },
+        )
+    finally:
+        server.shutdown()
+        server.server_close()
