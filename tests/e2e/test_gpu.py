@@ -60,6 +60,7 @@ def expect_a_whole_gpu_job(service, spec):
 
     metrics = service.scrape()
     assert metrics['rankfold_job_graph_replays{job_id="a"}'] == 120
+    assert metrics['rankfold_job_graph_captures{job_id="a"}'] == last["graph_captures"]
     assert (
         metrics['rankfold_cuda_graph_captures_total{result="succeeded"}'] == last["graph_captures"]
     )
