@@ -40,7 +40,7 @@ SERVER_TESTS = (
 
 
 def pytest_ignore_collect(collection_path, config):
-    wanted = {f"test_{name}.py" for name in (*SERVER_TESTS, "cpp")}
+    wanted = {f"test_{name}.py" for name in SERVER_TESTS}
     if config.getoption("--sanitize") and collection_path.is_file():
         return collection_path.name not in wanted
     return None
