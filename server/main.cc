@@ -143,6 +143,9 @@ void DeclareStorage(CLI::App& app, ServerOptions& options) {
   AddTime(
       app, "--keep-files", options.retention.files,
       "Delete data that no job needs this long after its last use. Default 7d");
+  app.add_flag("--remove-unknown-files", options.remove_unknown_files,
+               "Delete the stored files that were kept only because "
+               "rankfold.db had no record of them, as after a restore");
 }
 
 void DeclareSecurity(CLI::App& app, ServerOptions& options) {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "common/addresses.h"
+#include "common/hashed_file.h"
 #include "common/log.h"
 #include "common/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
@@ -105,6 +106,23 @@ absl::StatusOr<Gate::Options> GateOptions(const ServerOptions& options) {
   return gate;
 }
 
+absl::Status ReportOrReleaseUnknownFiles(const ServerOptions& options,
+                                         const StateDirectory& state) {
+  if (options.remove_unknown_files) return state.jobs->UnprotectAll();
+  ASSIGN_OR_RETURN(const auto files, state.jobs->ProtectedFiles());
+  if (files.empty()) return absl::OkStatus();
+  int64_t bytes = 0;
+  for (const std::string& sha256 : files) {
+    bytes += SizeOrZero(state.path / "files" / sha256);
+  }
+  Log(Level::kWarning,
+      "keeping stored files that rankfold.db had no record of, as after "
+      "restoring an older one; put the newer rankfold.db back, or start once "
+      "with --remove-unknown-files",
+      {{"count", std::ssize(files)}, {"bytes", bytes}});
+  return absl::OkStatus();
+}
+
 std::string WithPort(const std::string& address, int port) {
   if (address.starts_with("unix:")) return address;
   return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
@@ -124,6 +142,7 @@ absl::Status Serve(const ServerOptions& options,
   ASSIGN_OR_RETURN(
       const StateDirectory state,
       StateDirectory::Open(options.state_directory, options.least_free_bytes));
+  RETURN_IF_ERROR(ReportOrReleaseUnknownFiles(options, state));
   ASSIGN_OR_RETURN(const Fleet fleet, Fleet::Open(options, state));
 
   ServerMetrics metrics;

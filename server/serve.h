@@ -47,6 +47,7 @@ struct ServerOptions {
 
   int64_t least_free_bytes = 64 << 20;
   Retention retention;
+  bool remove_unknown_files = false;
 
   TlsFiles tls;
   std::string tokens;

@@ -79,10 +79,7 @@ std::string_view VerbOf(Order order) {
 }
 
 v1::SchedulingSpec::Priority PriorityOf(const Job& job) {
-  const auto priority = job.plan().spec().scheduling().priority();
-  return priority == v1::SchedulingSpec::PRIORITY_UNSPECIFIED
-             ? v1::SchedulingSpec::PRIORITY_NORMAL
-             : priority;
+  return job.plan().spec().scheduling().priority();
 }
 
 absl::StatusOr<std::optional<Job>> FindSameJob(JobStore& store,

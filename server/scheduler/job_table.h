@@ -43,7 +43,6 @@ enum class Order : uint8_t { kCancel, kPause, kResume };
 // Such as "cancel".
 std::string_view VerbOf(Order order);
 
-// A job from before priorities has the normal one.
 v1::SchedulingSpec::Priority PriorityOf(const v1::Job& job);
 
 // Every change of a job's state. A change is stored, with its event, before it

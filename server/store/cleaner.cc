@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <set>
 #include <system_error>
 #include <utility>
@@ -13,24 +14,8 @@
 #include "common/sha256.h"
 
 namespace rankfold {
-namespace {
 
 namespace fs = std::filesystem;
-
-// Anything else was not written by the server.
-std::vector<std::string> HashesIn(const fs::path& directory) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory, error), end;
-       !error && entry != end; entry.increment(error)) {
-    if (std::string name = entry->path().filename(); IsSha256(name)) {
-      names.push_back(std::move(name));
-    }
-  }
-  return names;
-}
-
-}  // namespace
 
 Cleaner::~Cleaner() {
   stop_.Notify();
@@ -64,7 +49,8 @@ absl::Duration Cleaner::KeepFiles() const {
 void Cleaner::Sweep() {
   if (retention_.jobs != absl::InfiniteDuration()) ExpireJobs();
   state_.jobs->DeleteStrayLogs().IgnoreError();
-  for (const std::string& sha256 : HashesIn(state_.path / "files")) {
+  for (const std::string& sha256 :
+       state_.jobs->UnreferencedFiles().value_or(std::set<std::string>())) {
     if (stop_.HasBeenNotified()) return;
     RemoveIfUnused(sha256);
   }
@@ -118,12 +104,12 @@ void Cleaner::RemoveIfUnused(const std::string& sha256) {
   // Whoever is about to name a file in a row holds a lease on it. When the
   // database cannot say, the file stays.
   state_.files->leases().IfUnused(sha256, [&] {
-    if (jobs.IsNeeded(sha256).value_or(true)) return;
+    if (!jobs.IsRemovable(sha256).value_or(false)) return;
     const bool uploaded = jobs.HasUploader(sha256).value_or(true);
     if (uploaded && UnusedFor(path) < KeepFiles()) return;
-    unlink(path.c_str());
-    // A row that stays only names someone who did have the content.
-    if (uploaded) jobs.ForgetUploaders(sha256).IgnoreError();
+    if (unlink(path.c_str()) != 0 && errno != ENOENT) return;
+    // The next sweep finds a record that stays.
+    jobs.ForgetFile(sha256).IgnoreError();
   });
 }
 

@@ -18,7 +18,8 @@ struct Retention {
   absl::Duration files = absl::Hours(7 * 24);
 };
 
-// Removes old jobs, and files that no job needs and no call holds.
+// Removes old jobs, and the files that the database records as unreferenced
+// and that no call holds. It never removes a file for lack of a record.
 class Cleaner {
  public:
   // `state` must outlive this.

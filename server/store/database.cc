@@ -6,11 +6,16 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/files.h"
+#include "common/hashed_file.h"
 #include "common/status.h"
 
 namespace rankfold {
 namespace {
+
+// An operator may be reading the file with the sqlite3 shell.
+constexpr int kBusyMilliseconds = 5000;
 
 int Bind(sqlite3_stmt* statement, int index, const Database::Argument& value) {
   if (const auto* number = std::get_if<int64_t>(&value)) {
@@ -35,8 +40,26 @@ absl::StatusOr<Database> Database::Open(const std::filesystem::path& path) {
   const int result = sqlite3_open(path.c_str(), &connection);
   Database database(connection);
   if (result != SQLITE_OK) return database.LastError();
-  // An operator may be reading the file with the sqlite3 shell.
-  sqlite3_busy_timeout(connection, 5000);
+  sqlite3_busy_timeout(connection, kBusyMilliseconds);
+  return database;
+}
+
+absl::StatusOr<Database> Database::OpenReadOnly(
+    const std::filesystem::path& path) {
+  // Even a reader creates a write-ahead log, unless it is told to ignore that.
+  const bool has_log = SizeOrZero(path.native() + "-wal") > 0;
+  const std::string uri = absl::StrCat(
+      "file://",
+      absl::StrReplaceAll(path.native(),
+                          {{"%", "%25"}, {"?", "%3F"}, {"#", "%23"}}),
+      has_log ? "" : "?immutable=1");
+  sqlite3* connection = nullptr;
+  const int result =
+      sqlite3_open_v2(uri.c_str(), &connection,
+                      SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, nullptr);
+  Database database(connection);
+  if (result != SQLITE_OK) return database.LastError();
+  sqlite3_busy_timeout(connection, kBusyMilliseconds);
   return database;
 }
 

@@ -28,6 +28,9 @@ class Database {
   using Row = std::vector<std::string>;
 
   static absl::StatusOr<Database> Open(const std::filesystem::path& path);
+  // For a database that nothing is writing. `path` is absolute.
+  static absl::StatusOr<Database> OpenReadOnly(
+      const std::filesystem::path& path);
 
   // Runs one statement, with `arguments` bound to its question marks.
   absl::StatusOr<std::vector<Row>> Query(

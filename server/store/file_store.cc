@@ -49,6 +49,18 @@ absl::Status FileNotFound(const std::string& sha256) {
                absl::StrCat("this server has no file ", sha256, "; upload it"));
 }
 
+std::vector<std::string> HashesIn(const fs::path& directory) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(directory, error), end;
+       !error && entry != end; entry.increment(error)) {
+    if (std::string name = entry->path().filename(); IsSha256(name)) {
+      names.push_back(std::move(name));
+    }
+  }
+  return names;
+}
+
 void MarkUsed(const fs::path& path) {
   utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
 }
@@ -73,6 +85,7 @@ absl::StatusOr<HeldFile> FileStore::Complete(const fs::path& partial,
   }
   HeldFile held{file, root_ / "files" / file.sha256(),
                 leases_.Take(file.sha256())};
+  RETURN_IF_ERROR(jobs_.RecordFile(file.sha256()));
   MarkUsed(partial);
   RETURN_IF_ERROR(Rename(partial, held.path));
   return held;

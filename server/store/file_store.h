@@ -6,11 +6,13 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "rankfold/v1/job.pb.h"
+#include "server/store/job_store.h"
 #include "server/store/leases.h"
 
 namespace rankfold {
@@ -27,8 +29,10 @@ struct HeldFile {
 // time is that of its last use. Thread-safe.
 class FileStore {
  public:
-  // `root` has the directories files, uploads and scratch.
-  explicit FileStore(std::filesystem::path root) : root_(std::move(root)) {}
+  // `root` has the directories files, uploads and scratch. `jobs` gets a record
+  // of every file, and must outlive this.
+  FileStore(std::filesystem::path root, JobStore& jobs)
+      : root_(std::move(root)), jobs_(jobs) {}
 
   using Append = absl::FunctionRef<absl::Status(std::string_view)>;
   // Appends the content, and returns the hash that it must have, or "".
@@ -63,11 +67,15 @@ class FileStore {
                                     const std::string& sha256) const;
 
   std::filesystem::path root_;
+  JobStore& jobs_;
   Leases leases_;
 };
 
 absl::Status CheckSha256(const std::string& text);
 absl::Status FileNotFound(const std::string& sha256);
+
+// The names in `directory` that are hashes. The server writes no others.
+std::vector<std::string> HashesIn(const std::filesystem::path& directory);
 
 void MarkUsed(const std::filesystem::path& path);
 // Infinite if there is no such file.

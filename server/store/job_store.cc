@@ -51,6 +51,13 @@ absl::StatusOr<bool> Any(const Rows& rows) {
   return !rows->empty();
 }
 
+absl::StatusOr<std::set<std::string>> FirstColumn(const Rows& rows) {
+  RETURN_IF_ERROR(rows.status());
+  std::set<std::string> values;
+  for (const Database::Row& row : *rows) values.insert(row[0]);
+  return values;
+}
+
 }  // namespace
 
 absl::Status JobNotFound(const std::string& job_id) {
@@ -145,7 +152,6 @@ absl::StatusOr<v1::Job> JobStore::Delete(const std::string& job_id,
                                 "; cancel it first"));
     }
     for (const char* sql : {"DELETE FROM jobs WHERE id = ?",
-
                             "DELETE FROM labels WHERE job_id = ?"}) {
       RETURN_IF_ERROR(database.Change(sql, {job_id}));
     }
@@ -289,17 +295,66 @@ absl::StatusOr<bool> JobStore::HasUploader(const std::string& sha256) {
                           {sha256}));
 }
 
-absl::Status JobStore::ForgetUploaders(const std::string& sha256) {
+absl::Status JobStore::RecordFile(const std::string& sha256) {
   return Write([&](Database& database) -> absl::StatusOr<Files> {
-    RETURN_IF_ERROR(
-        database.Change("DELETE FROM uploaders WHERE sha256 = ?", {sha256}));
+    RETURN_IF_ERROR(MarkUnreferenced(database, sha256));
     return Files();
   });
 }
 
-absl::StatusOr<bool> JobStore::IsNeeded(const std::string& sha256) {
-  return Any(
-      scans_.Query("SELECT 1 FROM uses WHERE sha256 = ? LIMIT 1", {sha256}));
+absl::Status JobStore::ForgetFile(const std::string& sha256) {
+  return Write([&](Database& database) -> absl::StatusOr<Files> {
+    for (const char* sql : {"DELETE FROM unreferenced_files WHERE sha256 = ?",
+                            "DELETE FROM uploaders WHERE sha256 = ?"}) {
+      RETURN_IF_ERROR(database.Change(sql, {sha256}));
+    }
+    return Files();
+  });
+}
+
+absl::StatusOr<std::set<std::string>> JobStore::KnownFiles() {
+  return FirstColumn(scans_.Query(
+      "SELECT sha256 FROM uses UNION SELECT sha256 FROM "
+      "unreferenced_files UNION SELECT sha256 FROM protected_files",
+      {}));
+}
+
+absl::StatusOr<std::set<std::string>> JobStore::UnreferencedFiles() {
+  return FirstColumn(scans_.Query("SELECT sha256 FROM unreferenced_files", {}));
+}
+
+absl::StatusOr<bool> JobStore::IsRemovable(const std::string& sha256) {
+  return Any(scans_.Query(R"sql(
+SELECT 1 FROM unreferenced_files WHERE sha256 = ?1
+  AND NOT EXISTS (SELECT 1 FROM uses WHERE sha256 = ?1)
+  AND NOT EXISTS (SELECT 1 FROM protected_files WHERE sha256 = ?1))sql",
+                          {sha256}));
+}
+
+absl::Status JobStore::Protect(const std::set<std::string>& files) {
+  return Write([&](Database& database) -> absl::StatusOr<Files> {
+    for (const std::string& sha256 : files) {
+      RETURN_IF_ERROR(database.Change(
+          "INSERT OR IGNORE INTO protected_files VALUES (?)", {sha256}));
+    }
+    return Files();
+  });
+}
+
+absl::Status JobStore::UnprotectAll() {
+  return Write([&](Database& database) -> absl::StatusOr<Files> {
+    ASSIGN_OR_RETURN(Files files,
+                     FirstColumn(database.Query(
+                         "DELETE FROM protected_files RETURNING sha256")));
+    for (const std::string& sha256 : files) {
+      RETURN_IF_ERROR(MarkUnreferenced(database, sha256));
+    }
+    return files;
+  });
+}
+
+absl::StatusOr<std::set<std::string>> JobStore::ProtectedFiles() {
+  return FirstColumn(scans_.Query("SELECT sha256 FROM protected_files", {}));
 }
 
 std::set<std::string> JobStore::Dropped() {

@@ -93,10 +93,24 @@ class JobStore {
   absl::StatusOr<bool> IsUploader(const std::string& sha256,
                                   const std::string& owner);
   absl::StatusOr<bool> HasUploader(const std::string& sha256);
-  absl::Status ForgetUploaders(const std::string& sha256);
 
-  // Whether any job needs the file.
-  absl::StatusOr<bool> IsNeeded(const std::string& sha256);
+  // Call before storing a file, so that a crash leaves none without a record.
+  absl::Status RecordFile(const std::string& sha256);
+  // Call after removing one.
+  absl::Status ForgetFile(const std::string& sha256);
+  // Every file that there is a record of.
+  absl::StatusOr<std::set<std::string>> KnownFiles();
+
+  // The recorded files that no job needs.
+  absl::StatusOr<std::set<std::string>> UnreferencedFiles();
+  // Whether the file is one of those, and is not protected.
+  absl::StatusOr<bool> IsRemovable(const std::string& sha256);
+
+  // Protected files outlast every job and upload that names them.
+  absl::Status Protect(const std::set<std::string>& files);
+  absl::Status UnprotectAll();
+  absl::StatusOr<std::set<std::string>> ProtectedFiles();
+
   // The files that jobs have stopped needing since the previous call.
   std::set<std::string> Dropped();
 

@@ -6,31 +6,31 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "common/hashed_file.h"
 #include "common/job_states.h"
 #include "common/status.h"
 
 namespace rankfold {
 namespace {
 
-// Entry N leads from format N to N + 1. Add to the end, and never change one.
-constexpr std::array<const char*, kStateFormatVersion> kMigrations = {
-    R"sql(
+constexpr int kOldestFormat = 2;
+
+// A new database starts in the oldest format, and is migrated like any other.
+constexpr char kOldestSchema[] = R"sql(
 CREATE TABLE jobs (
   number INTEGER PRIMARY KEY AUTOINCREMENT,
   id TEXT NOT NULL UNIQUE,
   state INTEGER NOT NULL,
-  record BLOB NOT NULL);
+  record BLOB NOT NULL,
+  owner TEXT NOT NULL DEFAULT '',
+  end_seconds INTEGER NOT NULL DEFAULT 0);
 CREATE INDEX jobs_by_state ON jobs (state);
+CREATE INDEX jobs_in_brief ON jobs (number, id, state, owner, end_seconds);
 CREATE TABLE events (
   job_id TEXT NOT NULL,
   sequence INTEGER NOT NULL,
   event BLOB NOT NULL,
   PRIMARY KEY (job_id, sequence));
-)sql",
-    R"sql(
-ALTER TABLE jobs ADD COLUMN owner TEXT NOT NULL DEFAULT '';
-ALTER TABLE jobs ADD COLUMN end_seconds INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX jobs_in_brief ON jobs (number, id, state, owner, end_seconds);
 CREATE TABLE labels (
   job_id TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL,
   PRIMARY KEY (job_id, key)) WITHOUT ROWID;
@@ -41,14 +41,29 @@ CREATE INDEX uses_by_file ON uses (sha256);
 CREATE TABLE uploaders (
   sha256 TEXT NOT NULL, owner TEXT NOT NULL,
   PRIMARY KEY (sha256, owner)) WITHOUT ROWID;
+)sql";
+
+// Each entry leads to the next format, from the oldest on. Add to the end, and
+// never change one.
+constexpr std::array<const char*, kStateFormatVersion - kOldestFormat>
+    kMigrations = {R"sql(
+CREATE TABLE unreferenced_files (sha256 TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE protected_files (sha256 TEXT PRIMARY KEY) WITHOUT ROWID;
+INSERT INTO unreferenced_files
+  SELECT sha256 FROM uploaders EXCEPT SELECT sha256 FROM uses;
 )sql"};
 
+// 0 is that of an empty database.
 absl::Status CheckVersion(int64_t version, const std::filesystem::path& path) {
-  if (version >= 0 && version <= kStateFormatVersion) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      absl::StrCat(path.native(), " has format ", version,
-                   ", and this server knows only up to ", kStateFormatVersion,
-                   "; run a newer rankfold-server"));
+  if (version == 0 ||
+      (version >= kOldestFormat && version <= kStateFormatVersion)) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      path.native(), " has format ", version, ", and this server knows only ",
+      kOldestFormat, " to ", kStateFormatVersion, "; ",
+      version > kStateFormatVersion ? "run a newer rankfold-server"
+                                    : "choose an empty --state-dir"));
 }
 
 std::set<std::string> FilesNeededBy(const JobRecord& record) {
@@ -70,28 +85,6 @@ std::set<std::string> FilesNeededBy(const JobRecord& record) {
   return files;
 }
 
-absl::Status IndexAll(Database& database, int64_t old_version) {
-  ASSIGN_OR_RETURN(const auto ids, database.Query("SELECT id FROM jobs"));
-  for (const Database::Row& id : ids) {
-    ASSIGN_OR_RETURN(
-        const auto rows,
-        database.Query("SELECT record FROM jobs WHERE id = ?", {id[0]}));
-    JobRecord record;
-    if (!record.ParseFromString(rows.at(0)[0])) {
-      return absl::DataLossError("the job database holds a damaged record of " +
-                                 id[0]);
-    }
-    RETURN_IF_ERROR(Index(database, record).status());
-    if (old_version > 1) continue;
-    // Format 1 had no owners, and did not tell uploads from other files.
-    for (const auto& [name, sha256] : record.job().inputs()) {
-      RETURN_IF_ERROR(database.Change(
-          "INSERT OR IGNORE INTO uploaders VALUES (?, '')", {sha256}));
-    }
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::Status CheckFormat(const std::filesystem::path& path) {
@@ -109,6 +102,30 @@ absl::Status CheckFormat(const std::filesystem::path& path) {
   return CheckVersion(version, path);
 }
 
+absl::StatusOr<bool> HasBeenUsed(const std::filesystem::path& path) {
+  // SQLite would delete the write-ahead log of an empty file.
+  if (SizeOrZero(path) == 0) return false;
+  ASSIGN_OR_RETURN(Database database, Database::OpenReadOnly(path));
+  ASSIGN_OR_RETURN(const int64_t version,
+                   database.QueryInteger("PRAGMA user_version"));
+  RETURN_IF_ERROR(CheckVersion(version, path));
+  if (version == 0) return false;
+  // The first has a row from the first job on. Format 2 lacks the last two.
+  for (const char* table : {"sqlite_sequence", "uploaders",
+                            "unreferenced_files", "protected_files"}) {
+    ASSIGN_OR_RETURN(
+        const auto found,
+        database.Query("SELECT 1 FROM sqlite_schema WHERE name = ?", {table}));
+    if (found.empty()) continue;
+    ASSIGN_OR_RETURN(
+        const auto rows,
+        database.Query(
+            absl::StrCat("SELECT 1 FROM ", table, " LIMIT 1").c_str()));
+    if (!rows.empty()) return true;
+  }
+  return false;
+}
+
 absl::Status Migrate(Database& database, const std::filesystem::path& path) {
   ASSIGN_OR_RETURN(const int64_t version,
                    database.QueryInteger("PRAGMA user_version"));
@@ -122,16 +139,23 @@ absl::Status Migrate(Database& database, const std::filesystem::path& path) {
                        "PRAGMA journal_size_limit = 8388608"));
   if (version == kStateFormatVersion) return absl::OkStatus();
   RETURN_IF_ERROR(database.InTransaction([&] {
-    for (auto step = static_cast<size_t>(version); step < kMigrations.size();
-         ++step) {
-      RETURN_IF_ERROR(database.Execute(kMigrations[step]));
+    if (version == 0) RETURN_IF_ERROR(database.Execute(kOldestSchema));
+    for (int64_t from = version == 0 ? kOldestFormat : version;
+         from < kStateFormatVersion; ++from) {
+      RETURN_IF_ERROR(database.Execute(kMigrations[from - kOldestFormat]));
     }
-    RETURN_IF_ERROR(IndexAll(database, version));
     return database.Execute(
         absl::StrCat("PRAGMA user_version = ", kStateFormatVersion).c_str());
   }));
   // Moves the version from the log to where CheckFormat reads it.
   return database.Execute("PRAGMA wal_checkpoint(TRUNCATE)");
+}
+
+absl::Status MarkUnreferenced(Database& database, const std::string& sha256) {
+  return database.Change(
+      "INSERT OR IGNORE INTO unreferenced_files SELECT ?1 "
+      "WHERE NOT EXISTS (SELECT 1 FROM uses WHERE sha256 = ?1)",
+      {sha256});
 }
 
 absl::StatusOr<std::set<std::string>> Index(Database& database,
@@ -154,7 +178,12 @@ absl::StatusOr<std::set<std::string>> Index(Database& database,
   for (const std::string& sha256 : FilesNeededBy(record)) {
     RETURN_IF_ERROR(
         database.Change("INSERT INTO uses VALUES (?, ?)", {id, sha256}));
-    dropped.erase(sha256);
+    if (dropped.erase(sha256) > 0) continue;
+    RETURN_IF_ERROR(database.Change(
+        "DELETE FROM unreferenced_files WHERE sha256 = ?", {sha256}));
+  }
+  for (const std::string& sha256 : dropped) {
+    RETURN_IF_ERROR(MarkUnreferenced(database, sha256));
   }
   return dropped;
 }

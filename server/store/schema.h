@@ -14,14 +14,23 @@ namespace rankfold {
 using internal::JobRecord;
 
 // The version of the state directory: its tables, records and files.
-inline constexpr int kStateFormatVersion = 2;
+inline constexpr int kStateFormatVersion = 3;
 
-// Refuses a database of a newer format, without SQLite, which might write.
+inline constexpr char kDatabaseFile[] = "rankfold.db";
+
+// Refuses a database of an unknown format, without SQLite, which might write.
 absl::Status CheckFormat(const std::filesystem::path& path);
+
+// Whether the database has ever had a job, or knows of any file. It is only
+// read, and need not exist.
+absl::StatusOr<bool> HasBeenUsed(const std::filesystem::path& path);
 
 // Brings an empty or older database to kStateFormatVersion, or leaves it as it
 // was.
 absl::Status Migrate(Database& database, const std::filesystem::path& path);
+
+// Lets the cleaner remove the file, unless a job needs it.
+absl::Status MarkUnreferenced(Database& database, const std::string& sha256);
 
 // Writes the rows that are derived from a stored record. Returns the files
 // that the job no longer needs.

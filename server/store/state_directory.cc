@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/status.h"
+#include "server/store/unknown_files.h"
 
 namespace rankfold {
 namespace {
@@ -39,16 +40,19 @@ absl::StatusOr<StateDirectory> StateDirectory::Open(fs::path path,
         absl::StrCat("another rankfold-server is using ", path.native(),
                      "; stop it, or choose another --state-dir"));
   }
-  const fs::path database = path / "rankfold.db";
+  const fs::path database = path / kDatabaseFile;
+  RETURN_IF_ERROR(CheckFormat(database));
+  RETURN_IF_ERROR(CheckDatabaseBelongsToFiles(path));
   if (!fs::exists(database, ignored) && HasOtherFiles(path)) {
     return absl::FailedPreconditionError(absl::StrCat(
         path.native(),
         " holds other files and no rankfold.db; choose an empty --state-dir"));
   }
-  RETURN_IF_ERROR(CheckFormat(database));
   if (fchmod(handle.number(), S_IRWXU) != 0) return FileError("protect", path);
   auto disk = std::make_unique<DiskSpace>(path, least_free);
   ASSIGN_OR_RETURN(auto jobs, JobStore::Open(database, *disk));
+  RETURN_IF_ERROR(ProtectUnknownFiles(path, *jobs));
+  auto files = std::make_unique<FileStore>(path, *jobs);
   const fs::path scratch = path / "scratch";
   fs::remove_all(scratch, ignored);
   for (const char* name : {"scratch", "files", "uploads", "cache"}) {
@@ -61,7 +65,7 @@ absl::StatusOr<StateDirectory> StateDirectory::Open(fs::path path,
                         scratch,
                         std::move(disk),
                         std::move(jobs),
-                        std::make_unique<FileStore>(path)};
+                        std::move(files)};
 }
 
 }  // namespace rankfold

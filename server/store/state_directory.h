@@ -15,8 +15,9 @@ namespace rankfold {
 
 // Everything that a server keeps. Only one server has it at a time.
 struct StateDirectory {
-  // Creates or migrates it. A directory that holds anything else, or has a
-  // newer format, is refused untouched. See DiskSpace for `least_free`.
+  // Creates or migrates it. A directory that holds anything else, has an
+  // unknown format, or has lost its database is refused untouched. See
+  // DiskSpace for `least_free`.
   static absl::StatusOr<StateDirectory> Open(std::filesystem::path path,
                                              int64_t least_free = 0);
 

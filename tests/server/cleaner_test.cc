@@ -55,6 +55,43 @@ TEST_F(CleanerTest, KeepsWhatAJobNeedsOrACallHolds) {
   EXPECT_FALSE(Has(orphan));
 }
 
+TEST_F(CleanerTest, NeverRemovesAFileThatItHasNoRecordOf) {
+  folder_.Write("files/" + Sha256Of("model"), "model");
+  Must(state_.files->Find(Sha256Of("model")));
+  Age();
+  cleaner_.Sweep();
+  EXPECT_TRUE(Has(Sha256Of("model")));
+}
+
+TEST_F(CleanerTest, ASharedFileGoesWithTheLastJobThatNeedsIt) {
+  for (const char* id : {"a", "b"}) {
+    JobRecord record;
+    record.mutable_job()->set_job_id(id);
+    record.mutable_job()->set_state(v1::Job::STATE_FAILED);
+    record.add_checkpoints()->mutable_file()->set_sha256(Add("shared"));
+    CHECK_OK(state_.jobs->Save(record, {{}}));
+  }
+  for (const char* id : {"a", "b"}) {
+    EXPECT_TRUE(Has(Sha256Of("shared")));
+    Must(state_.jobs->Delete(id,
+                             [](const v1::Job&) { return absl::OkStatus(); }));
+    cleaner_.Sweep();
+  }
+  EXPECT_FALSE(Has(Sha256Of("shared")));
+  EXPECT_THAT(Must(state_.jobs->KnownFiles()), testing::IsEmpty());
+}
+
+TEST(CleanerRestartTest, RemovesWhatACrashLeftBeforeAnyJobNamedIt) {
+  const Folder folder;
+  {
+    const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+    Must(state.files->AddBytes("half a model"));
+  }
+  const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+  Cleaner(state, {}).Sweep();
+  EXPECT_TRUE(fs::is_empty(folder.path() / "files"));
+}
+
 TEST_F(CleanerTest, KeepsAnUploadForAWhileAfterItsLastUse) {
   for (const char* content : {"used", "unused"}) {
     CHECK_OK(state_.jobs->AddUploader(Add(content), "ci"));

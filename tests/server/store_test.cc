@@ -85,41 +85,71 @@ TEST(StoreTest, RefusesADirectoryThatIsNotItsOwn) {
   EXPECT_TRUE(absl::IsDataLoss(StateDirectory::Open(damaged.path()).status()));
 }
 
-// A database as format 1 had it, with one job.
-void WriteFormat1(const Folder& folder, const std::string& record) {
-  Database database = Must(Database::Open(folder.path() / "rankfold.db"));
-  CHECK_OK(database.Execute(R"sql(
-CREATE TABLE jobs (number INTEGER PRIMARY KEY AUTOINCREMENT,
-  id TEXT NOT NULL UNIQUE, state INTEGER NOT NULL, record BLOB NOT NULL);
-CREATE INDEX jobs_by_state ON jobs (state);
-CREATE TABLE events (job_id TEXT NOT NULL, sequence INTEGER NOT NULL,
-  event BLOB NOT NULL, PRIMARY KEY (job_id, sequence));
-INSERT INTO events VALUES ('a', 1, x'0801');
-PRAGMA user_version = 1)sql"));
-  CHECK_OK(database.Change("INSERT INTO jobs VALUES (1, 'a', 4, ?)",
-                           {Database::Blob{record}}));
+// Turns a closed state directory into one that release 0.1.0 could have left.
+void RevertToFormat2(const Folder& folder) {
+  CHECK_OK(Must(Database::Open(folder.path() / "rankfold.db"))
+               .Execute("DROP TABLE unreferenced_files; "
+                        "DROP TABLE protected_files; PRAGMA user_version = 2"));
 }
 
-TEST(StoreTest, AnOlderFormatIsMigratedWholeOrNotAtAll) {
-  JobRecord record = Record("a", v1::Job::STATE_SUCCEEDED);
-  record.mutable_result_file()->set_sha256("result");
-  (*record.mutable_job()->mutable_inputs())["rows"] = "upload";
-  const Folder old;
-  WriteFormat1(old, record.SerializeAsString());
+TEST(StoreTest, Format2IsMigratedWithoutPuttingAnyFileAtRisk) {
+  const Folder folder;
+  {
+    const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+    for (const char* content : {"result", "upload", "of a newer job"}) {
+      Must(state.files->AddBytes(content));
+    }
+    JobRecord record = Record("a", v1::Job::STATE_SUCCEEDED);
+    record.mutable_result_file()->set_sha256(Sha256Of("result"));
+    CHECK_OK(state.jobs->Save(record, {{}}));
+    CHECK_OK(state.jobs->AddUploader(Sha256Of("upload"), "ci"));
+  }
+  RevertToFormat2(folder);
   for (int opening = 0; opening < 2; ++opening) {
-    const StateDirectory state = Must(StateDirectory::Open(old.path()));
+    const StateDirectory state = Must(StateDirectory::Open(folder.path()));
     EXPECT_EQ(Must(state.jobs->List({}, 9, 9)).at(0).job_id, "a");
     EXPECT_EQ(Must(state.jobs->ReadLog("a", 0)).events.at(0).sequence(), 1);
-    EXPECT_TRUE(Must(state.jobs->IsNeeded("result")));
-    EXPECT_TRUE(Must(state.jobs->IsUploader("upload", "")));
+    EXPECT_TRUE(Must(state.jobs->IsUploader(Sha256Of("upload"), "ci")));
+    EXPECT_THAT(Must(state.jobs->UnreferencedFiles()),
+                testing::ElementsAre(Sha256Of("upload")));
+    EXPECT_THAT(Must(state.jobs->ProtectedFiles()),
+                testing::ElementsAre(Sha256Of("of a newer job")));
   }
-  const Folder damaged;
-  WriteFormat1(damaged, "\xFF");
-  EXPECT_THAT(StateDirectory::Open(damaged.path()),
-              FailsWith("damaged record of a"));
-  Database after = Must(Database::Open(damaged.path() / "rankfold.db"));
-  EXPECT_EQ(Must(after.QueryInteger("PRAGMA user_version")), 1);
-  EXPECT_THAT(after.Query("SELECT * FROM uses"), FailsWith("no such table"));
+}
+
+TEST(StoreTest, AMigrationThatFailsChangesNothing) {
+  const Folder folder;
+  Must(StateDirectory::Open(folder.path()));
+  RevertToFormat2(folder);
+  Database database = Must(Database::Open(folder.path() / "rankfold.db"));
+  CHECK_OK(database.Execute("CREATE TABLE protected_files (obstacle)"));
+  EXPECT_THAT(StateDirectory::Open(folder.path()), FailsWith("already exists"));
+  EXPECT_EQ(Must(database.QueryInteger("PRAGMA user_version")), 2);
+  EXPECT_THAT(database.Query("SELECT * FROM unreferenced_files"),
+              FailsWith("no such table"));
+}
+
+TEST(StoreTest, RefusesAFormatOlderThanAnyRelease) {
+  const Folder folder;
+  CHECK_OK(Must(Database::Open(folder.path() / "rankfold.db"))
+               .Execute("PRAGMA user_version = 1"));
+  EXPECT_THAT(StateDirectory::Open(folder.path()), FailsWith("has format 1"));
+}
+
+TEST(StoreTest, AnEmptyDatabaseWithNoFilesIsAFirstStartThatWasCutShort) {
+  const Folder folder;
+  folder.Write("rankfold.db", "");
+  EXPECT_TRUE(StateDirectory::Open(folder.path()).ok());
+}
+
+TEST(StoreTest, ReopensAtAPathWithTheCharactersOfAUri) {
+  const Folder folder;
+  const auto path = folder.path() / "a%20b?c#d";
+  {
+    const StateDirectory state = Must(StateDirectory::Open(path));
+    Must(state.files->AddBytes("abc"));
+  }
+  EXPECT_TRUE(StateDirectory::Open(path).ok());
 }
 
 TEST(StoreTest, FilesAreNamedByContentAndAFailedUploadLeavesNothing) {
