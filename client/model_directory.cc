@@ -5,11 +5,14 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "client/output_file.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/json.h"
@@ -24,56 +27,117 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Present while one model's files are being swapped for another's.
+// Present while one model's files are being swapped for another's. It holds
+// the new files' hashes.
 constexpr char kSwapMarker[] = ".rankfold-incomplete";
 constexpr char kStagingPrefix[] = ".rankfold-download-";
+constexpr char kWeightsFile[] = "model.safetensors";
+
+// What a result.json says of the files beside it.
+struct Manifest {
+  std::string job_id;
+  // The hashes, by name.
+  std::map<std::string, std::string> files;
+};
 
 absl::Status BadDirectory(std::string_view problem) {
   return Error(absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
                absl::StrCat(problem, "; choose another --out"));
 }
 
-std::vector<std::string> UsualNames() {
-  std::vector<std::string> names = {kResultFile, "config.json",
-                                    "model.safetensors", kPredictionsFile};
-  names.insert(names.end(), kPreprocessingFiles.begin(),
-               kPreprocessingFiles.end());
-  return names;
-}
-
-// The files that an earlier download wrote, with result.json first.
-std::vector<std::string> OwnNames(const fs::path& directory) {
-  std::vector<std::string> names = UsualNames();
-  if (std::error_code ignored; fs::exists(directory / kSwapMarker, ignored)) {
-    return names;
+absl::Status CheckWritable(const fs::path& directory) {
+  if (directory.empty()) return BadDirectory("the directory's name is empty");
+  std::error_code ignored;
+  fs::path existing = fs::absolute(directory, ignored);
+  while (!fs::exists(existing, ignored) && existing.has_relative_path()) {
+    existing = existing.parent_path();
   }
-  const absl::Status read = ReadJson(
-      "", ReadFile(directory / kResultFile, 16 << 20).value_or(""),
-      [&](const Json& result) {
-        std::erase_if(names, [&](const std::string& name) {
-          return name != kResultFile && !result.at("files").contains(name);
-        });
-        return result.contains("dense_parameters") ? absl::OkStatus()
-                                                   : absl::UnknownError("");
-      });
-  return read.ok() ? names : std::vector<std::string>();
+  const auto probe = ScratchDirectory::Create(existing, ".rankfold-probe-");
+  return probe.ok() ? absl::OkStatus() : BadDirectory(probe.status().message());
 }
 
-absl::Status CheckNames(const fs::path& directory,
-                        const std::vector<std::string>& names) {
-  const std::vector<std::string> own = OwnNames(directory);
-  if (std::ranges::count(own, "model.safetensors") >
-      std::ranges::count(names, "model.safetensors")) {
+Manifest ManifestOf(const v1::Result& result) {
+  Manifest manifest{result.job_id()};
+  for (const auto& [name, file] : result.files()) {
+    manifest.files[name] = file.sha256();
+  }
+  return manifest;
+}
+
+// Empty if the directory has no result.json of Rankfold's.
+Manifest ReadManifest(const fs::path& directory) {
+  const fs::path path = directory / kResultFile;
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
+  const auto read = [](const Json& result) -> absl::StatusOr<Manifest> {
+    if (!result.contains("dense_parameters")) return Manifest();
+    Manifest manifest{ValueOr<std::string>(result, "job_id", "")};
+    for (const auto& [name, file] : result.at("files").items()) {
+      manifest.files[name] = file.at("sha256").get<std::string>();
+    }
+    return manifest;
+  };
+  return ReadJson("", ReadFile(path, 16 << 20).value_or(""), read)
+      .value_or(Manifest());
+}
+
+// The names that a download replaces or removes, with result.json first.
+std::vector<std::string> AffectedNames(const Manifest& earlier,
+                                       const Manifest& incoming) {
+  std::set<std::string> names;
+  for (const auto& [name, sha256] : incoming.files) names.insert(name);
+  // An earlier model's tokenizer must not stay beside one of another kind.
+  if (names.contains(kWeightsFile)) {
+    names.insert("config.json");
+    names.insert(kPreprocessingFiles.begin(), kPreprocessingFiles.end());
+  }
+  if (earlier.files.contains(kPredictionsFile)) names.insert(kPredictionsFile);
+  std::vector<std::string> ordered = {kResultFile};
+  ordered.insert(ordered.end(), names.begin(), names.end());
+  return ordered;
+}
+
+// The hashes of what an interrupted swap has left, which is no whole model.
+std::string Leftovers(const fs::path& directory) {
+  std::error_code ignored;
+  if (fs::exists(directory / kResultFile, ignored)) return "";
+  return ReadFile(directory / kSwapMarker, 1 << 20).value_or("");
+}
+
+// `result_sha256` is that of the incoming result.json, once it has come.
+absl::Status CheckNothingIsLost(const ModelDirectory& directory,
+                                const Manifest& incoming,
+                                const std::string& result_sha256 = "") {
+  const Manifest earlier = ReadManifest(directory.path);
+  if (earlier.files.contains(kWeightsFile) &&
+      !incoming.files.contains(kWeightsFile)) {
     return BadDirectory(
         "the job has no model, and its files would replace one");
   }
-  for (const std::string& name : names) {
-    if (std::error_code ignored; fs::exists(directory / name, ignored) &&
-                                 std::ranges::count(own, name) == 0) {
-      return BadDirectory(absl::StrCat(
-          Printable((directory / name).native(), 300),
-          " is not part of a Rankfold model, and would be replaced"));
+  const std::string leftovers = Leftovers(directory.path);
+  const auto is_same = [&](const std::string& name, const std::string& sha256) {
+    if (name != kResultFile) {
+      const auto found = incoming.files.find(name);
+      return (found != incoming.files.end() && found->second == sha256) ||
+             absl::StrContains(leftovers, sha256);
     }
+    // Two jobs that made the same model differ in their ids and timings.
+    return earlier.files == incoming.files &&
+           (earlier.job_id != incoming.job_id || result_sha256.empty() ||
+            result_sha256 == sha256);
+  };
+  for (const std::string& name : AffectedNames(earlier, incoming)) {
+    const fs::path path = directory.path / name;
+    std::error_code ignored;
+    const fs::file_status status = fs::symlink_status(path, ignored);
+    if (!fs::exists(status)) continue;
+    if (fs::is_directory(status)) {
+      return BadDirectory(absl::StrCat(Printable(path.native(), 300),
+                                       " is a folder, where a file must go"));
+    }
+    if (directory.overwrite) continue;
+    if (!fs::is_regular_file(path, ignored)) return OutputExists(path);
+    const absl::StatusOr<std::string> sha256 = Sha256OfFile(path);
+    if (!sha256.ok() || !is_same(name, *sha256)) return OutputExists(path);
   }
   return absl::OkStatus();
 }
@@ -89,12 +153,21 @@ void RemoveOtherDownloads(const fs::path& directory, const fs::path& own) {
 }
 
 // `names` ends with result.json, which so goes first and comes last.
-absl::Status Swap(const fs::path& staging, const fs::path& directory,
+absl::Status Swap(const fs::path& staging, const ModelDirectory& target,
+                  const Manifest& incoming,
                   const std::vector<std::string>& names) {
-  // An earlier model's tokenizer must not stay beside one of another kind.
-  std::vector<std::string> old = OwnNames(directory);
-  RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, ""));
-  for (const std::string& name : old) {
+  const fs::path& directory = target.path;
+  // Again, because a file may have appeared during the download.
+  ASSIGN_OR_RETURN(const std::string result_sha256,
+                   Sha256OfFile(staging / kResultFile));
+  RETURN_IF_ERROR(CheckNothingIsLost(target, incoming, result_sha256));
+  std::string hashes = Leftovers(directory);
+  for (const auto& [name, sha256] : incoming.files) {
+    absl::StrAppend(&hashes, sha256, "\n");
+  }
+  RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, hashes));
+  for (const std::string& name :
+       AffectedNames(ReadManifest(directory), incoming)) {
     if (unlink((directory / name).c_str()) != 0 && errno != ENOENT) {
       return FileError("replace", directory / name);
     }
@@ -109,22 +182,18 @@ absl::Status Swap(const fs::path& staging, const fs::path& directory,
 
 }  // namespace
 
-absl::Status CheckModelDirectory(const fs::path& directory) {
-  if (directory.empty()) return BadDirectory("the directory's name is empty");
-  std::error_code ignored;
-  fs::path existing = fs::absolute(directory, ignored);
-  while (!fs::exists(existing, ignored) && existing.has_relative_path()) {
-    existing = existing.parent_path();
-  }
-  const auto probe = ScratchDirectory::Create(existing, ".rankfold-probe-");
-  if (!probe.ok()) return BadDirectory(probe.status().message());
-  std::vector<std::string> names = UsualNames();
-  std::erase(names, kPredictionsFile);
-  return CheckNames(directory, names);
+absl::Status CheckModelDirectory(const ModelDirectory& directory,
+                                 const v1::Result* result) {
+  RETURN_IF_ERROR(CheckWritable(directory.path));
+  // No existing file is the same as that of a model yet to be made.
+  const Manifest unknown{.files = {{kWeightsFile, ""}}};
+  return CheckNothingIsLost(directory,
+                            result == nullptr ? unknown : ManifestOf(*result));
 }
 
 absl::Status DownloadModel(Client& client, const v1::Job& job,
-                           const fs::path& directory) {
+                           const ModelDirectory& target) {
+  const fs::path& directory = target.path;
   std::vector<std::string> names;
   for (const auto& [name, file] : job.result().files()) {
     if (name.empty() || name.starts_with('.') || absl::StrContains(name, '/')) {
@@ -134,25 +203,27 @@ absl::Status DownloadModel(Client& client, const v1::Job& job,
     names.push_back(name);
   }
   names.emplace_back(kResultFile);
+  RETURN_IF_ERROR(CheckWritable(directory));
   RETURN_IF_ERROR(CreateDirectories(directory));
   ASSIGN_OR_RETURN(const Descriptor lock,
                    Descriptor::Open(directory, O_RDONLY | O_DIRECTORY));
-  // Two downloads take turns. Where a network file system cannot lock, each has
+  // One download at a time. Where a network file system cannot lock, each has
   // a place of its own, and none goes on from another.
   const bool locked = flock(lock.number(), LOCK_EX) == 0;
   const fs::path staging =
       directory / (kStagingPrefix +
                    (locked ? Sha256Of(StableBytes(job.result())).substr(0, 12)
                            : RandomHex(6)));
+  const Manifest incoming = ManifestOf(job.result());
+  RETURN_IF_ERROR(CheckNothingIsLost(target, incoming));
   if (locked) RemoveOtherDownloads(directory, staging);
-  RETURN_IF_ERROR(CheckNames(directory, names));
   absl::Status status = CreateDirectories(staging);
   for (const std::string& name : names) {
     if (status.ok()) {
       status = client.Download(job.job_id(), name, staging / name);
     }
   }
-  if (status.ok()) status = Swap(staging, directory, names);
+  if (status.ok()) status = Swap(staging, target, incoming, names);
   if (std::error_code ignored; !locked || !absl::IsUnavailable(status)) {
     fs::remove_all(staging, ignored);
   }

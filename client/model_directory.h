@@ -8,15 +8,24 @@
 
 namespace rankfold {
 
-// Checks, before hours of training, that a model could be written to
-// `directory` without replacing files that are not an earlier model's.
-absl::Status CheckModelDirectory(const std::filesystem::path& directory);
+// Where a job's files go. Only the names that a model's files have are ever
+// touched there.
+struct ModelDirectory {
+  std::filesystem::path path;
+  // Whether files with those names may be lost.
+  bool overwrite = false;
+};
+
+// Checks, before hours of training, that a model could be written without
+// losing anything. `result` is the job's, if it has succeeded already.
+absl::Status CheckModelDirectory(const ModelDirectory& directory,
+                                 const v1::Result* result);
 
 // Downloads a succeeded job's files. Whenever this is interrupted, `directory`
 // has files of one model only, and has result.json only if it has them all.
 // The next download of the same model goes on where that one stopped.
 absl::Status DownloadModel(Client& client, const v1::Job& job,
-                           const std::filesystem::path& directory);
+                           const ModelDirectory& directory);
 
 }  // namespace rankfold
 

@@ -54,6 +54,7 @@ ExitCode ExitCodeOf(const absl::Status& error) {
 }
 
 absl::Status Command::Connect(bool may_be_private) {
+  if (client_ != nullptr) return absl::OkStatus();
   Client::Options options{arguments_.server,
                           absl::Seconds(arguments_.retry_seconds)};
   options.notify_download = [this](const std::string& line) { Say(line); };

@@ -9,6 +9,7 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/progress_view.h"
 #include "client/client.h"
+#include "client/model_directory.h"
 
 namespace rankfold {
 
@@ -24,11 +25,15 @@ class Command {
   explicit Command(const Arguments& arguments) : arguments_(arguments) {}
 
  protected:
+  // Only the first call does anything.
   absl::Status Connect(bool may_be_private);
   // Shows progress until the job ends.
   absl::StatusOr<v1::Job> Follow(const v1::Job& job);
   ExitCode Print(const google::protobuf::Message& message,
                  const std::string& text) const;
+  ModelDirectory OutDirectory() const {
+    return {arguments_.out, arguments_.overwrite};
+  }
   void Say(const std::string& line) { view_->Say(line); }
 
   const Arguments& arguments_;

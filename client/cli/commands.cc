@@ -15,6 +15,7 @@
 #include "client/cli/progress_view.h"
 #include "client/client.h"
 #include "client/model_directory.h"
+#include "client/output_file.h"
 #include "client/spec_file.h"
 #include "common/addresses.h"
 #include "common/errors.h"
@@ -35,10 +36,10 @@ class SpecCommands : public Command {
   using Command::Command;
 
   Outcome Run() {
-    RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
+    RETURN_IF_ERROR(CheckOut());
     ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
     absl::Status saved = job.has_result()
-                             ? DownloadModel(*client_, job, arguments_.out)
+                             ? DownloadModel(*client_, job, OutDirectory())
                              : absl::OkStatus();
     if (!saved.ok()) {
       const std::optional<fs::path> state = interrupts_.KeepPrivateState();
@@ -162,6 +163,21 @@ class SpecCommands : public Command {
     v1::JobSpec spec;
     Client::Inputs inputs;
   };
+
+  absl::Status CheckOut() {
+    absl::Status status = CheckModelDirectory(OutDirectory(), nullptr);
+    if (!IsOutputExists(status) || arguments_.job_id.empty() ||
+        arguments_.server.empty()) {
+      return status;
+    }
+    // A repeated command attaches to its job, whose model this may be.
+    RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+    const absl::StatusOr<v1::Job> job = client_->Get(arguments_.job_id);
+    if (absl::IsNotFound(job.status())) return status;
+    RETURN_IF_ERROR(job.status());
+    if (!job->has_result()) return status;
+    return CheckModelDirectory(OutDirectory(), &job->result());
+  }
 
   absl::StatusOr<v1::JobSpec> Spec() const {
     const bool predict = arguments_.command == "predict";

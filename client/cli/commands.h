@@ -34,6 +34,7 @@ struct Arguments {
   std::vector<std::string> labels;
   std::string job_id;
   std::string out;
+  bool overwrite = false;
   // For `predict` and `export`.
   std::string model;
   std::string file;

@@ -1,6 +1,5 @@
 #include "client/cli/job_commands.h"
 
-#include <fstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -10,10 +9,10 @@
 #include "absl/time/clock.h"
 #include "client/cli/format.h"
 #include "client/model_directory.h"
+#include "client/output_file.h"
 #include "client/report/report.h"
 #include "client/spec_file.h"
 #include "common/errors.h"
-#include "common/files.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/status.h"
@@ -144,18 +143,12 @@ Outcome JobCommands::Report() {
     path = histories.size() == 1 ? arguments_.job_ids[0] + ".html"
                                  : "comparison.html";
   }
-  std::ofstream file(path);
-  if (!(file << ReportPage(histories) << std::flush)) {
-    return FieldError(
-        "--out",
-        absl::StrCat(FileError("write", path).message(), "; name another file"),
-        "INVALID_OUTPUT");
-  }
+  RETURN_IF_ERROR(
+      WriteOutputFile(path, ReportPage(histories), arguments_.overwrite));
   return Print(jobs, path + "\n");
 }
 
 Outcome JobCommands::Download() {
-  RETURN_IF_ERROR(CheckModelDirectory(arguments_.out));
   ASSIGN_OR_RETURN(const Job job, Fetch());
   if (!IsFinal(job.state())) {
     return Error(
@@ -166,7 +159,7 @@ Outcome JobCommands::Download() {
                      job.job_id(), "` first"));
   }
   if (job.has_result()) {
-    RETURN_IF_ERROR(DownloadModel(*client_, job, arguments_.out));
+    RETURN_IF_ERROR(DownloadModel(*client_, job, OutDirectory()));
   }
   Print(job, FormatJob(job));
   Say(job.has_result() ? "Saved in " + arguments_.out

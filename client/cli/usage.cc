@@ -43,7 +43,8 @@ void AddExamples(CLI::App& app) {
   const std::map<std::string, std::vector<std::string>> examples = {
       {"run",
        {"job.yaml --out model",
-        "job.yaml --out model --id nightly-7 --set training.epochs=4"}},
+        "job.yaml --out model --overwrite --id nightly-7 --set "
+        "training.epochs=4"}},
       {"submit", {"job.yaml --id first --label team=search"}},
       {"plan", {"job.yaml", "job.yaml --set resources.max_memory=2GiB"}},
       {"compare", {"job.yaml --methods dense,comera,galore"}},
@@ -56,7 +57,8 @@ void AddExamples(CLI::App& app) {
       {"pause", {"second"}},
       {"resume", {"second --replicas 2", "second"}},
       {"delete", {"second"}},
-      {"download", {"first --out model"}},
+      {"download",
+       {"first --out first-model", "first --out model --overwrite"}},
       {"predict", {"model rows.csv", "job:first rows.csv"}},
       {"export", {"model --format hf --out dense"}},
       {"completion", {"bash > rankfold.bash"}}};
@@ -180,6 +182,10 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
     command->add_option("--out", arguments.out, "Where to put the model")
         ->type_name("DIR")
         ->required();
+  }
+  for (CLI::App* command : {run, download, convert, report}) {
+    command->add_flag("--overwrite", arguments.overwrite,
+                      "Replace what is at --out, even if it differs");
   }
   app.add_subcommand("completion", "Print a shell's completion script")
       ->add_option("SHELL", arguments.shell)

@@ -20,7 +20,8 @@ def train() -> str:
     spec = {"task": "text_classification", "data": {"train": context["params"]["rows"]}}
     try:
         with rankfold.Client() as client:
-            client.run(spec, out=context["params"]["out"], job_id=job_id)
+            # Each run of the DAG is meant to replace the model of the one before.
+            client.run(spec, out=context["params"]["out"], job_id=job_id, overwrite=True)
     except (rankfold.InputError, rankfold.JobFailedError, rankfold.JobCancelledError) as error:
         # Another try would find the same.
         raise AirflowFailException(str(error)) from error

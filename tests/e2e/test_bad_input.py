@@ -92,11 +92,13 @@ def test_a_failed_download_leaves_the_earlier_model_whole(service, spec, tmp_pat
     intact = stored.read_bytes()
 
     stored.write_bytes(intact[:-1])
-    assert "SHA-256" in service.run("download", "second", "--out", out, status=1).stderr
+    assert (
+        "SHA-256" in service.run("download", "second", "--out", out, "--overwrite", status=1).stderr
+    )
     assert {file.name: file.read_bytes() for file in out.iterdir()} == before
 
     stored.write_bytes(intact)
-    service.run("download", "second", "--out", out)
+    service.run("download", "second", "--out", out, "--overwrite")
     assert (out / "model.safetensors").read_bytes() == intact
     assert (out / "notes.txt").read_text() == "mine"
 

@@ -177,11 +177,9 @@ def test_a_new_model_removes_the_old_ones_files_and_no_others(service, folder):
         data={"train": "rows.csv", "tokenizer": "bytes"},
         training={"max_steps": 20},
     )
-    assert (
-        "tokenizer.json is not part of" in service.run("run", spec, "--out", out, status=2).stderr
-    )
+    assert "--overwrite" in service.run("run", spec, "--out", out, status=2).stderr
     (out / "tokenizer.json").rename(out / "notes")
-    service.run("run", spec, "--out", out)
+    service.run("run", spec, "--out", out, "--overwrite")
     listed = json.loads((out / "result.json").read_text())["files"]
     assert {path.name for path in out.iterdir()} == {*listed, "result.json", "notes"}
 

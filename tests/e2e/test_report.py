@@ -81,3 +81,27 @@ def test_a_comparison_takes_jobs_in_any_state(service, spec, tmp_path):
 
     assert "no job" in service.run("report", "dense", "other", status=2).stderr
     assert "--out" in service.run("report", "dense", "--out", tmp_path, status=2).stderr
+
+
+def test_a_report_replaces_no_other_content_unless_told_to(service, spec, tmp_path):
+    for name in "ab":
+        service.run("submit", spec, "--id", name, *sets("method=dense", "training.max_steps=1"))
+        service.run("wait", name)
+    (rows := tmp_path / "rows.csv").write_text("text,label\n")
+    error = service.json("report", "a", "--out", rows, status=2)["error"]
+    assert (error["reason"], rows.read_text()) == ("OUTPUT_EXISTS", "text,label\n")
+    assert "--overwrite" in error["message"]
+
+    for _ in range(2):
+        service.run("report", "a", cwd=tmp_path)
+    whole = (page := tmp_path / "a.html").read_text()
+    assert service.run("report", "a", "--out=/dev/stdout").stdout.startswith(whole)
+    service.run("report", "b", "--out", page, status=2)
+    page.write_text(whole + "my notes")
+    service.run("report", "a", cwd=tmp_path, status=2)
+    assert page.read_text() == whole + "my notes"
+    # As an interrupted write leaves it.
+    page.write_text(whole[:100])
+    service.run("report", "a", cwd=tmp_path)
+    service.run("report", "a", "--out", rows, "--overwrite")
+    assert page.read_text() == rows.read_text() == whole

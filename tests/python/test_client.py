@@ -135,7 +135,7 @@ def test_transfers_outlast_their_connections(shared, spec, frame, tmp_path):
 
 def test_a_download_never_replaces_other_files(client, spec, tmp_path):
     (tmp_path / "config.json").write_text("mine")
-    with pytest.raises(rankfold.InputError, match="not part of a Rankfold model"):
+    with pytest.raises(rankfold.InputError, match="would be replaced"):
         client.run(spec, out=tmp_path)
     assert (tmp_path / "config.json").read_text() == "mine"
 

@@ -52,7 +52,7 @@ def plan_of(spec: Path, *settings: str) -> Figures:
 def train(spec: Path, *settings: str, out: str = "model") -> Figures:
     """Runs a real job, and leaves its model beside the spec. It may miss its size target."""
     command = (PROGRAMS / "rankfold", "run", spec, "--json", "--out", spec.parent / out)
-    return run_json(*command, *sets(*settings), accepted=(0, 4))
+    return run_json(*command, "--overwrite", *sets(*settings), accepted=(0, 4))
 
 
 def print_heading(work: str, spec: Figures) -> None:

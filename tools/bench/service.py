@@ -35,7 +35,7 @@ class Bench:
         self.folder, self.server, self.api, self.calls = folder, server, api, api.calls
         self.stub = api.Stub(channel)
         command = (PROGRAMS / "rankfold", "run", folder / "job.json", "--server", server.address)
-        run_json(*command, "--id=first", "--json", "--out", folder / "model")
+        run_json(*command, "--id=first", "--json", "--out", folder / "model", "--overwrite")
 
         self.template = self.get("first")
 

@@ -15,7 +15,7 @@ from rankfold._errors import InputError, UnavailableError, field_error, require_
 from rankfold._inputs import upload_inputs
 from rankfold._progress import JobBar
 from rankfold._spec import Spec, SpecLike, suggest
-from rankfold.types import Event, Job, Plan, Waiting
+from rankfold.types import Event, Job, Plan, Result, Waiting
 
 ClientT = TypeVar("ClientT", bound="Client")
 Overrides = Mapping[str, Any] | None
@@ -95,12 +95,37 @@ class Client:
         out: StrPath,
         job_id: str | None = None,
         overrides: Overrides = None,
+        overwrite: bool = False,
     ) -> Job:
-        """Submits, waits and downloads. If this is interrupted, the job goes on."""
-        check_directory(Path(out))
+        """Submits, waits and downloads. If this is interrupted, the job goes on.
+
+        Without `overwrite`, an `out` that holds another model is refused before any work.
+        """
+        try:
+            check_directory(Path(out), None, overwrite)
+        except InputError as error:
+            # A repeated call attaches to its job, whose model this may be.
+            result = self._result_of(job_id) if job_id and error.reason == "OUTPUT_EXISTS" else None
+            if result is None:
+                raise
+            check_directory(Path(out), result, overwrite)
         job = self.wait(self.submit(spec, job_id=job_id, overrides=overrides).job_id)
-        self.download(job.job_id, out)
+        try:
+            self.download(job.job_id, out, overwrite=overwrite)
+        except InputError as error:
+            if error.reason not in ("OUTPUT_EXISTS", "INVALID_OUTPUT"):
+                raise
+            advice = f"The model is safe; fetch it with download({job.job_id!r}, FOLDER)"
+            raise InputError(f"{error.message}. {advice}", error.reason) from None
         return job
+
+    def _result_of(self, job_id: str) -> Result | None:
+        try:
+            return self.get(job_id).result
+        except InputError as error:
+            if error.reason != "JOB_NOT_FOUND":
+                raise
+            return None
 
     def _watch(self, job_id: str, after: int) -> Generator[Event | Waiting, None, None]:
         ended = False
@@ -141,14 +166,14 @@ class Client:
             warnings.warn(f"job {job_id} missed its size target", stacklevel=2)
         return require_success(job)
 
-    def download(self, job_id: str, out: StrPath) -> Path:
-        """Fetches a model into a folder, where it replaces only an earlier Rankfold model."""
+    def download(self, job_id: str, out: StrPath, *, overwrite: bool = False) -> Path:
+        """Fetches a model into a folder, where only `overwrite` lets it replace a different one."""
         job = self.get(job_id)
         if job.state in FINAL_STATES:
             require_success(job)
         if not job.result:
             raise InputError(f"job {job_id} is still {job.state}; wait for it first", "NO_RESULT")
-        download(self._connection, job.result, Path(out), self._progress)
+        download(self._connection, job.result, Path(out), overwrite, self._progress)
         return Path(out)
 
     def get(self, job_id: str) -> Job:

@@ -6,10 +6,10 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rankfold._connection import Connection
 from rankfold._errors import InputError, RankfoldError
@@ -19,50 +19,117 @@ from rankfold.types import Result
 RESULT = "result.json"
 WEIGHTS = "model.safetensors"
 PREPROCESSING_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "preprocessing.json")
-MODEL_FILES = (RESULT, "config.json", WEIGHTS, *PREPROCESSING_FILES)
-# Present while one model's files are being swapped for another's.
+PREDICTIONS = "predictions.jsonl"
+# Present while one model's files are being swapped for another's. It holds the new files' hashes.
 SWAP_MARKER = ".rankfold-incomplete"
+
+
+class _Manifest(NamedTuple):
+    """What a result.json says of the files beside it: their hashes, by name."""
+
+    job_id: str
+    files: dict[str, str]
 
 
 def _bad_directory(problem: str) -> InputError:
     return InputError(f"{problem}; choose another folder", "INVALID_OUTPUT")
 
 
-def _own_names(folder: Path) -> list[str]:
-    """The files that an earlier download wrote, with result.json first."""
-    usual = [*MODEL_FILES, "predictions.jsonl"]
-    if (folder / SWAP_MARKER).exists():
-        return usual
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        result = json.loads((folder / RESULT).read_bytes())
-        if "dense_parameters" in result:
-            return [name for name in usual if name == RESULT or name in result["files"]]
-    return []
-
-
-def _check_names(folder: Path, names: Collection[str]) -> None:
-    own = _own_names(folder)
-    if WEIGHTS in own and WEIGHTS not in names:
-        raise _bad_directory("the job has no model, and its files would replace one")
-    for name in names:
-        if (folder / name).exists() and name not in own:
-            raise _bad_directory(
-                f"{folder / name} is not part of a Rankfold model, and would be replaced"
-            )
-
-
-def check_directory(folder: Path, names: Collection[str] = MODEL_FILES) -> None:
+def _check_writable(folder: Path) -> None:
     existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
         Path(tempfile.mkdtemp(prefix=".rankfold-probe-", dir=existing)).rmdir()
     except OSError as error:
         raise _bad_directory(f"cannot write in {existing} ({error.strerror})") from None
-    _check_names(folder, names)
+
+
+def _manifest_of(result: Result) -> _Manifest:
+    return _Manifest(result.job_id, {name: file.sha256 for name, file in result.files.items()})
+
+
+def _read_manifest(folder: Path) -> _Manifest:
+    """Empty if the folder has no result.json of Rankfold's."""
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        result = json.loads((folder / RESULT).read_bytes()) if (folder / RESULT).is_file() else {}
+        if "dense_parameters" in result:
+            files = {name: file["sha256"] for name, file in result["files"].items()}
+            return _Manifest(result.get("job_id", ""), files)
+    return _Manifest("", {})
+
+
+def _affected_names(earlier: _Manifest, incoming: _Manifest) -> list[str]:
+    """The names that a download replaces or removes, with result.json first."""
+    names = set(incoming.files)
+    # An earlier model's tokenizer must not stay beside one of another kind.
+    if WEIGHTS in names:
+        names |= {"config.json", *PREPROCESSING_FILES}
+    if PREDICTIONS in earlier.files:
+        names.add(PREDICTIONS)
+    return [RESULT, *sorted(names)]
+
+
+def _leftovers(folder: Path) -> list[str]:
+    """The hashes of what an interrupted swap has left, which is no whole model."""
+    with suppress(OSError, ValueError):
+        if not (folder / RESULT).exists():
+            return (folder / SWAP_MARKER).read_text(encoding="ascii").split()
+    return []
+
+
+def _sha256_of(path: Path) -> str | None:
+    """None for anything but a readable file."""
+    digest = hashlib.sha256()
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                while chunk := file.read(1 << 20):
+                    digest.update(chunk)
+            return digest.hexdigest()
+    return None
+
+
+def _check_nothing_is_lost(
+    folder: Path, incoming: _Manifest, overwrite: bool, result_sha256: str | None = None
+) -> None:
+    """`result_sha256` is that of the incoming result.json, once it has come."""
+    earlier, leftovers = _read_manifest(folder), _leftovers(folder)
+    if WEIGHTS in earlier.files and WEIGHTS not in incoming.files:
+        raise _bad_directory("the job has no model, and its files would replace one")
+
+    def is_same(name: str, sha256: str) -> bool:
+        if name != RESULT:
+            return sha256 == incoming.files.get(name) or sha256 in leftovers
+        # Two jobs that made the same model differ in their ids and timings.
+        return earlier.files == incoming.files and (
+            earlier.job_id != incoming.job_id or result_sha256 in (None, sha256)
+        )
+
+    for name in _affected_names(earlier, incoming):
+        path = folder / name
+        if path.is_dir() and not path.is_symlink():
+            raise _bad_directory(f"{path} is a folder, where a file must go")
+        if overwrite or not os.path.lexists(path):
+            continue
+        sha256 = _sha256_of(path)
+        if sha256 is None or not is_same(name, sha256):
+            raise InputError(
+                f"{path} exists, and would be replaced; choose another folder, "
+                "or pass overwrite=True",
+                "OUTPUT_EXISTS",
+            )
+
+
+def check_directory(folder: Path, result: Result | None, overwrite: bool) -> None:
+    """Whether a model could be written with no loss. `result` is that of a job that has one."""
+    _check_writable(folder)
+    # No existing file is the same as that of a model yet to be made.
+    incoming = _manifest_of(result) if result else _Manifest("", {WEIGHTS: ""})
+    _check_nothing_is_lost(folder, incoming, overwrite)
 
 
 @contextmanager
-def _turn_in(folder: Path) -> Iterator[None]:
-    """Two downloads take turns, where the system can lock a folder."""
+def _locked(folder: Path) -> Iterator[None]:
+    """One download at a time, where the system can lock a folder."""
     if sys.platform == "win32":
         yield
         return
@@ -102,26 +169,31 @@ def _fetch(connection: Connection, job_id: str, path: Path, bar: Any) -> None:
         )
 
 
-def download(connection: Connection, result: Result, folder: Path, progress: bool | None) -> None:
+def download(
+    connection: Connection, result: Result, folder: Path, overwrite: bool, progress: bool | None
+) -> None:
     names = [*result.files, RESULT]
     for name in names:
         if not name or name.startswith(".") or set(name) & set("/\\:"):
             raise RankfoldError(f"the server names an unsafe file, {name!r}", "DATA_LOSS")
-    check_directory(folder, names)
+    _check_writable(folder)
     folder.mkdir(parents=True, exist_ok=True)
     total = sum(file.size_bytes for file in result.files.values())
     with (
-        _turn_in(folder),
+        _locked(folder),
         tempfile.TemporaryDirectory(prefix=".rankfold-download-", dir=folder) as staging,
         byte_bar("Downloading", total, progress) as bar,
     ):
+        incoming = _manifest_of(result)
+        _check_nothing_is_lost(folder, incoming, overwrite)
         for name in names:
             _fetch(connection, result.job_id, Path(staging, name), bar)
-        _check_names(folder, names)
+        # Again, because a file may have appeared during the download.
+        _check_nothing_is_lost(folder, incoming, overwrite, _sha256_of(Path(staging, RESULT)))
+        hashes = [*_leftovers(folder), *incoming.files.values()]
+        (folder / SWAP_MARKER).write_text("".join(f"{sha256}\n" for sha256 in hashes))
         # result.json goes first and comes last, so a folder that has it is whole.
-        old = _own_names(folder)
-        (folder / SWAP_MARKER).touch()
-        for name in old:
+        for name in _affected_names(_read_manifest(folder), incoming):
             (folder / name).unlink(missing_ok=True)
         for name in names:
             Path(staging, name).replace(folder / name)
