@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//common:environment",
         "//common:http_request",
+        "//common:local_token",
         "//common:rpc",
         "//proto:training_service",
         "@env//:icu",

@@ -76,8 +76,8 @@ absl::StatusOr<std::string> TokenOf(const Credentials& credentials) {
 
 }  // namespace
 
-absl::StatusOr<Channel> OpenChannel(const std::string& address,
-                                    const Credentials& credentials) {
+absl::StatusOr<Channel> Channel::Open(const std::string& address,
+                                      const Credentials& credentials) {
   const bool tls = credentials.tls || !credentials.ca_file.empty() ||
                    !credentials.certificate_file.empty() ||
                    !credentials.key_file.empty();
@@ -93,16 +93,35 @@ absl::StatusOr<Channel> OpenChannel(const std::string& address,
   if (tls) {
     ASSIGN_OR_RETURN(security, Tls(credentials));
   }
+  Channel channel(address, token, std::move(security));
+  if (!channel.Refresh()) channel.Reconnect();
+  return channel;
+}
+
+bool Channel::Refresh() {
+  if (!token_.empty()) return false;
+  std::optional<LocalServer> found = FindLocalServer(address_);
+  if (found == local_) return false;
+  local_ = std::move(found);
+  Reconnect();
+  return true;
+}
+
+void Channel::Reconnect() {
   grpc::ChannelArguments arguments;
+  // An older connection may lead to whoever had the port before the server.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  // A certificate is checked against the name that the user gave.
+  if (local_) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, address_);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   // Notices a server that vanished without closing the connection.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 20000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // A laptop's https_proxy cannot reach the laptop.
-  if (IsLocalAddress(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  return Channel{grpc::CreateCustomChannel(address, security, arguments),
-                 token.empty() ? "" : "Bearer " + token};
+  if (IsLocalAddress(address_)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  channel_ = grpc::CreateCustomChannel(local_ ? local_->address : address_,
+                                       security_, arguments);
 }
 
 }  // namespace rankfold

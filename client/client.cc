@@ -60,12 +60,18 @@ absl::StatusOr<std::string> HashInput(const fs::path& path) {
 
 Client::Client(Options options, Channel channel)
     : options_(std::move(options)),
-      authorization_(std::move(channel.authorization)),
-      stub_(v1::TrainingService::NewStub(channel.channel)) {}
+      channel_(std::move(channel)),
+      stub_(v1::TrainingService::NewStub(channel_.channel())) {}
+
+bool Client::RefreshChannel() {
+  if (!channel_.Refresh()) return false;
+  stub_ = v1::TrainingService::NewStub(channel_.channel());
+  return true;
+}
 
 void Client::Authorize(grpc::ClientContext& context) const {
-  if (!authorization_.empty()) {
-    context.AddMetadata("authorization", authorization_);
+  if (!channel_.token().empty()) {
+    context.AddMetadata("authorization", "Bearer " + channel_.token());
   }
 }
 
@@ -73,9 +79,12 @@ absl::Status Client::Retry(
     absl::FunctionRef<absl::Status(grpc::ClientContext&)> call) {
   outage_ = absl::InfiniteFuture();
   while (true) {
+    RefreshChannel();
     grpc::ClientContext context;
     Authorize(context);
     absl::Status status = call(context);
+    // The server may have started, with a new token, in the meantime.
+    if (absl::IsUnauthenticated(status) && RefreshChannel()) continue;
     const bool too_fast = ReasonOf(status) == kRateLimited;
     // A server that shuts down cancels the calls that outlast its deadline.
     if (!too_fast && !absl::IsUnavailable(status) &&

@@ -82,6 +82,8 @@ class Client {
                       absl::FunctionRef<void(const v1::Waiting&)> visit_wait);
   // Does not retry.
   absl::StatusOr<int64_t> UploadedBytes(const std::string& sha256);
+  // Returns whether the channel has changed.
+  bool RefreshChannel();
   void Authorize(grpc::ClientContext& context) const;
   absl::Status Retry(
       absl::FunctionRef<absl::Status(grpc::ClientContext&)> call);
@@ -99,7 +101,7 @@ class Client {
       const std::string& job_id);
 
   Options options_;
-  std::string authorization_;
+  Channel channel_;
   std::unique_ptr<v1::TrainingService::Stub> stub_;
   // When the current outage began.
   absl::Time outage_ = absl::InfiniteFuture();

@@ -81,6 +81,17 @@ cc_library(
 )
 
 cc_library(
+    name = "local_token",
+    srcs = ["local_token.cc"],
+    hdrs = ["local_token.h"],
+    deps = [
+        ":base",
+        ":environment",
+        ":rpc",
+    ],
+)
+
+cc_library(
     name = "environment",
     hdrs = ["environment.h"],
 )

@@ -168,7 +168,8 @@ void DeclareSecurity(CLI::App& app, ServerOptions& options) {
   file("--tokens", options.tokens,
        "Require a token from this file of NAME ROLE TOKEN lines");
   app.add_flag("--insecure", options.insecure,
-               "Allow --listen beyond loopback without TLS and authentication");
+               "Allow --listen beyond loopback without TLS, and without "
+               "--tokens admit everyone, not only this user");
   app.add_flag(
       "--public-metrics", options.public_metrics,
       "Allow --metrics-listen beyond loopback. It has no authentication");

@@ -1,10 +1,13 @@
 #include "server/serve.h"
 
+#include <sys/stat.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <thread>
 #include <vector>
 
@@ -74,7 +77,8 @@ absl::Status CheckExposure(const ServerOptions& options) {
   const bool encrypted = !options.tls.certificate.empty();
   const bool authenticated =
       !options.tokens.empty() || !options.tls.client_ca.empty();
-  if (!IsLocalAddress(options.listen) && !(encrypted && authenticated)) {
+  if (IsLocalAddress(options.listen) ? options.insecure && !authenticated
+                                     : !(encrypted && authenticated)) {
     const std::string risk = absl::StrCat(
         "anyone who can reach ", options.listen,
         authenticated
@@ -97,9 +101,46 @@ absl::Status CheckExposure(const ServerOptions& options) {
       " can read jobs' ids and figures; allow it with --public-metrics"));
 }
 
-absl::StatusOr<Gate::Options> GateOptions(const ServerOptions& options) {
-  Gate::Options gate{.certificates = !options.tls.client_ca.empty(),
-                     .calls_per_second = options.max_rate};
+// Whether only the user who starts the server gets in.
+bool IsSingleUser(const ServerOptions& options) {
+  return options.tokens.empty() && options.tls.client_ca.empty() &&
+         !options.insecure;
+}
+
+// A socket file keeps other users out by its mode instead.
+bool NeedsGeneratedToken(const ServerOptions& options) {
+  return IsSingleUser(options) && !options.listen.starts_with("unix:");
+}
+
+absl::StatusOr<Listener> ListenForClients(
+    const ServerOptions& options,
+    const std::shared_ptr<grpc::ServerCredentials>& credentials,
+    grpc::Service& service, ServerMetrics& metrics) {
+  // A chmod would come after a socket file has begun to accept connections.
+  std::optional<mode_t> usual;
+  if (IsSingleUser(options)) usual = umask(S_IRWXG | S_IRWXO);
+  auto listener =
+      Listen("--listen", options.listen, credentials, service, metrics);
+  if (usual) umask(*usual);
+  return listener;
+}
+
+absl::Status PublishToken(GeneratedToken& token, int port, DiskSpace& disk) {
+  // The home directory may be on the state's disk, and that may be full.
+  absl::Status status = disk.WithReserve([&] { return token.Publish(port); });
+  if (status.ok()) return status;
+  return absl::FailedPreconditionError(absl::StrCat(
+      status.message(),
+      "; the server keeps its token there, so set HOME to a directory of "
+      "yours, or give --tokens"));
+}
+
+absl::StatusOr<Gate::Options> GateOptions(const ServerOptions& options,
+                                          const GeneratedToken& token) {
+  Gate::Options gate{
+      .certificates = !options.tls.client_ca.empty(),
+      .generated = NeedsGeneratedToken(options) ? &token : nullptr,
+      .calls_per_second = options.max_rate};
   if (!options.tokens.empty()) {
     ASSIGN_OR_RETURN(gate.tokens, TokenFile::Open(options.tokens));
   }
@@ -134,7 +175,8 @@ absl::Status Serve(const ServerOptions& options,
                    const std::function<void()>& wait) {
   RETURN_IF_ERROR(CheckExposure(options));
   ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(options.tls));
-  ASSIGN_OR_RETURN(Gate::Options gate_options, GateOptions(options));
+  GeneratedToken token;
+  ASSIGN_OR_RETURN(Gate::Options gate_options, GateOptions(options, token));
   Gate gate(std::move(gate_options));
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
@@ -179,8 +221,11 @@ absl::Status Serve(const ServerOptions& options,
   JobPlanner planner(state, fleet.machine);
   TrainingService training_service(state, gate, planner, scheduler, watchers,
                                    options.max_upload_bytes);
-  ASSIGN_OR_RETURN(Listener api, Listen("--listen", options.listen, credentials,
-                                        training_service, metrics));
+  ASSIGN_OR_RETURN(Listener api, ListenForClients(options, credentials,
+                                                  training_service, metrics));
+  if (NeedsGeneratedToken(options)) {
+    RETURN_IF_ERROR(PublishToken(token, api.port, *state.disk));
+  }
   health = api.server->GetHealthCheckService();
   set_ready(true);
   scheduler.Start();
@@ -200,6 +245,7 @@ absl::Status Serve(const ServerOptions& options,
   scheduler.Drain(options.drain);
   set_ready(false);
   watchers.Close();
+  token.Withdraw();
   Close(api, workers);
   return absl::OkStatus();
 }

@@ -3,12 +3,11 @@ import os
 import subprocess
 from contextlib import ExitStack
 
-import grpc
 import pytest
 
 from tests.support.harness import Service
 from tools.sample_text import write_rows
-from tools.stubs import DIRECT, generate
+from tools.stubs import generate, open_channel
 
 for variable in list(os.environ):
     if variable.startswith(("RANKFOLD_SERVER", "RANKFOLD_TOKEN", "RANKFOLD_TLS")):
@@ -145,8 +144,8 @@ def connect(api):
     with ExitStack() as channels:
 
         def stub_for(service, *options):
-            options = [*DIRECT, ("grpc.use_local_subchannel_pool", 1), *options]
-            return api.Stub(channels.enter_context(grpc.insecure_channel(service.address, options)))
+            options = [("grpc.use_local_subchannel_pool", 1), *options]
+            return api.Stub(channels.enter_context(open_channel(service.address, options)))
 
         yield stub_for
 

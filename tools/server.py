@@ -1,6 +1,7 @@
 """Runs the built rankfold-server on loopback ports."""
 
 import os
+import socket
 import subprocess
 import urllib.request
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,11 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = Path(os.environ.get("RANKFOLD_TEST_PROGRAMS", ROOT / "dist" / "bin"))
 
 
+def token_file(address: str) -> Path:
+    """Where a server at this numeric address keeps the token that it has generated."""
+    return Path.home() / ".rankfold" / "tokens" / socket.gethostname() / address
+
+
 class Server:
     """A server whose state and log are in `folder`. It answers once this is constructed."""
 
@@ -18,6 +24,7 @@ class Server:
         self,
         folder: Path,
         *flags: str,
+        host: str = "127.0.0.1",
         port: int = 0,
         programs: Path = PROGRAMS,
         environment: Mapping[str, str] | None = None,
@@ -28,7 +35,7 @@ class Server:
         command = [
             *wrapper,
             str(programs / "rankfold-server"),
-            f"--listen=127.0.0.1:{port}",
+            f"--listen={host}:{port}",
             "--metrics-listen=127.0.0.1:0",
             f"--state-dir={self.state}",
             *flags,

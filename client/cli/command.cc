@@ -74,7 +74,8 @@ absl::Status Command::Connect(bool may_be_private) {
                          : Quote(options.address) + " is no address",
                      "; pass --server HOST:PORT, or set RANKFOLD_SERVER"));
   }
-  ASSIGN_OR_RETURN(Channel channel, OpenChannel(options.address, credentials));
+  ASSIGN_OR_RETURN(Channel channel,
+                   Channel::Open(options.address, credentials));
   client_ = std::make_unique<Client>(std::move(options), std::move(channel));
   return absl::OkStatus();
 }

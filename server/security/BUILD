@@ -5,5 +5,8 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//server:parts"],
-    deps = ["//common:rpc"],
+    deps = [
+        "//common:local_token",
+        "//common:rpc",
+    ],
 )

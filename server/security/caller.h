@@ -15,7 +15,7 @@ struct Caller {
     return role == Role::kAdmin || (role == Role::kUser && name == owner);
   }
 
-  // Empty on a server without authentication.
+  // Empty on a server with neither --tokens nor --tls-client-ca.
   std::string name;
   Role role = Role::kViewer;
 };

@@ -18,21 +18,43 @@ absl::Status Unknown(std::string_view problem) {
   return Error(absl::StatusCode::kUnauthenticated, "UNAUTHENTICATED", problem);
 }
 
-absl::StatusOr<Caller> ByToken(const grpc::ServerContextBase& context,
-                               TokenFile& tokens) {
+std::optional<std::string_view> BearerToken(
+    const grpc::ServerContextBase& context) {
   constexpr std::string_view kScheme = "Bearer ";
   const auto found = context.client_metadata().find("authorization");
-  std::string_view value;
-  if (found != context.client_metadata().end()) {
-    value = {found->second.data(), found->second.size()};
+  if (found == context.client_metadata().end()) return std::nullopt;
+  const std::string_view value(found->second.data(), found->second.size());
+  if (!absl::StartsWithIgnoreCase(value, kScheme)) return std::nullopt;
+  return value.substr(kScheme.size());
+}
+
+absl::StatusOr<Caller> ByGeneratedToken(const grpc::ServerContextBase& context,
+                                        const GeneratedToken& generated) {
+  const std::optional<std::string_view> token = BearerToken(context);
+  if (token && generated.Matches(*token)) return Caller{"", Role::kAdmin};
+  // The rightful client cannot know the token now, and is to try again.
+  if (!generated.published()) {
+    return Error(absl::StatusCode::kUnavailable, "SHUTTING_DOWN",
+                 "the server is starting or shutting down; try again");
   }
-  if (!absl::StartsWithIgnoreCase(value, kScheme)) {
+  return Unknown(absl::StrCat(
+      "this server admits only the user who started it; ",
+      token ? "if that is you, unset RANKFOLD_TOKEN and RANKFOLD_TOKEN_FILE, "
+              "or send the current token from"
+            : "if that is you, use the server's HOME and address, or send the "
+              "token from",
+      " ~/.rankfold/tokens. To share the server, start it with --tokens"));
+}
+
+absl::StatusOr<Caller> ByToken(const grpc::ServerContextBase& context,
+                               TokenFile& tokens) {
+  const std::optional<std::string_view> token = BearerToken(context);
+  if (!token) {
     return Unknown(
         "this server needs a bearer token; set RANKFOLD_TOKEN, or pass "
         "--token-file");
   }
-  if (std::optional<Caller> caller =
-          tokens.Find(value.substr(kScheme.size()))) {
+  if (std::optional<Caller> caller = tokens.Find(*token)) {
     return *std::move(caller);
   }
   return Unknown(
@@ -59,6 +81,9 @@ absl::StatusOr<Caller> Gate::Identify(
     const grpc::ServerContextBase& context) const {
   if (options_.tokens != nullptr) return ByToken(context, *options_.tokens);
   if (options_.certificates) return ByCertificate(context);
+  if (options_.generated != nullptr) {
+    return ByGeneratedToken(context, *options_.generated);
+  }
   return Caller{"", Role::kAdmin};
 }
 

@@ -11,6 +11,7 @@
 #include "absl/synchronization/mutex.h"
 #include "grpcpp/server_context.h"
 #include "server/security/caller.h"
+#include "server/security/generated_token.h"
 #include "server/security/token_file.h"
 
 namespace rankfold {
@@ -21,9 +22,11 @@ class Gate {
   struct Options {
     // If set, every call needs a token.
     std::unique_ptr<TokenFile> tokens;
-    // Otherwise, whether a client's certificate names a user. With neither,
-    // everyone is an admin.
+    // Otherwise, whether a client's certificate names a user.
     bool certificates = false;
+    // Otherwise, if set, the one token, which is an admin's. It must outlive
+    // this. With none of the three, everyone is an admin.
+    const GeneratedToken* generated = nullptr;
     // For each name.
     int calls_per_second = 0;
   };

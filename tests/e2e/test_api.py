@@ -11,6 +11,7 @@ from google.protobuf import empty_pb2
 
 from tests.support.calls import Code, refusal
 from tests.support.harness import ENDLESS
+from tools.server import token_file
 
 
 @pytest.fixture
@@ -19,8 +20,8 @@ def stub(service, connect):
 
 
 def test_grpcurl_works_by_reflection(service, spec):
-    def grpcurl(*arguments, data="{}"):
-        flags = ["-plaintext", *([] if arguments == ("list",) else ["-d", data])]
+    def grpcurl(*arguments, data="{}", headers=()):
+        flags = ["-plaintext", *headers, *([] if arguments == ("list",) else ["-d", data])]
         return subprocess.check_output(["grpcurl", *flags, service.address, *arguments], text=True)
 
     services = grpcurl("list").split()
@@ -29,8 +30,9 @@ def test_grpcurl_works_by_reflection(service, spec):
     named = '{"service": "rankfold.v1.TrainingService"}'
     assert json.loads(grpcurl("grpc.health.v1.Health/Check", data=named)) == {"status": "SERVING"}
     service.run("submit", spec, "--id=a")
+    header = f"authorization: Bearer {token_file(service.address).read_text().strip()}"
     assert "STATE_SUCCEEDED" in grpcurl(
-        "rankfold.v1.TrainingService/WatchJob", data='{"job_id": "a"}'
+        "rankfold.v1.TrainingService/WatchJob", data='{"job_id": "a"}', headers=["-H", header]
     )
     assert not any("rankfold" in series for series in service.scrape("/healthz"))
 

@@ -43,10 +43,9 @@ def retried(call):
         try:
             return call()
         except grpc.RpcError as error:
-            if (
-                error.code() not in (Code.UNAVAILABLE, Code.CANCELLED)
-                or time.monotonic() > deadline
-            ):
+            # A restart may come between reading the token and sending it.
+            passing = (Code.UNAVAILABLE, Code.CANCELLED, Code.UNAUTHENTICATED)
+            if error.code() not in passing or time.monotonic() > deadline:
                 raise
             time.sleep(0.05)
 

@@ -77,7 +77,7 @@ def test_the_unpacked_archive_trains_with_its_own_libraries(built, spec, tmp_pat
     subprocess.run(
         [*run, "--set=method=galore", "--set=resources.replicas=2"], cwd=tmp_path, check=True
     )
-    subprocess.run(run, cwd=tmp_path, check=True)
+    subprocess.run([*run, "--overwrite"], cwd=tmp_path, check=True)
     files = json.loads((tmp_path / "model" / "result.json").read_text())["files"]
     usual = json.loads(rankfold("run", spec, "--json", "--out", tmp_path / "usual").stdout)
     assert files == usual["result"]["files"]

@@ -19,7 +19,7 @@ from tests.support import faults
 from tests.support.calls import refusal, sha256_of
 from tests.support.harness import ENDLESS, Service, all_of, eventually, rankfold, sets
 from tests.support.links import unreliable_link
-from tools.server import PROGRAMS
+from tools.server import PROGRAMS, token_file
 
 ONE_STEP = "training.max_steps=1"
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
@@ -289,7 +289,11 @@ def test_an_upload_goes_on_after_a_restart(start, api, connect):
     assert received() == 0
 
 
-def test_the_command_moves_files_larger_than_any_connection_lasts(service, spec, tmp_path):
+def test_the_command_moves_files_larger_than_any_connection_lasts(
+    service, spec, tmp_path, monkeypatch
+):
+    # The proxy has a port of its own, so the command does not find the token by itself.
+    monkeypatch.setenv("RANKFOLD_TOKEN_FILE", str(token_file(service.address)))
     rows = (spec.parent / "rows.jsonl").read_text()
     (tmp_path / "rows.jsonl").write_text(rows * (1 + (20 << 20) // len(rows)))
     wide = sets(

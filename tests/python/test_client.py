@@ -14,6 +14,7 @@ from tests.support import faults
 from tests.support.harness import eventually
 from tests.support.harness import rankfold as command
 from tests.support.links import unreliable_link
+from tools.server import token_file
 
 ENDLESS = {"training.max_steps": 10**8}
 QUICK = {"method": "dense", "training.max_steps": 3}
@@ -127,7 +128,11 @@ def test_events_go_on_across_a_restart(start, spec):
 
 def test_transfers_outlast_their_connections(shared, spec, frame, tmp_path):
     large = {"data.train": pd.concat([frame] * 90), "data.holdout": 0.001, "model.width": 512}
-    with unreliable_link(shared.port, 4 << 20) as address, rankfold.Client(address) as client:
+    token = token_file(shared.address).read_text()
+    with (
+        unreliable_link(shared.port, 4 << 20) as address,
+        rankfold.Client(address, token=token) as client,
+    ):
         job = client.run(spec, out=tmp_path, overrides=QUICK | large)
     assert (tmp_path / "model.safetensors").stat().st_size == job.result.model_bytes > 8 << 20
     assert json.loads((tmp_path / "result.json").read_text())["train_rows"] > 100_000

@@ -14,12 +14,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import grpc
-
 from tools.bench.report import print_heading, run_json, verdict
 from tools.sample_text import write_rows
 from tools.server import PROGRAMS, ROOT, Server
-from tools.stubs import DIRECT, generate
+from tools.stubs import generate, open_channel
 
 STORED_JOBS = 10_000
 WATCHERS = 500
@@ -66,7 +64,7 @@ def serving(folder: Path, name: str, api: Any, *flags: str) -> Iterator[Bench]:
     (folder / name).mkdir()
     with (
         Server(folder / name, *flags) as server,
-        grpc.insecure_channel(server.address, DIRECT) as channel,
+        open_channel(server.address) as channel,
     ):
         yield Bench(folder, server, channel, api)
 

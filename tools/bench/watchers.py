@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from tools.stubs import DIRECT, load
+from tools.stubs import DIRECT, authorization, load
 
 OWN_CONNECTION = [*DIRECT, ("grpc.use_local_subchannel_pool", 1)]
 # So that a few events fill all that the transport will hold.
@@ -27,7 +27,9 @@ async def main(api: Any, address: str, job_id: str, after: int, count: int) -> N
         async with grpc.aio.insecure_channel(address, options) as channel:
             request = api.calls.WatchJobRequest(job_id=job_id, after_sequence=after)
             response: Any
-            async for response in api.Stub(channel).WatchJob(request):
+            async for response in api.Stub(channel).WatchJob(
+                request, metadata=authorization(address)
+            ):
                 if response.HasField("event"):
                     reached[index] += 1
                     assert response.event.sequence == reached[index]

@@ -46,6 +46,7 @@ class Client:
     ) -> None:
         """What is not given comes from RANKFOLD_SERVER and the command's other variables.
 
+        A loopback server that this user has started needs no `token`.
         `insecure` lets a token go to another machine without TLS. `retry_seconds` is how long one
         outage may last. `progress` shows bars: by default, on a terminal or in a notebook.
         """

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import grpc
 
 from rankfold._convert import POOL, message_class
 from rankfold._errors import InputError, NotPermittedError, UnavailableError, from_call
+from rankfold._local_token import LocalServer, find_local_server
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -84,8 +86,11 @@ def find_token(token: str | None) -> str:
 class Outage:
     """Decides whether to try again after an error."""
 
-    def __init__(self, address: str, patience: float) -> None:
+    def __init__(
+        self, address: str, patience: float, local_server: Callable[[], LocalServer | None]
+    ) -> None:
         self._address, self._patience = address, patience
+        self._local_server, self._last_seen = local_server, local_server()
         self._start: float | None = None
 
     def end(self) -> None:
@@ -94,6 +99,10 @@ class Outage:
     def sit_out(self, call: Any) -> None:
         """Returns after a pause, or raises the error for the user."""
         error = from_call(call)
+        earlier, self._last_seen = self._last_seen, self._local_server()
+        # The server may have started, with a new token, in the meantime.
+        if error.reason == "UNAUTHENTICATED" and earlier != self._last_seen:
+            return
         too_fast = error.reason == "RATE_LIMITED"
         # A server that shuts down cancels the calls that outlast its deadline.
         if not too_fast and call.code().name not in ("UNAVAILABLE", "CANCELLED"):
@@ -119,6 +128,8 @@ class Outage:
 
 
 class Connection:
+    """Without a token, it uses that of a loopback server which this user has started."""
+
     def __init__(
         self, address: str, credentials: Any, token: str, insecure: bool, patience: float
     ) -> None:
@@ -130,7 +141,7 @@ class Connection:
                 f"the token would go to {address} unencrypted; pass tls=True or tls_ca, "
                 "or allow it with insecure=True"
             )
-        options = [
+        self._options: list[tuple[str, int | str]] = [
             ("grpc.initial_reconnect_backoff_ms", 100),
             ("grpc.max_reconnect_backoff_ms", 1000),
             # Notices a server that vanished without closing the connection.
@@ -138,29 +149,54 @@ class Connection:
             ("grpc.http2.max_pings_without_data", 0),
             # A laptop's https_proxy cannot reach the laptop.
             ("grpc.enable_http_proxy", int(not _is_local(address))),
+            # An older connection may lead to whoever had the port before the server.
+            ("grpc.use_local_subchannel_pool", 1),
         ]
         self.address, self._patience = address, patience
-        self._metadata = [("authorization", f"Bearer {token}")] if token else []
-        self._channel = (
-            grpc.secure_channel(address, credentials, options)
-            if credentials
-            else grpc.insecure_channel(address, options)
-        )
+        self._credentials, self._token = credentials, token
+        self._lock, self._closed = threading.Lock(), False
+        # One for each start of the server. Another thread may still be using an earlier one.
+        self._channels: dict[LocalServer | None, Any] = {}
 
     def close(self) -> None:
-        self._channel.close()
+        with self._lock:
+            self._closed = True
+            for channel in self._channels.values():
+                channel.close()
+
+    def _local_server(self) -> LocalServer | None:
+        return None if self._token else find_local_server(self.address)
+
+    def _route(self) -> tuple[Any, str]:
+        """The channel for the next call, and the token that may go over it."""
+        local = self._local_server()
+        with self._lock:
+            if self._closed:
+                raise ValueError("the client has been closed; make a new one")
+            if local not in self._channels:
+                target, options = self.address, self._options
+                if local:
+                    # A certificate is checked against the name that the user gave.
+                    target, options = local.address, [*options, ("grpc.default_authority", target)]
+                self._channels[local] = (
+                    grpc.secure_channel(target, self._credentials, options)
+                    if self._credentials
+                    else grpc.insecure_channel(target, options)
+                )
+            return self._channels[local], local.token if local else self._token
 
     def outage(self) -> Outage:
-        return Outage(self.address, self._patience)
+        return Outage(self.address, self._patience, self._local_server)
 
     def send(self, name: str, request: Any, shape: str = "unary_unary") -> Any:
         """One try, which raises gRPC's own errors."""
         method = SERVICE.methods_by_name[name]
-        return getattr(self._channel, shape)(
+        channel, token = self._route()
+        return getattr(channel, shape)(
             f"/{SERVICE.full_name}/{name}",
             request_serializer=lambda message: message.SerializeToString(),
             response_deserializer=message_class(method.output_type.name).FromString,
-        )(request, metadata=self._metadata)
+        )(request, metadata=[("authorization", f"Bearer {token}")] if token else [])
 
     def retry(self, attempt: Callable[[Outage], T]) -> T:
         outage = self.outage()
