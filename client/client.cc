@@ -100,7 +100,7 @@ absl::Status Client::Retry(
     }
     const bool first = outage_ == absl::InfiniteFuture();
     if (first) outage_ = absl::Now();
-    if (absl::Now() - outage_ >= options_.patience) {
+    if (absl::Now() - outage_ >= options_.retry_timeout) {
       if (too_fast) return status;
       return Error(absl::StatusCode::kUnavailable, "SERVER_UNREACHABLE",
                    absl::StrCat("cannot reach ", options_.address, " (",
@@ -109,9 +109,9 @@ absl::Status Client::Retry(
                                 "whether it needs --tls-ca or --tls-cert"));
     }
     if (first && !too_fast) {
-      options_.notify(absl::StrCat("Cannot reach ", options_.address,
-                                   "; trying for ",
-                                   absl::FormatDuration(options_.patience)));
+      options_.notify(
+          absl::StrCat("Cannot reach ", options_.address, "; trying for ",
+                       absl::FormatDuration(options_.retry_timeout)));
     }
     absl::SleepFor(absl::Milliseconds(200));
   }

@@ -24,7 +24,7 @@ class Client {
   struct Options {
     std::string address;
     // How long one outage may last before a call returns Unavailable.
-    absl::Duration patience = absl::Seconds(20);
+    absl::Duration retry_timeout = absl::Seconds(20);
     // Gets a sentence about each upload and outage.
     Notify notify = [](const std::string&) {};
     // Gets one about each download from Hugging Face.

@@ -135,7 +135,7 @@ std::string SetScalar(Message& message, const Field* field,
 }
 
 // The other member of a field's oneof that is set, or null.
-const Field* RivalOf(const Field* field, const Message& message) {
+const Field* ConflictingField(const Field* field, const Message& message) {
   const auto* choice = field->real_containing_oneof();
   if (choice == nullptr) return nullptr;
   const Field* chosen =
@@ -156,7 +156,7 @@ class SpecReader {
   void Override(const std::string& setting, v1::JobSpec& spec) {
     const size_t equals = setting.find('=');
     if (equals == std::string::npos) {
-      Complain({}, setting, "has no value; write KEY=VALUE");
+      AddError({}, setting, "has no value; write KEY=VALUE");
       return;
     }
     std::string text = setting.substr(equals + 1);
@@ -167,7 +167,7 @@ class SpecReader {
     for (const std::string_view key : absl::StrSplit(keys, '.')) {
       if (field != nullptr &&
           (field->message_type() == nullptr || field->is_map())) {
-        Complain({}, path,
+        AddError({}, path,
                  field->is_map()
                      ? "is set as a whole; write it like {a: b, c: d}"
                      : "has no keys inside it; set it directly");
@@ -175,10 +175,10 @@ class SpecReader {
       }
       if (field != nullptr) {
         const auto& reflection = *message->GetReflection();
-        if (const Field* rival = RivalOf(field, *message)) {
+        if (const Field* conflict = ConflictingField(field, *message)) {
           if (text.empty()) return;
-          Complain({}, path,
-                   absl::StrCat("cannot go with ", rival->name(),
+          AddError({}, path,
+                   absl::StrCat("cannot go with ", conflict->name(),
                                 "; first set method=", field->name()));
           return;
         }
@@ -200,7 +200,7 @@ class SpecReader {
       ReadField(verbatim ? YAML::Node(text) : YAML::Load(text), path, *message,
                 field);
     } catch (const YAML::Exception& error) {
-      Complain({}, path,
+      AddError({}, path,
                absl::StrCat("is not valid YAML (", error.msg,
                             "); put double quotes around a value with * or !"));
     }
@@ -213,7 +213,7 @@ class SpecReader {
     return absl::StrCat(path, path.empty() ? "" : ".", key);
   }
 
-  void Complain(const YAML::Node& node, const std::string& path,
+  void AddError(const YAML::Node& node, const std::string& path,
                 std::string_view problem) {
     errors_.Add(file_.empty()
                     ? absl::StrCat("--set ", path)
@@ -231,7 +231,7 @@ class SpecReader {
       if (key == field->name() || key == field->json_name()) return field;
       names.emplace_back(field->name());
     }
-    Complain(node, path, absl::StrCat("is unknown; ", Suggest(key, names)));
+    AddError(node, path, absl::StrCat("is unknown; ", Suggest(key, names)));
     return nullptr;
   }
 
@@ -249,7 +249,7 @@ class SpecReader {
       return;
     }
     if (!node.IsMap()) {
-      Complain(node, path,
+      AddError(node, path,
                absl::StrCat("needs keys and values, such as `",
                             message.GetDescriptor()->field_count() == 0
                                 ? ""
@@ -264,10 +264,11 @@ class SpecReader {
       const Field* field = FindField(entry.first, inner, key, message);
       if (field == nullptr) continue;
       if (!seen.insert(field).second) {
-        Complain(entry.first, inner, "is given twice; keep one");
-      } else if (const Field* rival = RivalOf(field, message)) {
-        Complain(entry.first, inner,
-                 absl::StrCat("cannot go with ", rival->name(), "; keep one"));
+        AddError(entry.first, inner, "is given twice; keep one");
+      } else if (const Field* conflict = ConflictingField(field, message)) {
+        AddError(
+            entry.first, inner,
+            absl::StrCat("cannot go with ", conflict->name(), "; keep one"));
       } else {
         ReadField(entry.second, inner, message, field);
       }
@@ -294,14 +295,14 @@ class SpecReader {
   void ReadMap(const YAML::Node& node, const std::string& path,
                Message& message, const Field* field) {
     if (!node.IsMap()) {
-      Complain(node, path, "needs keys and values; write it like {a: b, c: d}");
+      AddError(node, path, "needs keys and values; write it like {a: b, c: d}");
       return;
     }
     std::set<std::string> seen;
     for (const auto& item : node) {
       const std::string inner = Join(path, Printable(item.first.Scalar(), 60));
       if (!seen.insert(item.first.Scalar()).second) {
-        Complain(item.first, inner, "is given twice; keep one");
+        AddError(item.first, inner, "is given twice; keep one");
       }
       Message& entry = *message.GetReflection()->AddMessage(&message, field);
       ReadScalar(item.first, inner, entry, field->message_type()->map_key());
@@ -314,7 +315,7 @@ class SpecReader {
     const std::string problem = node.IsScalar()
                                     ? SetScalar(message, field, node.Scalar())
                                     : "takes a single value; give just one";
-    if (!problem.empty()) Complain(node, path, problem);
+    if (!problem.empty()) AddError(node, path, problem);
   }
 
   // Empty while overrides are read.

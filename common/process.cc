@@ -72,29 +72,29 @@ absl::StatusOr<ChildProcess> ChildProcess::Start(Options options) {
 }
 
 ChildProcess::~ChildProcess() {
-  if (ending_) return;
+  if (exit_status_) return;
   kill(pid_, SIGKILL);
   TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
 }
 
-std::optional<std::string> ChildProcess::Ending() {
-  if (ending_) return ending_;
+std::optional<std::string> ChildProcess::PollExit() {
+  if (exit_status_) return exit_status_;
   int status = 0;
   const pid_t ended = waitpid(pid_, &status, WNOHANG);
   if (ended < 0) {
-    ending_ = "ended";
+    exit_status_ = "ended";
   } else if (ended > 0 && WIFSIGNALED(status)) {
-    ending_ = absl::StrCat("ended on signal ", WTERMSIG(status), " (",
-                           strsignal(WTERMSIG(status)), ")");
+    exit_status_ = absl::StrCat("ended on signal ", WTERMSIG(status), " (",
+                                strsignal(WTERMSIG(status)), ")");
   } else if (ended > 0) {
     succeeded_ = WEXITSTATUS(status) == 0;
-    ending_ = absl::StrCat("exited with status ", WEXITSTATUS(status));
+    exit_status_ = absl::StrCat("exited with status ", WEXITSTATUS(status));
   }
-  return ending_;
+  return exit_status_;
 }
 
 void ChildProcess::Signal(int signal) {
-  if (!ending_) kill(pid_, signal);
+  if (!exit_status_) kill(pid_, signal);
 }
 
 absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name) {

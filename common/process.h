@@ -30,13 +30,14 @@ class ChildProcess {
   static absl::StatusOr<ChildProcess> Start(Options options);
 
   ChildProcess(ChildProcess&& other) noexcept
-      : pid_(other.pid_), ending_(std::exchange(other.ending_, "moved")) {}
+      : pid_(other.pid_),
+        exit_status_(std::exchange(other.exit_status_, "moved")) {}
   ~ChildProcess();
 
   // How the process ended, or nothing while it runs. Never blocks.
-  std::optional<std::string> Ending();
+  std::optional<std::string> PollExit();
 
-  // Whether Ending has seen it exit with status 0.
+  // Whether PollExit has seen it exit with status 0.
   bool succeeded() const { return succeeded_; }
 
   void Signal(int signal);
@@ -47,7 +48,7 @@ class ChildProcess {
   explicit ChildProcess(pid_t pid) : pid_(pid) {}
 
   pid_t pid_;
-  std::optional<std::string> ending_;
+  std::optional<std::string> exit_status_;
   bool succeeded_ = false;
 };
 

@@ -11,8 +11,8 @@ package_group(
 cc_binary(
     name = "rankfold-server",
     srcs = [
-        "fleet.cc",
-        "fleet.h",
+        "backend.cc",
+        "backend.h",
         "main.cc",
         "serve.cc",
         "serve.h",

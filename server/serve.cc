@@ -23,7 +23,7 @@
 #include "server/api/rpc_metrics.h"
 #include "server/api/training_service.h"
 #include "server/api/worker_service.h"
-#include "server/fleet.h"
+#include "server/backend.h"
 #include "server/telemetry/metrics_endpoint.h"
 
 namespace rankfold {
@@ -62,7 +62,7 @@ absl::StatusOr<Listener> Listen(
 void Close(Listener& api, Listener& workers) {
   absl::Notification closed;
   // A call that is tokenising cannot be cancelled. It has nothing to lose.
-  std::thread impatient([&] {
+  std::thread watchdog([&] {
     if (!closed.WaitForNotificationWithTimeout(absl::Seconds(4))) std::_Exit(0);
   });
   const auto deadline =
@@ -70,7 +70,7 @@ void Close(Listener& api, Listener& workers) {
   api.server->Shutdown(deadline);
   workers.server->Shutdown(deadline);
   closed.Notify();
-  impatient.join();
+  watchdog.join();
 }
 
 absl::Status CheckExposure(const ServerOptions& options) {
@@ -135,16 +135,16 @@ absl::Status PublishToken(GeneratedToken& token, int port, DiskSpace& disk) {
       "yours, or give --tokens"));
 }
 
-absl::StatusOr<Gate::Options> GateOptions(const ServerOptions& options,
-                                          const GeneratedToken& token) {
-  Gate::Options gate{
+absl::StatusOr<Authenticator::Options> AuthenticationOptions(
+    const ServerOptions& options, const GeneratedToken& token) {
+  Authenticator::Options authenticator{
       .certificates = !options.tls.client_ca.empty(),
       .generated = NeedsGeneratedToken(options) ? &token : nullptr,
       .calls_per_second = options.max_rate};
   if (!options.tokens.empty()) {
-    ASSIGN_OR_RETURN(gate.tokens, TokenFile::Open(options.tokens));
+    ASSIGN_OR_RETURN(authenticator.tokens, TokenFile::Open(options.tokens));
   }
-  return gate;
+  return authenticator;
 }
 
 absl::Status ReportOrReleaseUnknownFiles(const ServerOptions& options,
@@ -176,8 +176,9 @@ absl::Status Serve(const ServerOptions& options,
   RETURN_IF_ERROR(CheckExposure(options));
   ASSIGN_OR_RETURN(const auto credentials, MakeCredentials(options.tls));
   GeneratedToken token;
-  ASSIGN_OR_RETURN(Gate::Options gate_options, GateOptions(options, token));
-  Gate gate(std::move(gate_options));
+  ASSIGN_OR_RETURN(Authenticator::Options authentication,
+                   AuthenticationOptions(options, token));
+  Authenticator authenticator(std::move(authentication));
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
 
@@ -185,7 +186,7 @@ absl::Status Serve(const ServerOptions& options,
       const StateDirectory state,
       StateDirectory::Open(options.state_directory, options.least_free_bytes));
   RETURN_IF_ERROR(ReportOrReleaseUnknownFiles(options, state));
-  ASSIGN_OR_RETURN(const Fleet fleet, Fleet::Open(options, state));
+  ASSIGN_OR_RETURN(const Backend backend, Backend::Open(options, state));
 
   ServerMetrics metrics;
   std::atomic<bool> ready = false;
@@ -196,17 +197,18 @@ absl::Status Serve(const ServerOptions& options,
     health->SetServingStatus(v1::TrainingService::service_full_name(), serving);
   };
   Scheduler scheduler(
-      {fleet.devices, options.retries, options.max_queue, options.hang,
-       options.is_private, set_ready, fleet.machine.cluster},
-      state, *fleet.launcher, metrics);
+      {backend.devices, options.retries, options.max_queue, options.hang,
+       options.is_private, set_ready, backend.machine.cluster},
+      state, *backend.launcher, metrics);
   // Before any client can call, so that the queue keeps its order.
   RETURN_IF_ERROR(scheduler.Recover());
-  Watchers watchers(*state.jobs, scheduler.board(), options.max_watchers);
+  Watchers watchers(*state.jobs, scheduler.pending_reasons(),
+                    options.max_watchers);
 
   std::unique_ptr<MetricsEndpoint> endpoint;
   if (options.metrics_listen != "off") {
     const auto snapshot = [&] {
-      FleetSnapshot now = scheduler.Snapshot();
+      ServerSnapshot now = scheduler.Snapshot();
       now.watchers = watchers.count();
       return now;
     };
@@ -216,11 +218,11 @@ absl::Status Serve(const ServerOptions& options,
   }
   WorkerService worker_service(state, scheduler);
   ASSIGN_OR_RETURN(Listener workers,
-                   Listen("--worker-listen", fleet.listen, fleet.credentials,
-                          worker_service, metrics));
-  JobPlanner planner(state, fleet.machine);
-  TrainingService training_service(state, gate, planner, scheduler, watchers,
-                                   options.max_upload_bytes);
+                   Listen("--worker-listen", backend.listen,
+                          backend.credentials, worker_service, metrics));
+  JobPlanner planner(state, backend.machine);
+  TrainingService training_service(state, authenticator, planner, scheduler,
+                                   watchers, options.max_upload_bytes);
   ASSIGN_OR_RETURN(Listener api, ListenForClients(options, credentials,
                                                   training_service, metrics));
   if (NeedsGeneratedToken(options)) {

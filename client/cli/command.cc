@@ -62,7 +62,7 @@ absl::Status Command::Connect(bool may_be_private) {
   if (options.address.empty() && may_be_private) {
     ASSIGN_OR_RETURN(options.address, interrupts_.StartPrivateServer());
     // If it goes away, nothing will start it again.
-    options.patience = absl::Seconds(1);
+    options.retry_timeout = absl::Seconds(1);
   } else if (IsAddress(options.address)) {
     options.notify = options.notify_download;
     credentials = arguments_.credentials;

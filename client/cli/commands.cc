@@ -139,7 +139,7 @@ class SpecCommands : public Command {
       absl::StatusOr<v1::Job> job =
           client_->Create(uploads[i].spec, uploads[i].inputs, "");
       if (job.ok()) {
-        Introduce(*job);
+        PrintJobHeader(*job);
         job = Follow(*job);
       }
       if (job.ok()) {
@@ -212,7 +212,7 @@ class SpecCommands : public Command {
         spec, piped ? "" : fs::path(arguments_.spec).parent_path());
   }
 
-  static void Introduce(const v1::Job& job) {
+  static void PrintJobHeader(const v1::Job& job) {
     std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
   }
 
@@ -220,7 +220,7 @@ class SpecCommands : public Command {
     ASSIGN_OR_RETURN(const Upload upload, UploadSpec(may_be_private));
     ASSIGN_OR_RETURN(v1::Job job, client_->Create(upload.spec, upload.inputs,
                                                   arguments_.job_id));
-    Introduce(job);
+    PrintJobHeader(job);
     return job;
   }
 

@@ -38,11 +38,11 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start() {
                         .log = root / kLog}));
   ChildProcess& process = server->process_.emplace(std::move(started));
   while (true) {
-    const std::optional<std::string> ending = process.Ending();
+    const std::optional<std::string> exit_status = process.PollExit();
     const std::string log = server->Log();
-    if (ending) {
+    if (exit_status) {
       return absl::InternalError(
-          absl::StrCat("the private server ", *ending, ":\n", log));
+          absl::StrCat("the private server ", *exit_status, ":\n", log));
     }
     if (absl::StrContains(log, "listening on ")) return server;
     absl::SleepFor(kPoll);
@@ -58,7 +58,7 @@ PrivateServer::~PrivateServer() {
   // An orderly stop ends the worker before its directory is removed.
   process_->Signal(SIGTERM);
   const absl::Time deadline = absl::Now() + absl::Seconds(5);
-  while (!process_->Ending() && absl::Now() < deadline) absl::SleepFor(kPoll);
+  while (!process_->PollExit() && absl::Now() < deadline) absl::SleepFor(kPoll);
 }
 
 }  // namespace rankfold

@@ -68,7 +68,7 @@ absl::StatusOr<JobStore::Filter> FilterOf(const v1::ListJobsRequest& request) {
 }
 
 // Leaves out the parts that grow with the model and the labels.
-v1::Job Brief(v1::Job job) {
+v1::Job Summarize(v1::Job job) {
   job.mutable_plan()->clear_layers();
   job.mutable_plan()->mutable_data()->clear_labels();
   if (job.has_result()) job.mutable_result()->clear_ranks();
@@ -104,7 +104,7 @@ absl::StatusOr<v1::ListJobsResponse> ListPage(
         !filter.states.contains(record->job().state())) {
       continue;
     }
-    bytes += (*page.add_jobs() = Brief(record->job())).ByteSizeLong();
+    bytes += (*page.add_jobs() = Summarize(record->job())).ByteSizeLong();
   }
   return page;
 }

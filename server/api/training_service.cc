@@ -57,17 +57,18 @@ absl::Status CheckSize(const v1::JobSpec& spec, const InputHashes& inputs) {
                     "INVALID_REQUEST");
 }
 
-class Refusal : public Watchers::Reactor {
+class RejectedWatch : public Watchers::Reactor {
  public:
-  explicit Refusal(const absl::Status& status) { Finish(ToGrpc(status)); }
+  explicit RejectedWatch(const absl::Status& status) { Finish(ToGrpc(status)); }
   void OnDone() override { delete this; }
 };
 
-// Logs who gave the order.
-absl::Status Permit(Order order, const Caller& caller, const v1::Job& job) {
+// Logs who asked for the action.
+absl::Status AuthorizeAction(JobAction action, const Caller& caller,
+                             const v1::Job& job) {
   RETURN_IF_ERROR(CheckOwner(caller, job));
   Log(Level::kInfo,
-      absl::StrCat("a caller asked to ", VerbOf(order), " the job"),
+      absl::StrCat("a caller asked to ", VerbOf(action), " the job"),
       {{"job_id", job.job_id()}, {"caller", caller.name}});
   return absl::OkStatus();
 }
@@ -75,21 +76,23 @@ absl::Status Permit(Order order, const Caller& caller, const v1::Job& job) {
 }  // namespace
 
 template <typename Response, typename Work>
-grpc::Status TrainingService::Answer(const Context& context, Role least,
+grpc::Status TrainingService::Handle(const Context& context, Role least,
                                      Response* response, const Work& work) {
-  const absl::StatusOr<Caller> caller = gate_.Admit(context, least);
+  const absl::StatusOr<Caller> caller =
+      authenticator_.Authorize(context, least);
   if (!caller.ok()) return ToGrpc(caller.status());
   absl::StatusOr<Response> result = work(*caller);
   if constexpr (std::is_same_v<Response, v1::Job>) {
-    if (result.ok()) Present(*caller, *result);
+    if (result.ok()) PrepareForCaller(*caller, *result);
   }
   return Reply(std::move(result), response);
 }
 
-void TrainingService::Present(const Caller& caller, v1::Job& job) const {
+void TrainingService::PrepareForCaller(const Caller& caller,
+                                       v1::Job& job) const {
   Redact(caller, job);
   if (job.state() != v1::Job::STATE_PENDING) return;
-  if (const auto waiting = scheduler_.board().Find(job.job_id())) {
+  if (const auto waiting = scheduler_.pending_reasons().Find(job.job_id())) {
     *job.mutable_waiting() = *waiting;
   }
 }
@@ -97,7 +100,7 @@ void TrainingService::Present(const Caller& caller, v1::Job& job) const {
 grpc::Status TrainingService::GetFile(Context* context,
                                       const v1::GetFileRequest* request,
                                       v1::File* response) {
-  return Answer(*context, Role::kUser, response,
+  return Handle(*context, Role::kUser, response,
                 [&](const Caller& caller) -> absl::StatusOr<v1::File> {
                   ASSIGN_OR_RETURN(
                       const HeldFile held,
@@ -115,7 +118,7 @@ grpc::Status TrainingService::UploadFile(Context* context, UploadStream* stream,
         absl::StrCat("a file may have ", FormatBytes(max_upload_bytes_),
                      " on this server; gzip it, or use fewer rows"));
   };
-  return Answer(*context, Role::kUser, response,
+  return Handle(*context, Role::kUser, response,
                 [&](const Caller& caller) -> absl::StatusOr<v1::File> {
                   ASSIGN_OR_RETURN(const HeldFile held,
                                    ReceiveFile(*context, *stream, caller.name,
@@ -129,7 +132,7 @@ grpc::Status TrainingService::UploadFile(Context* context, UploadStream* stream,
 grpc::Status TrainingService::GetUpload(Context* context,
                                         const v1::GetUploadRequest* request,
                                         v1::Upload* response) {
-  return Answer(*context, Role::kUser, response,
+  return Handle(*context, Role::kUser, response,
                 [&](const Caller& caller) -> absl::StatusOr<v1::Upload> {
                   RETURN_IF_ERROR(CheckSha256(request->sha256()));
                   v1::Upload upload;
@@ -142,7 +145,7 @@ grpc::Status TrainingService::GetUpload(Context* context,
 grpc::Status TrainingService::ValidateJob(Context* context,
                                           const v1::ValidateJobRequest* request,
                                           v1::Plan* response) {
-  return Answer(
+  return Handle(
       *context, Role::kUser, response,
       [&](const Caller& caller) -> absl::StatusOr<v1::Plan> {
         RETURN_IF_ERROR(CheckSize(request->spec(), request->inputs()));
@@ -155,7 +158,7 @@ grpc::Status TrainingService::ValidateJob(Context* context,
 grpc::Status TrainingService::CreateJob(Context* context,
                                         const v1::CreateJobRequest* request,
                                         v1::Job* response) {
-  return Answer(*context, Role::kUser, response,
+  return Handle(*context, Role::kUser, response,
                 [&](const Caller& caller) { return Create(caller, *request); });
 }
 
@@ -191,7 +194,7 @@ absl::StatusOr<v1::Job> TrainingService::Create(
 grpc::Status TrainingService::GetJob(Context* context,
                                      const v1::GetJobRequest* request,
                                      v1::Job* response) {
-  return Answer(*context, Role::kViewer, response,
+  return Handle(*context, Role::kViewer, response,
                 [&](const Caller&) -> absl::StatusOr<v1::Job> {
                   ASSIGN_OR_RETURN(JobRecord record,
                                    state_.jobs->Find(request->job_id()));
@@ -202,34 +205,36 @@ grpc::Status TrainingService::GetJob(Context* context,
 grpc::Status TrainingService::ListJobs(Context* context,
                                        const v1::ListJobsRequest* request,
                                        v1::ListJobsResponse* response) {
-  return Answer(
+  return Handle(
       *context, Role::kViewer, response,
       [&](const Caller& caller) -> absl::StatusOr<v1::ListJobsResponse> {
         ASSIGN_OR_RETURN(v1::ListJobsResponse page,
                          ListPage(*state_.jobs, *request));
-        for (v1::Job& job : *page.mutable_jobs()) Present(caller, job);
+        for (v1::Job& job : *page.mutable_jobs()) PrepareForCaller(caller, job);
         return page;
       });
 }
 
 Watchers::Reactor* TrainingService::WatchJob(
     grpc::CallbackServerContext* context, const v1::WatchJobRequest* request) {
-  if (const auto caller = gate_.Admit(*context, Role::kViewer); !caller.ok()) {
-    return new Refusal(caller.status());
+  if (const auto caller = authenticator_.Authorize(*context, Role::kViewer);
+      !caller.ok()) {
+    return new RejectedWatch(caller.status());
   }
   // A token may be withdrawn while the stream is open.
   const auto watch = watchers_.Add(*request, *context, [this, context] {
-    return gate_.Identify(*context).status();
+    return authenticator_.Identify(*context).status();
   });
-  return watch.ok() ? *watch : new Refusal(watch.status());
+  return watch.ok() ? *watch : new RejectedWatch(watch.status());
 }
 
-grpc::Status TrainingService::Pass(Order order, const Context& context,
-                                   const std::string& job_id,
-                                   v1::Job* response) {
-  return Answer(context, Role::kUser, response, [&](const Caller& caller) {
-    return scheduler_.Obey(order, job_id, [&](const v1::Job& job) {
-      return Permit(order, caller, job);
+grpc::Status TrainingService::HandleAction(JobAction action,
+                                           const Context& context,
+                                           const std::string& job_id,
+                                           v1::Job* response) {
+  return Handle(context, Role::kUser, response, [&](const Caller& caller) {
+    return scheduler_.ApplyAction(action, job_id, [&](const v1::Job& job) {
+      return AuthorizeAction(action, caller, job);
     });
   });
 }
@@ -237,24 +242,26 @@ grpc::Status TrainingService::Pass(Order order, const Context& context,
 grpc::Status TrainingService::CancelJob(Context* context,
                                         const v1::CancelJobRequest* request,
                                         v1::Job* response) {
-  return Pass(Order::kCancel, *context, request->job_id(), response);
+  return HandleAction(JobAction::kCancel, *context, request->job_id(),
+                      response);
 }
 
 grpc::Status TrainingService::PauseJob(Context* context,
                                        const v1::PauseJobRequest* request,
                                        v1::Job* response) {
-  return Pass(Order::kPause, *context, request->job_id(), response);
+  return HandleAction(JobAction::kPause, *context, request->job_id(), response);
 }
 
 grpc::Status TrainingService::ResumeJob(Context* context,
                                         const v1::ResumeJobRequest* request,
                                         v1::Job* response) {
   if (request->has_replicas()) {
-    return Answer(*context, Role::kUser, response, [&](const Caller& caller) {
+    return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
       return Resize(caller, *request);
     });
   }
-  return Pass(Order::kResume, *context, request->job_id(), response);
+  return HandleAction(JobAction::kResume, *context, request->job_id(),
+                      response);
 }
 
 absl::StatusOr<v1::Job> TrainingService::Resize(
@@ -273,17 +280,18 @@ absl::StatusOr<v1::Job> TrainingService::Resize(
                      planner_.Resize(record, request.replicas()));
     RETURN_IF_ERROR(scheduler_.Replan(job.job_id(), std::move(plan), same));
   }
-  return scheduler_.Obey(Order::kResume, job.job_id(),
-                         [&](const v1::Job& now) -> absl::Status {
-                           RETURN_IF_ERROR(same(now));
-                           return Permit(Order::kResume, caller, now);
-                         });
+  return scheduler_.ApplyAction(JobAction::kResume, job.job_id(),
+                                [&](const v1::Job& now) -> absl::Status {
+                                  RETURN_IF_ERROR(same(now));
+                                  return AuthorizeAction(JobAction::kResume,
+                                                         caller, now);
+                                });
 }
 
 grpc::Status TrainingService::DeleteJob(Context* context,
                                         const v1::DeleteJobRequest* request,
                                         v1::Job* response) {
-  return Answer(
+  return Handle(
       *context, Role::kUser, response,
       [&](const Caller& caller) -> absl::StatusOr<v1::Job> {
         ASSIGN_OR_RETURN(
@@ -306,7 +314,8 @@ grpc::Status TrainingService::DownloadArtifact(
 absl::Status TrainingService::Download(
     const Context& context, const v1::DownloadArtifactRequest& request,
     DownloadStream& stream) {
-  ASSIGN_OR_RETURN(const Caller caller, gate_.Admit(context, Role::kUser));
+  ASSIGN_OR_RETURN(const Caller caller,
+                   authenticator_.Authorize(context, Role::kUser));
   ASSIGN_OR_RETURN(const JobRecord record, state_.jobs->Find(request.job_id()));
   RETURN_IF_ERROR(CheckOwner(caller, record.job()));
   if (!record.job().has_result()) {

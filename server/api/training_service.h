@@ -9,7 +9,7 @@
 #include "server/api/job_planner.h"
 #include "server/api/watchers.h"
 #include "server/scheduler/scheduler.h"
-#include "server/security/gate.h"
+#include "server/security/authenticator.h"
 #include "server/store/state_directory.h"
 
 namespace rankfold {
@@ -20,11 +20,11 @@ class TrainingService final
           v1::TrainingService::Service> {
  public:
   // The references must outlive this.
-  TrainingService(const StateDirectory& state, Gate& gate, JobPlanner& planner,
-                  Scheduler& scheduler, Watchers& watchers,
+  TrainingService(const StateDirectory& state, Authenticator& authenticator,
+                  JobPlanner& planner, Scheduler& scheduler, Watchers& watchers,
                   int64_t max_upload_bytes)
       : state_(state),
-        gate_(gate),
+        authenticator_(authenticator),
         planner_(planner),
         scheduler_(scheduler),
         watchers_(watchers),
@@ -65,23 +65,23 @@ class TrainingService final
 
   // Admits the caller, and replies with what `work` makes for them.
   template <typename Response, typename Work>
-  grpc::Status Answer(const Context& context, Role least, Response* response,
+  grpc::Status Handle(const Context& context, Role least, Response* response,
                       const Work& work);
 
   absl::StatusOr<v1::Job> Create(const Caller& caller,
                                  const v1::CreateJobRequest& request);
-  grpc::Status Pass(Order order, const Context& context,
-                    const std::string& job_id, v1::Job* response);
+  grpc::Status HandleAction(JobAction action, const Context& context,
+                            const std::string& job_id, v1::Job* response);
   absl::StatusOr<v1::Job> Resize(const Caller& caller,
                                  const v1::ResumeJobRequest& request);
   absl::Status Download(const Context& context,
                         const v1::DownloadArtifactRequest& request,
                         DownloadStream& stream);
   // Adds what is not stored, and removes what is not the caller's to see.
-  void Present(const Caller& caller, v1::Job& job) const;
+  void PrepareForCaller(const Caller& caller, v1::Job& job) const;
 
   const StateDirectory& state_;
-  Gate& gate_;
+  Authenticator& authenticator_;
   JobPlanner& planner_;
   Scheduler& scheduler_;
   Watchers& watchers_;

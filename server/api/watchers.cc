@@ -20,7 +20,7 @@ constexpr absl::Duration kHeartbeat = absl::Seconds(5);
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 
 // What other threads tell the feeding one of a stream.
-struct News {
+struct Signals {
   bool changed = false;
   bool deleted = false;
   bool written = false;
@@ -31,7 +31,7 @@ struct News {
 
 }  // namespace
 
-// Its reactions only leave news, so all else belongs to the feeding thread.
+// Its reactions only set signals, so all else belongs to the feeding thread.
 class Watchers::Watch : public Reactor {
  public:
   Watch(Watchers& all, const v1::WatchJobRequest& request,
@@ -45,22 +45,22 @@ class Watchers::Watch : public Reactor {
         context_(context) {}
 
   void OnWriteDone(bool ok) override {
-    Tell(ok ? &News::written : &News::broken);
+    Signal(ok ? &Signals::written : &Signals::broken);
   }
-  void OnCancel() override { Tell(&News::broken); }
-  void OnDone() override { Tell(&News::done); }
+  void OnCancel() override { Signal(&Signals::broken); }
+  void OnDone() override { Signal(&Signals::done); }
 
   // Needs the lock.
-  void Note(bool News::* what) {
-    news.*what = true;
+  void SignalLocked(bool Signals::* what) {
+    signals.*what = true;
     all_.due_.insert(this);
   }
 
   // Needs the lock.
-  void TakeNews() {
-    unread |= std::exchange(news.changed, false);
-    writing &= !std::exchange(news.written, false);
-    known = news;
+  void ConsumeSignals() {
+    unread |= std::exchange(signals.changed, false);
+    writing &= !std::exchange(signals.written, false);
+    known = signals;
   }
 
   void Send(const v1::WatchJobResponse& next) {
@@ -81,8 +81,8 @@ class Watchers::Watch : public Reactor {
   int64_t after;
   const bool past_only;
   std::function<absl::Status()> allowed;
-  News news;
-  News known;
+  Signals signals;
+  Signals known;
   std::shared_ptr<const Part> part;
   bool unread = true;
   bool writing = false;
@@ -93,9 +93,9 @@ class Watchers::Watch : public Reactor {
   absl::Time recheck = heartbeat;
 
  private:
-  void Tell(bool News::* what) {
+  void Signal(bool Signals::* what) {
     const absl::MutexLock lock(all_.mutex_);
-    Note(what);
+    SignalLocked(what);
   }
 
   Watchers& all_;
@@ -103,8 +103,12 @@ class Watchers::Watch : public Reactor {
   v1::WatchJobResponse response_;
 };
 
-Watchers::Watchers(JobStore& jobs, const WaitBoard& board, int limit)
-    : jobs_(jobs), board_(board), limit_(limit), thread_(&Watchers::Run, this) {
+Watchers::Watchers(JobStore& jobs, const PendingReasons& pending_reasons,
+                   int limit)
+    : jobs_(jobs),
+      pending_reasons_(pending_reasons),
+      limit_(limit),
+      thread_(&Watchers::Run, this) {
   jobs_.SetObserver([this](const std::string& job_id, bool deleted) {
     OnChange(job_id, deleted);
   });
@@ -141,14 +145,16 @@ absl::StatusOr<Watchers::Reactor*> Watchers::Add(
                               std::make_unique<Watch>(*this, request, context,
                                                       std::move(allowed)))
                      ->second.get();
-  watch->Note(&News::changed);
+  watch->SignalLocked(&Signals::changed);
   return watch;
 }
 
 void Watchers::Close() {
   const absl::MutexLock lock(mutex_);
   closed_ = true;
-  for (const auto& [job_id, watch] : watches_) watch->Note(&News::closed);
+  for (const auto& [job_id, watch] : watches_) {
+    watch->SignalLocked(&Signals::closed);
+  }
 }
 
 int Watchers::count() const {
@@ -159,7 +165,7 @@ int Watchers::count() const {
 void Watchers::OnChange(const std::string& job_id, bool deleted) {
   const absl::MutexLock lock(mutex_);
   for (auto [at, end] = watches_.equal_range(job_id); at != end; ++at) {
-    at->second->Note(deleted ? &News::deleted : &News::changed);
+    at->second->SignalLocked(deleted ? &Signals::deleted : &Signals::changed);
   }
 }
 
@@ -176,7 +182,7 @@ void Watchers::Run() {
         for (const auto& [job_id, watch] : watches_) due_.insert(watch.get());
       }
       for (Watch* watch : std::exchange(due_, {})) {
-        watch->TakeNews();
+        watch->ConsumeSignals();
         if (!watch->known.done) {
           round.push_back(watch);
           continue;
@@ -235,7 +241,8 @@ void Watchers::Serve(Watch& watch, Parts& parts) {
     watch.part = nullptr;
   }
   if (watch.known.closed) return watch.End(ShuttingDown());
-  const std::optional<v1::Waiting> waiting = board_.Find(watch.job_id);
+  const std::optional<v1::Waiting> waiting =
+      pending_reasons_.Find(watch.job_id);
   const std::string text = waiting ? waiting->SerializeAsString() : "";
   const bool is_news = std::exchange(watch.waiting, text) != text && waiting;
   if (waiting) *response.mutable_waiting() = *waiting;

@@ -15,7 +15,7 @@
 #include "grpcpp/impl/proto_utils.h"
 #include "grpcpp/support/server_callback.h"
 #include "rankfold/v1/training_service.pb.h"
-#include "server/scheduler/wait_board.h"
+#include "server/scheduler/pending_reasons.h"
 #include "server/store/job_store.h"
 
 namespace rankfold {
@@ -28,7 +28,7 @@ class Watchers {
   using Reactor = grpc::ServerWriteReactor<v1::WatchJobResponse>;
 
   // The references must outlive this.
-  Watchers(JobStore& jobs, const WaitBoard& board, int limit);
+  Watchers(JobStore& jobs, const PendingReasons& pending_reasons, int limit);
   ~Watchers();
 
   // `allowed` is asked again now and then. The reactor lives until it is done.
@@ -57,7 +57,7 @@ class Watchers {
   }
 
   JobStore& jobs_;
-  const WaitBoard& board_;
+  const PendingReasons& pending_reasons_;
   const int limit_;
   mutable absl::Mutex mutex_;
   std::multimap<std::string, std::unique_ptr<Watch>> watches_

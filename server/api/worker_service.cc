@@ -42,7 +42,7 @@ grpc::Status WorkerService::Meet(Context* context,
                                  const internal::Meeting* request,
                                  internal::Meeting* response) {
   const absl::StatusOr<std::string> id =
-      scheduler_.Meet(TokenOf(*context), request->group_id());
+      scheduler_.ExchangeGroupId(TokenOf(*context), request->group_id());
   response->set_group_id(id.value_or(""));
   return ToGrpc(id.status());
 }
@@ -50,11 +50,11 @@ grpc::Status WorkerService::Meet(Context* context,
 grpc::Status WorkerService::Claim(Context* context,
                                   const internal::ClaimRequest* request,
                                   internal::Assignment* response) {
-  const absl::StatusOr<Scheduler::Seat> seat = scheduler_.Claim(
+  const absl::StatusOr<Scheduler::Assignment> assignment = scheduler_.Claim(
       TokenOf(*context), *request, [&] { return context->IsCancelled(); });
-  if (!seat.ok()) return ToGrpc(seat.status());
-  if (seat->replica) response->set_replica(*seat->replica);
-  const JobRecord* record = &seat->record;
+  if (!assignment.ok()) return ToGrpc(assignment.status());
+  if (assignment->replica) response->set_replica(*assignment->replica);
+  const JobRecord* record = &assignment->record;
   response->set_job_id(record->job().job_id());
   response->set_attempt(record->job().attempt());
   *response->mutable_plan() = record->job().plan();
@@ -102,7 +102,7 @@ grpc::Status WorkerService::Pulse(Context* context,
                                   const internal::PulseRequest* request,
                                   internal::Directive* response) {
   const absl::StatusOr<bool> stop =
-      scheduler_.Pulse(TokenOf(*context), *request);
+      scheduler_.Heartbeat(TokenOf(*context), *request);
   response->set_stop(stop.value_or(false));
   return ToGrpc(stop.status());
 }
@@ -118,7 +118,7 @@ grpc::Status WorkerService::WriteOutput(Context* context, UploadStream* stream,
             const HeldFile held,
             ReceiveFile(*context, *stream, token, any_size, *state_.files));
         *response = held.file;
-        return scheduler_.Keep(token, held);
+        return scheduler_.RetainOutput(token, held);
       });
 }
 
@@ -140,17 +140,17 @@ grpc::Status WorkerService::Finish(Context* context,
         }
         if (request->has_stopped()) {
           return scheduler_.Finish(
-              token, {Verdict::kInterrupted,
+              token, {AttemptOutcome::kInterrupted,
                       absl::AbortedError("its worker got a signal to stop")});
         }
         if (request->has_worker_fault()) {
-          return scheduler_.Finish(
-              token, {Verdict::kLost, FromProto(request->worker_fault())});
+          return scheduler_.Finish(token, {AttemptOutcome::kLost,
+                                           FromProto(request->worker_fault())});
         }
         absl::Status error = FromProto(request->error());
         if (ReasonOf(error) == kDiskFullReason) return error;
         if (absl::IsDataLoss(error)) DropDamagedInputs(record);
-        return scheduler_.Finish(token, {Verdict::kFailed, error});
+        return scheduler_.Finish(token, {AttemptOutcome::kFailed, error});
       });
 }
 

@@ -17,7 +17,7 @@ namespace rankfold {
 struct ClusterJob {
   // Why it has not started, or "" if it has.
   std::string waiting;
-  std::optional<WorkerEnding> ending;
+  std::optional<WorkerExit> exit_status;
   // Whether any of its processes runs, or may yet.
   bool live = true;
   // Whether Remove has anything left to do.
@@ -32,9 +32,9 @@ class Cluster {
   // This server's attempts, by name.
   virtual absl::StatusOr<std::map<std::string, ClusterJob>> List() = 0;
   // After an error and a List, it may be repeated. InvalidArgument means that
-  // the cluster will never take the order.
+  // the cluster will never accept the request.
   virtual absl::Status Submit(const std::string& name,
-                              const WorkOrder& order) = 0;
+                              const LaunchRequest& launch) = 0;
   virtual absl::Status Remove(const std::string& name) = 0;
 };
 
@@ -47,8 +47,8 @@ struct ClusterSettings {
   // As the nodes name it. The GPU's has "-cuda" after it.
   std::string program;
 
-  std::string ProgramFor(const WorkOrder& order) const {
-    return order.gpu ? program + "-cuda" : program;
+  std::string ProgramFor(const LaunchRequest& launch) const {
+    return launch.gpu ? program + "-cuda" : program;
   }
 };
 

@@ -16,17 +16,17 @@ using Jobs = std::map<std::string, ClusterJob>;
 
 // A lost node never confirms that its worker has gone. If that one still runs,
 // its token is void, and its next call ends it.
-constexpr absl::Duration kPatience = absl::Minutes(1);
+constexpr absl::Duration kRemovalTimeout = absl::Minutes(1);
 // A dismissed worker exits by itself, which the cluster records as a success.
 constexpr absl::Duration kGrace = absl::Seconds(2);
 
 struct Entry {
-  WorkOrder order;
+  LaunchRequest launch;
   bool submitted = false;
   std::string waiting = "it is being handed to the cluster";
   // When the server stopped it, or the cluster was first seen to.
   std::optional<absl::Time> stopped;
-  std::optional<WorkerEnding> ending;
+  std::optional<WorkerExit> exit_status;
   // Whether the next attempt may start.
   bool gone = false;
 };
@@ -47,10 +47,10 @@ class ClusterLauncher : public Launcher {
   }
 
   absl::StatusOr<std::unique_ptr<Worker>> Launch(
-      const WorkOrder& order) override {
+      const LaunchRequest& launch) override {
     const std::string name = prefix_ + RandomHex(5);
     const absl::MutexLock lock(mutex_);
-    entries_[name].order = order;
+    entries_[name].launch = launch;
     due_ = true;
     return std::make_unique<Handle>(*this, name);
   }
@@ -67,14 +67,14 @@ class ClusterLauncher : public Launcher {
       all_.due_ = true;
     }
 
-    std::optional<WorkerEnding> Ending() override {
+    std::optional<WorkerExit> PollExit() override {
       const absl::MutexLock lock(all_.mutex_);
       const Entry& entry = all_.entries_.at(name_);
       const bool given_up =
-          entry.stopped && absl::Now() - *entry.stopped > kPatience;
+          entry.stopped && absl::Now() - *entry.stopped > kRemovalTimeout;
       if (!entry.gone && !given_up) return std::nullopt;
-      return entry.ending.value_or(
-          WorkerEnding{"was removed from the cluster"});
+      return entry.exit_status.value_or(
+          WorkerExit{"was removed from the cluster"});
     }
 
     void Stop() override {
@@ -119,8 +119,8 @@ class ClusterLauncher : public Launcher {
         Log(Level::kError, removed.message(), {{"worker", name}});
       }
     }
-    for (const auto& [name, order] : work.submissions) {
-      NoteSubmission(name, cluster_->Submit(name, order));
+    for (const auto& [name, launch] : work.submissions) {
+      NoteSubmission(name, cluster_->Submit(name, launch));
     }
   }
 
@@ -144,7 +144,7 @@ class ClusterLauncher : public Launcher {
     if (status.ok()) {
       entry.submitted = due_ = true;
     } else if (absl::IsInvalidArgument(status)) {
-      entry.ending = {std::string(status.message()), WorkerEnding::kRefused};
+      entry.exit_status = {std::string(status.message()), WorkerExit::kRefused};
       entry.stopped = absl::Now();
       due_ = true;
     } else {
@@ -154,7 +154,7 @@ class ClusterLauncher : public Launcher {
 
   struct Work {
     std::vector<std::string> removals;
-    std::map<std::string, WorkOrder> submissions;
+    std::map<std::string, LaunchRequest> submissions;
   };
 
   Work Compare(const Jobs& jobs) {
@@ -166,7 +166,7 @@ class ClusterLauncher : public Launcher {
     for (const auto& [name, job] : jobs) {
       if (entries_.contains(name)) continue;
       if (job.removable) work.removals.push_back(name);
-      strays |= job.live && now - *first_list_ < kPatience;
+      strays |= job.live && now - *first_list_ < kRemovalTimeout;
     }
     if (entries_.empty() && work.removals.empty()) pause_ = absl::Minutes(1);
     for (auto& [name, entry] : entries_) {
@@ -180,7 +180,7 @@ class ClusterLauncher : public Launcher {
       if (strays) {
         entry.waiting = "an earlier server's workers are being removed";
       } else {
-        work.submissions[name] = entry.order;
+        work.submissions[name] = entry.launch;
       }
     }
     return work;
@@ -192,11 +192,13 @@ class ClusterLauncher : public Launcher {
       entry.waiting =
           job.waiting.empty() ? "its workers are starting" : job.waiting;
     }
-    if (job.ending && !entry.ending) entry.ending = job.ending;
-    if (job.ending && !entry.stopped) entry.stopped = absl::Now();
+    if (job.exit_status && !entry.exit_status) {
+      entry.exit_status = job.exit_status;
+    }
+    if (job.exit_status && !entry.stopped) entry.stopped = absl::Now();
     if (!entry.stopped) return false;
     entry.gone |= !job.live;
-    const bool may_exit = !job.ending && job.waiting.empty() &&
+    const bool may_exit = !job.exit_status && job.waiting.empty() &&
                           absl::Now() - *entry.stopped < kGrace;
     return job.removable && !may_exit;
   }

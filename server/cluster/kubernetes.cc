@@ -65,7 +65,7 @@ std::string WhyPending(const json& pod) {
   return "Pending";
 }
 
-std::optional<WorkerEnding> EndingOf(const json& pod, const std::string& name) {
+std::optional<WorkerExit> ExitOf(const json& pod, const std::string& name) {
   if (const json* disrupted = Condition(pod, "DisruptionTarget", "True")) {
     const std::string reason = TextAt(*disrupted, "/reason");
     const bool node_lost =
@@ -74,24 +74,24 @@ std::optional<WorkerEnding> EndingOf(const json& pod, const std::string& name) {
     const bool fault = node_lost || At(pod, "/status/reason") == "Evicted";
     // Until it has ended, it may be saving a checkpoint.
     if (node_lost || At(pod, "/status/phase") != "Running") {
-      return WorkerEnding{
+      return WorkerExit{
           absl::StrCat("lost its pod ", name, " (", Explained(*disrupted), ")"),
-          fault ? WorkerEnding::kFault : WorkerEnding::kPreempted};
+          fault ? WorkerExit::kFault : WorkerExit::kPreempted};
     }
   }
   if (At(pod, "/status/phase") != "Failed") return std::nullopt;
   const json& exit = At(pod, "/status/containerStatuses/0/state/terminated");
-  return WorkerEnding{
+  return WorkerExit{
       absl::StrCat("failed in pod ", name, " (",
                    Explained(exit.is_null() ? At(pod, "/status") : exit), ")")};
 }
 
 // A pod that is pre-empted is deleted at once, so its Job's policy must tell.
-WorkerEnding FailureOf(const json& condition) {
+WorkerExit FailureOf(const json& condition) {
   return {absl::StrCat("failed (", Explained(condition), ")"),
           At(condition, "/reason") == "PodFailurePolicy"
-              ? WorkerEnding::kPreempted
-              : WorkerEnding::kFault};
+              ? WorkerExit::kPreempted
+              : WorkerExit::kFault};
 }
 
 void AddPod(const json& pod, ClusterJob& job) {
@@ -102,9 +102,10 @@ void AddPod(const json& pod, ClusterJob& job) {
     job.waiting = absl::StrCat("pod ", name, ": ", WhyPending(pod));
   }
   // One replica's pre-emption makes the others fail.
-  const std::optional<WorkerEnding> ending = EndingOf(pod, name);
-  if (ending && (!job.ending || ending->cause == WorkerEnding::kPreempted)) {
-    job.ending = ending;
+  const std::optional<WorkerExit> exit_status = ExitOf(pod, name);
+  if (exit_status &&
+      (!job.exit_status || exit_status->cause == WorkerExit::kPreempted)) {
+    job.exit_status = exit_status;
   }
 }
 
@@ -140,27 +141,27 @@ class Kubernetes : public Cluster {
       if (failed != nullptr ||
           Condition(object, "Complete", "True") != nullptr) {
         job.live &= has_pods;
-        if (!job.ending) {
-          job.ending =
-              failed == nullptr ? WorkerEnding{"exited"} : FailureOf(*failed);
+        if (!job.exit_status) {
+          job.exit_status =
+              failed == nullptr ? WorkerExit{"exited"} : FailureOf(*failed);
         }
       } else if (At(object, "/spec/parallelism") > counts[name]) {
         job.waiting = WhyNoPod(name, object);
       }
     }
     for (auto& [name, job] : jobs) {
-      if (!job.removable && !job.ending) {
-        job.ending = {"lost its Job, which was deleted"};
+      if (!job.removable && !job.exit_status) {
+        job.exit_status = {"lost its Job, which was deleted"};
       }
     }
     return jobs;
   }
 
   absl::Status Submit(const std::string& name,
-                      const WorkOrder& order) override {
+                      const LaunchRequest& launch) override {
     ASSIGN_OR_RETURN(const json pod, api_.Call("GET", "podtemplates/" + pod_));
     absl::StatusOr<json> job =
-        api_.Call("POST", "jobs", JobFor(name, order, At(pod, "/template")));
+        api_.Call("POST", "jobs", JobFor(name, launch, At(pod, "/template")));
     if (absl::IsAlreadyExists(job.status())) {
       job = api_.Call("GET", "jobs/" + name);
     }
@@ -173,7 +174,7 @@ class Kubernetes : public Cluster {
     const json secret = {
         {"metadata",
          {{"name", name}, {"ownerReferences", json::array({owner})}}},
-        {"stringData", {{"token", order.token}}}};
+        {"stringData", {{"token", launch.token}}}};
     const absl::Status made = api_.Call("POST", "secrets", secret).status();
     return absl::IsAlreadyExists(made) ? absl::OkStatus() : made;
   }
@@ -206,15 +207,16 @@ class Kubernetes : public Cluster {
 
   // GPU replicas get a pod each. The others share one, where the worker starts
   // them.
-  json JobFor(const std::string& name, const WorkOrder& order, json pod) const {
-    const int pods = order.gpu ? order.replicas : 1;
-    const int in_pod = order.replicas / pods;
+  json JobFor(const std::string& name, const LaunchRequest& launch,
+              json pod) const {
+    const int pods = launch.gpu ? launch.replicas : 1;
+    const int in_pod = launch.replicas / pods;
     const json labels = {{kServerLabel, server_}, {kAttemptLabel, name}};
     pod["metadata"]["labels"].update(labels);
     pod["spec"]["restartPolicy"] = "Never";
     json& worker = pod["spec"]["containers"][0];
-    worker["command"] = json::array({settings_.ProgramFor(order)});
-    worker["args"] = {settings_.address, "-", order.gpu ? "cuda" : "cpu"};
+    worker["command"] = json::array({settings_.ProgramFor(launch)});
+    worker["args"] = {settings_.address, "-", launch.gpu ? "cuda" : "cpu"};
     if (pods > 1) worker["args"].push_back("JOB_COMPLETION_INDEX");
     worker["terminationMessagePolicy"] = "FallbackToLogsOnError";
     const std::pair<std::string, std::string> spin =
@@ -228,14 +230,14 @@ class Kubernetes : public Cluster {
          {"valueFrom",
           {{"secretKeyRef", {{"name", name}, {"key", "token"}}}}}});
     json& resources = worker["resources"];
-    resources["requests"]["cpu"] = absl::StrCat(order.threads * in_pod);
+    resources["requests"]["cpu"] = absl::StrCat(launch.threads * in_pod);
     resources["requests"]["memory"] = resources["limits"]["memory"] =
-        absl::StrCat(order.memory_bytes * in_pod);
-    if (order.gpu) resources["limits"]["nvidia.com/gpu"] = "1";
+        absl::StrCat(launch.memory_bytes * in_pod);
+    if (launch.gpu) resources["limits"]["nvidia.com/gpu"] = "1";
     return {{"metadata",
              {{"name", name},
               {"labels", pod["metadata"]["labels"]},
-              {"annotations", {{"rankfold-job", order.job_id}}}}},
+              {"annotations", {{"rankfold-job", launch.job_id}}}}},
             // The server decides whether to try again.
             {"spec",
              {{"backoffLimit", 0},

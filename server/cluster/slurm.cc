@@ -61,13 +61,13 @@ absl::StatusOr<std::string> Output(std::vector<std::string> command,
       ChildProcess child,
       ChildProcess::Start({std::move(command), std::move(environment), path}));
   const absl::Time deadline = absl::Now() + absl::Seconds(30);
-  while (!child.Ending() && absl::Now() < deadline) {
+  while (!child.PollExit() && absl::Now() < deadline) {
     absl::SleepFor(absl::Milliseconds(5));
   }
   ASSIGN_OR_RETURN(std::string text, ReadFile(path, 64 << 20));
   if (child.succeeded()) return text;
   return absl::UnavailableError(absl::StrCat(
-      program, " ", child.Ending().value_or("did not answer"), ": ",
+      program, " ", child.PollExit().value_or("did not answer"), ": ",
       Printable(
           absl::StrReplaceAll(absl::StripAsciiWhitespace(text), {{"\n", "; "}}),
           600)));
@@ -85,15 +85,15 @@ ClusterJob JobOf(std::string_view id, std::string_view state,
                    reason == "None" ? "" : absl::StrCat(" (", reason, ")"));
   // Its turn may not come again for hours, and it would pass for hung.
   if (is({"SUSPENDED"})) {
-    return {.ending =
-                WorkerEnding{"stopped: " + text, WorkerEnding::kPreempted}};
+    return {.exit_status =
+                WorkerExit{"stopped: " + text, WorkerExit::kPreempted}};
   }
   const bool preempted = is({"PREEMPTED"});
   if (preempted || is({"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE",
                        "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"})) {
-    return {.ending = WorkerEnding{"ended: " + text,
-                                   preempted ? WorkerEnding::kPreempted
-                                             : WorkerEnding::kFault},
+    return {.exit_status =
+                WorkerExit{"ended: " + text, preempted ? WorkerExit::kPreempted
+                                                       : WorkerExit::kFault},
             .live = false,
             .removable = false};
   }
@@ -122,29 +122,30 @@ class Slurm : public Cluster {
   }
 
   absl::Status Submit(const std::string& name,
-                      const WorkOrder& order) override {
+                      const LaunchRequest& launch) override {
     // An sbatch that timed out may have got through.
     if (listed_.contains(name)) return absl::OkStatus();
     std::vector<std::string> command = {
         "sbatch", "--chdir=/", "--output=/dev/null",
-        "--comment=" + order.job_id,
+        "--comment=" + launch.job_id,
         absl::StrCat("--mem-per-cpu=",
-                     order.memory_bytes / order.threads / (1 << 20) + 1, "M")};
-    if (order.gpu) command.emplace_back("--gpus-per-task=1");
+                     launch.memory_bytes / launch.threads / (1 << 20) + 1,
+                     "M")};
+    if (launch.gpu) command.emplace_back("--gpus-per-task=1");
     // The operator may override those above, and not those below.
     command.insert(command.end(), options_.begin(), options_.end());
     command.insert(command.end(),
                    {"--job-name=" + name, "--no-requeue", "--export=ALL",
-                    absl::StrCat("--ntasks=", order.replicas),
-                    absl::StrCat("--cpus-per-task=", order.threads), kScript});
+                    absl::StrCat("--ntasks=", launch.replicas),
+                    absl::StrCat("--cpus-per-task=", launch.threads), kScript});
     absl::Status status =
         Output(std::move(command),
-               {absl::StrCat(kTokenVariable, "=", order.token),
+               {absl::StrCat(kTokenVariable, "=", launch.token),
                 absl::StrCat(kCertificateVariable, "=", settings_.certificate),
-                "RANKFOLD_WORKER_PROGRAM=" + settings_.ProgramFor(order),
+                "RANKFOLD_WORKER_PROGRAM=" + settings_.ProgramFor(launch),
                 "RANKFOLD_WORKER_ADDRESS=" + settings_.address,
                 absl::StrCat("RANKFOLD_WORKER_DEVICE=",
-                             order.gpu ? "cuda" : "cpu"),
+                             launch.gpu ? "cuda" : "cpu"),
                 kSpinSetting})
             .status();
     for (const char* refusal : kRefusals) {

@@ -11,10 +11,10 @@
 
 namespace rankfold {
 
-struct WorkerEnding {
+struct WorkerExit {
   enum Cause : uint8_t {
     kFault,
-    // The cluster wanted the room.
+    // The cluster gave its resources to another job.
     kPreempted,
     // The cluster will never run such a job.
     kRefused,
@@ -31,7 +31,7 @@ class Worker {
   virtual ~Worker() = default;
 
   // Nothing while it runs, or may yet.
-  virtual std::optional<WorkerEnding> Ending() = 0;
+  virtual std::optional<WorkerExit> PollExit() = 0;
 
   // Ends it soon.
   virtual void Stop() = 0;
@@ -46,7 +46,7 @@ class Worker {
   virtual std::string Name() const = 0;
 };
 
-struct WorkOrder {
+struct LaunchRequest {
   // What the worker presents when it dials the server.
   std::string token;
   // For a local worker, the only GPU that it sees.
@@ -66,7 +66,7 @@ class Launcher {
 
   // The worker must not outlive this.
   virtual absl::StatusOr<std::unique_ptr<Worker>> Launch(
-      const WorkOrder& order) = 0;
+      const LaunchRequest& request) = 0;
 };
 
 // Runs `program`, or `gpu_program`, as a child process, which dies with the

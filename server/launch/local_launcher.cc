@@ -33,9 +33,9 @@ class LocalWorker : public Worker {
   LocalWorker(ScratchDirectory scratch, ChildProcess process)
       : scratch_(std::move(scratch)), process_(std::move(process)) {}
 
-  std::optional<WorkerEnding> Ending() override {
-    const std::optional<std::string> text = process_.Ending();
-    return text ? std::optional(WorkerEnding{*text}) : std::nullopt;
+  std::optional<WorkerExit> PollExit() override {
+    const std::optional<std::string> text = process_.PollExit();
+    return text ? std::optional(WorkerExit{*text}) : std::nullopt;
   }
   void Stop() override { process_.Signal(SIGKILL); }
   int64_t MemoryBytes() const override { return ResidentBytes(process_.pid()); }
@@ -61,8 +61,8 @@ class LocalLauncher : public Launcher {
         scratch_(std::move(scratch)) {}
 
   absl::StatusOr<std::unique_ptr<Worker>> Launch(
-      const WorkOrder& order) override {
-    const std::string& gpu = order.gpu_uuid;
+      const LaunchRequest& request) override {
+    const std::string& gpu = request.gpu_uuid;
     ASSIGN_OR_RETURN(ScratchDirectory scratch,
                      ScratchDirectory::Create(scratch_, "worker-"));
     ASSIGN_OR_RETURN(
@@ -72,7 +72,7 @@ class LocalLauncher : public Launcher {
                            server_address_, scratch.path(),
                            gpu.empty() ? "cpu" : "cuda"},
              .environment = {// Other users can read arguments, but not this.
-                             absl::StrCat(kTokenVariable, "=", order.token),
+                             absl::StrCat(kTokenVariable, "=", request.token),
                              kSpinSetting, "CUDA_VISIBLE_DEVICES=" + gpu}}));
     return std::make_unique<LocalWorker>(std::move(scratch),
                                          std::move(process));

@@ -17,7 +17,7 @@ namespace rankfold {
 namespace {
 
 // Loading LibTorch from a cold disk is not a hang.
-constexpr absl::Duration kLeastStartPatience = absl::Minutes(2);
+constexpr absl::Duration kMinStartTimeout = absl::Minutes(2);
 
 absl::Status StaleWorker() {
   return Error(absl::StatusCode::kPermissionDenied, "STALE_WORKER",
@@ -33,37 +33,40 @@ absl::Status CheckOutput(const Attempt& attempt, const v1::File& file) {
                "that is not an output of this attempt");
 }
 
-Verdict Interrupted(std::string_view why) {
-  return {Verdict::kInterrupted, absl::AbortedError(why)};
+AttemptOutcome Interrupted(std::string_view why) {
+  return {AttemptOutcome::kInterrupted, absl::AbortedError(why)};
 }
 
-Verdict Lost(std::string_view reason, std::string_view message) {
-  return {Verdict::kLost, Error(absl::StatusCode::kAborted, reason, message)};
+AttemptOutcome Lost(std::string_view reason, std::string_view message) {
+  return {AttemptOutcome::kLost,
+          Error(absl::StatusCode::kAborted, reason, message)};
 }
 
 }  // namespace
 
-void Scheduler::Tend(Slot& slot, absl::Duration elapsed) {
-  if (slot.attempt && slot.attempt->seat > 0) return TendFollower(slot);
+void Scheduler::SuperviseSlot(Slot& slot, absl::Duration elapsed) {
+  if (slot.attempt && slot.attempt->replica > 0) return SuperviseFollower(slot);
   if (slot.worker != nullptr) {
-    if (const auto ending = slot.worker->Ending()) Bury(slot, *ending);
+    if (const auto exit_status = slot.worker->PollExit()) {
+      ReapWorker(slot, *exit_status);
+    }
   }
   if (slot.worker == nullptr) {
     const std::string problem = slot.device->problem;
-    if (!draining_ && !options_.cluster) pool_.Fill(slot);
-    stale_ |= problem != slot.device->problem;
+    if (!draining_ && !options_.cluster) pool_.StartWorker(slot);
+    needs_dispatch_ |= problem != slot.device->problem;
     return;
   }
-  slot.quiet += elapsed;
-  if (!slot.dialled && !options_.cluster &&
-      slot.quiet > std::max(options_.hang, kLeastStartPatience)) {
+  slot.since_progress += elapsed;
+  if (!slot.connected && !options_.cluster &&
+      slot.since_progress > std::max(options_.hang_timeout, kMinStartTimeout)) {
     WorkerPool::Kill(slot);
   }
   if (!slot.attempt || slot.killed) return;
   if (draining_) {
     Interrupt(slot, "the server shut down");
     if (absl::Now() >= drain_deadline_) {
-      End(slot, Interrupted("the server shut down"));
+      StopWorker(slot, Interrupted("the server shut down"));
     }
   } else if (disk_full_ && slot.attempt->stop.empty()) {
     metrics_.CountPreemption(PreemptionReason::kDisk);
@@ -72,97 +75,102 @@ void Scheduler::Tend(Slot& slot, absl::Duration elapsed) {
   }
   if (!slot.attempt->started) {
     const std::string waiting = slot.worker->Waiting();
-    stale_ |= std::exchange(slot.attempt->waiting, waiting) != waiting;
+    needs_dispatch_ |= std::exchange(slot.attempt->waiting, waiting) != waiting;
     return;
   }
-  if (slot.quiet > options_.hang) {
+  if (slot.since_progress > options_.hang_timeout) {
     metrics_.CountWorkerRestart(RestartReason::kHang);
-    End(slot,
-        Lost("WORKER_HUNG", absl::StrCat("the worker made no progress for ",
-                                         absl::FormatDuration(options_.hang),
-                                         " in its ", slot.attempt->phase)));
+    StopWorker(slot,
+               Lost("WORKER_HUNG",
+                    absl::StrCat("the worker made no progress for ",
+                                 absl::FormatDuration(options_.hang_timeout),
+                                 " in its ", slot.attempt->phase)));
   }
   if (!slot.device->capacity.gpu && !options_.cluster) {
     CheckMemory(slot, slot.worker->MemoryBytes() - slot.attempt->idle_bytes);
   }
 }
 
-void Scheduler::TendFollower(Slot& slot) {
+void Scheduler::SuperviseFollower(Slot& slot) {
   Slot* leader = pool_.LeaderOf(*slot.attempt);
-  const std::optional<WorkerEnding> ending = slot.worker->Ending();
+  const std::optional<WorkerExit> exit_status = slot.worker->PollExit();
   if (leader == nullptr || leader->killed) {
     WorkerPool::Kill(slot);
-  } else if (ending) {
+  } else if (exit_status) {
     metrics_.CountWorkerRestart(RestartReason::kCrash);
-    End(*leader, Lost("WORKER_CRASHED", "a replica " + ending->text));
+    StopWorker(*leader,
+               Lost("WORKER_CRASHED", "a replica " + exit_status->text));
   }
-  if (!ending) return;
-  pool_.Empty(slot, ending->text);
+  if (!exit_status) return;
+  pool_.Release(slot, exit_status->text);
   Wake();
 }
 
-void Scheduler::Bury(Slot& slot, const WorkerEnding& ending) {
+void Scheduler::ReapWorker(Slot& slot, const WorkerExit& exit_status) {
   // A job in a cluster's queue is paused or cancelled at once.
   const bool has_job = slot.attempt && (slot.attempt->started ||
                                         jobs_.IsPending(slot.attempt->job_id));
   // The slot keeps the job until its new state has been stored.
-  if (has_job && !Settle(slot, ending)) return;
-  pool_.Empty(slot, ending.text);
+  if (has_job && !RecordExit(slot, exit_status)) return;
+  pool_.Release(slot, exit_status.text);
   Wake();
 }
 
-bool Scheduler::Settle(Slot& slot, const WorkerEnding& ending) {
+bool Scheduler::RecordExit(Slot& slot, const WorkerExit& exit_status) {
   Attempt& attempt = *slot.attempt;
-  const std::string text = "the worker " + ending.text;
-  if (ending.cause == WorkerEnding::kRefused) {
-    End(slot,
-        {Verdict::kFailed,
+  const std::string text = "the worker " + exit_status.text;
+  if (exit_status.cause == WorkerExit::kRefused) {
+    StopWorker(
+        slot,
+        {AttemptOutcome::kFailed,
          Error(absl::StatusCode::kFailedPrecondition, "CLUSTER_REFUSED",
                absl::StrCat(
-                   "the cluster refused the job (", ending.text,
+                   "the cluster refused the job (", exit_status.text,
                    "); lower resources.replicas, threads or max_memory"))});
-  } else if (!attempt.verdict && ending.cause == WorkerEnding::kFault &&
+  } else if (!attempt.outcome && exit_status.cause == WorkerExit::kFault &&
              (attempt.claimed || options_.cluster)) {
     metrics_.CountWorkerRestart(RestartReason::kCrash);
-    End(slot, Lost("WORKER_CRASHED", text));
+    StopWorker(slot, Lost("WORKER_CRASHED", text));
   }
   // Another replica may have reported the loss before the cluster gave its
   // cause.
-  if (ending.cause == WorkerEnding::kPreempted && attempt.verdict &&
-      attempt.verdict->kind == Verdict::kLost) {
-    attempt.verdict = Interrupted(text);
+  if (exit_status.cause == WorkerExit::kPreempted && attempt.outcome &&
+      attempt.outcome->kind == AttemptOutcome::kLost) {
+    attempt.outcome = Interrupted(text);
   }
   // One that was pre-empted, or died while it waited, did not die of this job.
-  End(slot, Interrupted(text));
+  StopWorker(slot, Interrupted(text));
   if (std::exchange(attempt.out_of_disk, false)) {
     const JobRecord& record = jobs_.Unfinished(attempt.job_id);
     const int copies =
         options_.cluster ? 0 : ReplicasOf(record.job().plan().spec());
     // The record's figure, if it has one, has just proved too small.
-    attempt.verdict->disk_bytes = std::max(
+    attempt.outcome->disk_bytes = std::max(
         DiskBytesFor(record, *state_.files, copies) + state_.disk->Margin(),
         2 * record.disk_bytes());
     try_disk_again_ = absl::Now() + absl::Seconds(3);
   }
   return absl::Now() >= store_again_ &&
-         Stored(attempt.job_id, jobs_.Settle(attempt.job_id, *attempt.verdict));
+         CheckStored(attempt.job_id,
+                     jobs_.EndAttempt(attempt.job_id, *attempt.outcome));
 }
 
 void Scheduler::CheckMemory(Slot& slot, int64_t used) {
   Attempt& attempt = *slot.attempt;
   if (slot.killed) return;
-  // An estimate may be wrong, so a share may grow into what nobody has.
-  const int64_t most =
-      attempt.limit.value_or(attempt.share + slot.device->capacity.bytes -
-                             pool_.ReservedBytes(*slot.device));
+  // An estimate may be wrong, so a reservation may grow into what nobody has.
+  const int64_t most = attempt.limit.value_or(
+      attempt.reserved_bytes + slot.device->capacity.bytes -
+      pool_.ReservedBytes(*slot.device));
   if (used <= most) {
-    stale_ |= used > attempt.share;
-    attempt.share = std::max(attempt.share, used);
+    needs_dispatch_ |= used > attempt.reserved_bytes;
+    attempt.reserved_bytes = std::max(attempt.reserved_bytes, used);
     return;
   }
   metrics_.CountWorkerRestart(RestartReason::kMemory);
-  End(slot,
-      {Verdict::kFailed,
+  StopWorker(
+      slot,
+      {AttemptOutcome::kFailed,
        Error(absl::StatusCode::kResourceExhausted, "MEMORY_SHARE_EXCEEDED",
              absl::StrCat("the worker took ", FormatBytes(used),
                           ", and could have ", FormatBytes(most),
@@ -174,14 +182,14 @@ void Scheduler::Interrupt(Slot& slot, std::string_view why) {
   Attempt& attempt = *slot.attempt;
   if (!attempt.stop.empty()) return;
   attempt.stop = why;
-  if (!attempt.stepped) End(slot, Interrupted(why));
+  if (!attempt.stepped) StopWorker(slot, Interrupted(why));
   Wake();
 }
 
 // The job moves on only once its worker is gone, so that there are never two.
-void Scheduler::End(Slot& slot, Verdict verdict) {
-  if (slot.attempt->verdict) return;
-  slot.attempt->verdict = std::move(verdict);
+void Scheduler::StopWorker(Slot& slot, AttemptOutcome outcome) {
+  if (slot.attempt->outcome) return;
+  slot.attempt->outcome = std::move(outcome);
   WorkerPool::Kill(slot);
   Wake();
 }
@@ -198,8 +206,8 @@ absl::StatusOr<Slot*> Scheduler::BusySlotOf(const std::string& token) {
 }
 
 // A token lets in one worker, and then each of its job's replicas once.
-absl::Status Scheduler::Admit(Slot& slot,
-                              const internal::ClaimRequest& request) {
+absl::Status Scheduler::RegisterWorker(Slot& slot,
+                                       const internal::ClaimRequest& request) {
   if (slot.killed) return StaleWorker();
   if (request.has_replica()) {
     if (!slot.attempt || request.replica() < 0 ||
@@ -209,7 +217,7 @@ absl::Status Scheduler::Admit(Slot& slot,
         !slot.attempt->joined.insert(request.replica()).second) {
       return StaleWorker();
     }
-  } else if (slot.dialled) {
+  } else if (slot.connected) {
     return StaleWorker();
   }
   if (request.version() != kVersion) {
@@ -218,21 +226,21 @@ absl::Status Scheduler::Admit(Slot& slot,
               absl::StrCat("the worker has version ", Quote(request.version()),
                            ", and the server ", kVersion,
                            "; install the same one for both"));
-    if (slot.attempt) End(slot, {Verdict::kFailed, mismatch});
+    if (slot.attempt) StopWorker(slot, {AttemptOutcome::kFailed, mismatch});
     return mismatch;
   }
-  WorkerPool::NoteDialled(slot);
+  WorkerPool::NoteConnected(slot);
   Dispatch();
   return absl::OkStatus();
 }
 
-absl::StatusOr<Scheduler::Seat> Scheduler::Claim(
+absl::StatusOr<Scheduler::Assignment> Scheduler::Claim(
     const std::string& token, const internal::ClaimRequest& request,
     absl::FunctionRef<bool()> abandoned) {
   const absl::MutexLock lock(mutex_);
   Slot* slot = pool_.ByToken(token);
   if (slot == nullptr) return StaleWorker();
-  RETURN_IF_ERROR(Admit(*slot, request));
+  RETURN_IF_ERROR(RegisterWorker(*slot, request));
   for (;; changed_.WaitWithTimeout(&mutex_, absl::Seconds(1))) {
     if (slot->token != token || slot->killed) return StaleWorker();
     if (abandoned()) {
@@ -252,23 +260,25 @@ absl::StatusOr<Scheduler::Seat> Scheduler::Claim(
     const bool starts_others = ReplicasOf(spec) > 1 && !OnGpu(spec);
     const bool all_here = !request.has_replica() ||
                           std::ssize(attempt.joined) == ReplicasOf(spec);
-    if (!attempt.started && all_here && Begin(attempt.job_id, *slot->device)) {
+    if (!attempt.started && all_here &&
+        MarkRunning(attempt.job_id, *slot->device)) {
       attempt.started = true;
-      slot->quiet = absl::ZeroDuration();
+      slot->since_progress = absl::ZeroDuration();
       Wake();
     }
     if (!attempt.started) continue;
     attempt.claimed = true;
-    Seat seat{jobs_.Unfinished(attempt.job_id)};
+    Assignment assignment{jobs_.Unfinished(attempt.job_id)};
     if (request.has_replica() || !starts_others) {
-      seat.replica = request.has_replica() ? request.replica() : attempt.seat;
+      assignment.replica =
+          request.has_replica() ? request.replica() : attempt.replica;
     }
-    return seat;
+    return assignment;
   }
 }
 
-absl::StatusOr<std::string> Scheduler::Meet(const std::string& token,
-                                            const std::string& group_id) {
+absl::StatusOr<std::string> Scheduler::ExchangeGroupId(
+    const std::string& token, const std::string& group_id) {
   const absl::MutexLock lock(mutex_);
   for (;; changed_.WaitWithTimeout(&mutex_, absl::Seconds(1))) {
     ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
@@ -287,20 +297,20 @@ absl::StatusOr<JobRecord> Scheduler::JobOf(const std::string& token) {
   return jobs_.Unfinished(slot->attempt->job_id);
 }
 
-absl::StatusOr<bool> Scheduler::Pulse(const std::string& token,
-                                      const internal::PulseRequest& pulse) {
+absl::StatusOr<bool> Scheduler::Heartbeat(
+    const std::string& token, const internal::PulseRequest& heartbeat) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
-  slot->attempt->phase = pulse.phase();
+  slot->attempt->phase = heartbeat.phase();
   // Only a checkpoint makes this an interruption. A launcher also signals the
   // others when one has crashed.
-  if (pulse.signalled() && slot->attempt->stop.empty()) {
+  if (heartbeat.signalled() && slot->attempt->stop.empty()) {
     slot->attempt->stop = "a replica got a signal to stop";
     Wake();
   }
-  if (pulse.progressed()) slot->quiet = absl::ZeroDuration();
-  const absl::Time deadline =
-      absl::Now() + std::min(absl::Milliseconds(500), options_.hang / 8);
+  if (heartbeat.progressed()) slot->since_progress = absl::ZeroDuration();
+  const absl::Time deadline = absl::Now() + std::min(absl::Milliseconds(500),
+                                                     options_.hang_timeout / 8);
   while (slot->attempt->stop.empty() && absl::Now() < deadline) {
     changed_.WaitWithDeadline(&mutex_, deadline);
     RETURN_IF_ERROR(BusySlotOf(token).status());
@@ -325,7 +335,8 @@ absl::Status Scheduler::Report(const std::string& token,
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::Keep(const std::string& token, HeldFile output) {
+absl::Status Scheduler::RetainOutput(const std::string& token,
+                                     HeldFile output) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
   slot->attempt->outputs.push_back(std::move(output));
@@ -362,29 +373,30 @@ absl::Status Scheduler::AwaitDisk(const std::string& token) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
   slot->attempt->out_of_disk = true;
-  End(*slot, Interrupted("the server's disk is full"));
+  StopWorker(*slot, Interrupted("the server's disk is full"));
   return absl::OkStatus();
 }
 
-absl::Status Scheduler::Finish(const std::string& token, Verdict verdict) {
+absl::Status Scheduler::Finish(const std::string& token,
+                               AttemptOutcome outcome) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
   const Attempt& attempt = *slot->attempt;
-  if (verdict.kind == Verdict::kInterrupted && !attempt.stop.empty()) {
-    verdict = Interrupted(attempt.stop);
-  } else if (verdict.kind == Verdict::kLost) {
+  if (outcome.kind == AttemptOutcome::kInterrupted && !attempt.stop.empty()) {
+    outcome = Interrupted(attempt.stop);
+  } else if (outcome.kind == AttemptOutcome::kLost) {
     metrics_.CountWorkerRestart(RestartReason::kCrash);
-  } else if (ReasonOf(verdict.cause) == kOutOfMemory &&
+  } else if (ReasonOf(outcome.cause) == kOutOfMemory &&
              std::ranges::any_of(pool_.slots(), [&](const Slot& one) {
                return one.attempt && one.attempt->number == attempt.number &&
                       one.attempt->shared;
              })) {
     // A neighbour may have taken it.
-    verdict = Interrupted(
+    outcome = Interrupted(
         "it ran out of memory beside other jobs, and will run alone");
-    verdict.alone = true;
+    outcome.alone = true;
   }
-  End(*slot, std::move(verdict));
+  StopWorker(*slot, std::move(outcome));
   return absl::OkStatus();
 }
 

@@ -47,7 +47,7 @@ int64_t DiskBytesFor(const JobRecord& record, FileStore& files, int copies) {
   return bytes;
 }
 
-Claimant ClaimOf(const JobRecord& record, bool cluster) {
+ResourceRequest ResourcesFor(const JobRecord& record, bool cluster) {
   const v1::Plan& plan = record.job().plan();
   const v1::JobSpec& spec = plan.spec();
   const int processes = ProcessesOf(spec, cluster);
@@ -61,12 +61,13 @@ Claimant ClaimOf(const JobRecord& record, bool cluster) {
               OnGpu(spec) && !cluster ? ReplicasOf(spec) : 1)};
 }
 
-WorkOrder OrderFor(const v1::Job& job) {
+LaunchRequest LaunchRequestFor(const v1::Job& job) {
   // The process itself, which an estimate leaves out, and CUDA's libraries.
   constexpr int64_t kCpuProcessBytes = int64_t{512} << 20;
   constexpr int64_t kGpuProcessBytes = int64_t{4} << 30;
   const v1::JobSpec& spec = job.plan().spec();
-  // Here a share cannot grow. A GPU's host holds the state, to load or save it.
+  // A cluster's limit is fixed. A GPU's host holds the state to load or save
+  // it.
   const int64_t bytes =
       OnGpu(spec) ? kGpuProcessBytes + StateBytes(job.plan())
                   : kCpuProcessBytes + WantedBytes(job.plan()) / 4 * 5;

@@ -21,10 +21,10 @@ std::vector<std::string> InputsOf(const JobRecord& record);
 int64_t DiskBytesFor(const JobRecord& record, FileStore& files, int copies);
 
 // What the job asks of `Place`. A cluster counts as one device of each kind.
-Claimant ClaimOf(const JobRecord& record, bool cluster);
+ResourceRequest ResourcesFor(const JobRecord& record, bool cluster);
 
 // What it asks of a cluster, but for the token.
-WorkOrder OrderFor(const v1::Job& job);
+LaunchRequest LaunchRequestFor(const v1::Job& job);
 
 // The replicas that are one worker's processes on this machine.
 inline int ProcessesOf(const v1::JobSpec& spec, bool cluster) {

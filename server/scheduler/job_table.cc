@@ -43,18 +43,18 @@ void ShowLatestCheckpoint(JobRecord& record) {
   *record.mutable_job()->mutable_checkpoint() = record.checkpoints(0);
 }
 
-// The state that an order leads to, or UNSPECIFIED if it cannot be obeyed.
-Job::State After(Order order, Job::State state) {
+// The state that an action leads to, or UNSPECIFIED if it is not possible.
+Job::State StateAfter(JobAction action, Job::State state) {
   const bool has_worker =
       state == Job::STATE_RUNNING || state == Job::STATE_SUSPENDING;
   if (state == Job::STATE_CANCELLING || state == Job::STATE_CANCELLED) {
-    return order == Order::kCancel ? state : Job::STATE_UNSPECIFIED;
+    return action == JobAction::kCancel ? state : Job::STATE_UNSPECIFIED;
   }
   if (IsFinal(state)) return Job::STATE_UNSPECIFIED;
-  if (order == Order::kCancel) {
+  if (action == JobAction::kCancel) {
     return has_worker ? Job::STATE_CANCELLING : Job::STATE_CANCELLED;
   }
-  if (order == Order::kPause) {
+  if (action == JobAction::kPause) {
     return has_worker ? Job::STATE_SUSPENDING : Job::STATE_SUSPENDED;
   }
   return has_worker ? Job::STATE_RUNNING : Job::STATE_PENDING;
@@ -73,9 +73,9 @@ absl::Status NoRetryLeft(const absl::Status& fault) {
 
 }  // namespace
 
-std::string_view VerbOf(Order order) {
-  if (order == Order::kCancel) return "cancel";
-  return order == Order::kPause ? "pause" : "resume";
+std::string_view VerbOf(JobAction action) {
+  if (action == JobAction::kCancel) return "cancel";
+  return action == JobAction::kPause ? "pause" : "resume";
 }
 
 v1::SchedulingSpec::Priority PriorityOf(const Job& job) {
@@ -115,8 +115,8 @@ const JobRecord& JobTable::Unfinished(const std::string& job_id) {
   return Find(job_id)->record;
 }
 
-absl::Status JobTable::Move(Position entry, JobRecord record, Job::State state,
-                            std::string_view reason) {
+absl::Status JobTable::Transition(Position entry, JobRecord record,
+                                  Job::State state, std::string_view reason) {
   Job& job = *record.mutable_job();
   job.set_state(state);
   job.set_state_reason(reason);
@@ -136,7 +136,7 @@ absl::Status JobTable::Move(Position entry, JobRecord record, Job::State state,
   if (IsFinal(state)) {
     metrics_.CountFinished(MethodName(entry->record.job().plan().spec()),
                            state);
-    ForgetOldEndings();
+    PruneEndedJobs();
     ended_.splice(ended_.end(), unfinished_, entry);
   }
   return absl::OkStatus();
@@ -148,9 +148,9 @@ absl::Status JobTable::Recover() {
     unfinished_.push_back({record, absl::Now()});
     const Job::State state = record.job().state();
     if (state == Job::STATE_PENDING || state == Job::STATE_SUSPENDED) continue;
-    RETURN_IF_ERROR(Settle(
-        record.job().job_id(),
-        {Verdict::kInterrupted, absl::AbortedError("the server restarted")}));
+    RETURN_IF_ERROR(EndAttempt(record.job().job_id(),
+                               {AttemptOutcome::kInterrupted,
+                                absl::AbortedError("the server restarted")}));
   }
   return absl::OkStatus();
 }
@@ -170,12 +170,13 @@ absl::StatusOr<Job> JobTable::Add(JobRecord record) {
   return job;
 }
 
-absl::StatusOr<Job> JobTable::Obey(Order order, const std::string& job_id,
-                                   JobCheck check) {
+absl::StatusOr<Job> JobTable::ApplyAction(JobAction action,
+                                          const std::string& job_id,
+                                          JobCheck check) {
   ASSIGN_OR_RETURN(const JobRecord record, store_.Find(job_id));
   RETURN_IF_ERROR(check(record.job()));
   const Job::State state = record.job().state();
-  const Job::State next = After(order, state);
+  const Job::State next = StateAfter(action, state);
   if (next == state) return record.job();
   if (next == Job::STATE_UNSPECIFIED) {
     const bool cancelled =
@@ -183,11 +184,12 @@ absl::StatusOr<Job> JobTable::Obey(Order order, const std::string& job_id,
     return Error(absl::StatusCode::kFailedPrecondition, "JOB_ENDED",
                  absl::StrCat("job ", job_id, " has already ",
                               cancelled ? "been cancelled" : ShortName(state),
-                              ", so there is nothing to ", VerbOf(order)));
+                              ", so there is nothing to ", VerbOf(action)));
   }
   const auto entry = Find(job_id);
-  RETURN_IF_ERROR(Move(entry, record, next,
-                       order == Order::kResume ? "it was resumed" : ""));
+  RETURN_IF_ERROR(
+      Transition(entry, record, next,
+                 action == JobAction::kResume ? "it was resumed" : ""));
   return entry->record.job();
 }
 
@@ -252,7 +254,7 @@ absl::Status JobTable::Start(const std::string& job_id,
   job.clear_progress();
   *job.mutable_start_time() = TimeUtil::GetCurrentTime();
 
-  RETURN_IF_ERROR(Move(entry, std::move(record), Job::STATE_RUNNING));
+  RETURN_IF_ERROR(Transition(entry, std::move(record), Job::STATE_RUNNING));
   *entry = {std::move(entry->record), entry->entered_state};
   metrics_.ObserveQueueWait(PriorityOf(entry->record.job()),
                             absl::ToDoubleSeconds(waited));
@@ -319,49 +321,51 @@ absl::Status JobTable::Succeed(const std::string& job_id,
   JobRecord record = Unfinished(job_id);
   *record.mutable_job()->mutable_result() = result;
   *record.mutable_result_file() = result_file;
-  return Move(Find(job_id), std::move(record), Job::STATE_SUCCEEDED,
-              result.target_met() ? "" : "the size target was missed");
+  return Transition(Find(job_id), std::move(record), Job::STATE_SUCCEEDED,
+                    result.target_met() ? "" : "the size target was missed");
 }
 
-absl::Status JobTable::Settle(const std::string& job_id, Verdict verdict) {
+absl::Status JobTable::EndAttempt(const std::string& job_id,
+                                  AttemptOutcome outcome) {
   const auto entry = Find(job_id);
   JobRecord record = entry->record;
   Job& job = *record.mutable_job();
   if (job.state() == Job::STATE_CANCELLING) {
-    return Move(entry, std::move(record), Job::STATE_CANCELLED);
+    return Transition(entry, std::move(record), Job::STATE_CANCELLED);
   }
   // This can happen only once, so it spends no retry.
   const bool drop_graphs =
-      ReasonOf(verdict.cause) == kCaptureFailed && !record.without_graphs();
+      ReasonOf(outcome.cause) == kCaptureFailed && !record.without_graphs();
   if (drop_graphs) {
     record.set_without_graphs(true);
-  } else if (verdict.kind == Verdict::kLost) {
+  } else if (outcome.kind == AttemptOutcome::kLost) {
     job.set_lost_workers(job.lost_workers() + 1);
     if (job.lost_workers() > retries_) {
-      verdict = {Verdict::kFailed, NoRetryLeft(verdict.cause)};
+      outcome = {AttemptOutcome::kFailed, NoRetryLeft(outcome.cause)};
     }
   }
-  if (verdict.kind == Verdict::kFailed) {
-    const google::rpc::Status error = ToProto(verdict.cause);
+  if (outcome.kind == AttemptOutcome::kFailed) {
+    const google::rpc::Status error = ToProto(outcome.cause);
     *job.mutable_error() = error;
-    return Move(entry, std::move(record), Job::STATE_FAILED, error.message());
+    return Transition(entry, std::move(record), Job::STATE_FAILED,
+                      error.message());
   }
-  record.set_disk_bytes(verdict.disk_bytes);
-  record.set_alone(record.alone() || verdict.alone);
+  record.set_disk_bytes(outcome.disk_bytes);
+  record.set_alone(record.alone() || outcome.alone);
   const int64_t step = job.checkpoint().step();
   if (job.progress().step() != step) job.clear_progress();
   const std::string reason =
-      absl::StrCat(verdict.cause.message(), "; the job goes on from step ",
+      absl::StrCat(outcome.cause.message(), "; the job goes on from step ",
                    step, drop_graphs ? " without graphs" : "");
   const Job::State next = job.state() == Job::STATE_SUSPENDING
                               ? Job::STATE_SUSPENDED
                               : Job::STATE_PENDING;
-  RETURN_IF_ERROR(Move(entry, std::move(record), next, reason));
+  RETURN_IF_ERROR(Transition(entry, std::move(record), next, reason));
   if (drop_graphs) metrics_.CountCaptures(/*succeeded=*/false, 1);
   return absl::OkStatus();
 }
 
-void JobTable::ForgetOldEndings() {
+void JobTable::PruneEndedJobs() {
   while (ended_.size() >= kMostEndedWithMetrics ||
          (!ended_.empty() &&
           absl::Now() - ended_.front().entered_state > kMetricsGrace)) {
@@ -369,9 +373,9 @@ void JobTable::ForgetOldEndings() {
   }
 }
 
-FleetSnapshot JobTable::Snapshot() {
-  ForgetOldEndings();
-  FleetSnapshot snapshot;
+ServerSnapshot JobTable::Snapshot() {
+  PruneEndedJobs();
+  ServerSnapshot snapshot;
   for (int number = 1; number <= Job::State_MAX; ++number) {
     const auto state = static_cast<Job::State>(number);
     if (const auto count = store_.Count(state); count.ok()) {

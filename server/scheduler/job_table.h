@@ -11,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "server/store/job_store.h"
-#include "server/telemetry/fleet_snapshot.h"
 #include "server/telemetry/server_metrics.h"
+#include "server/telemetry/server_snapshot.h"
 
 namespace rankfold {
 
@@ -22,7 +22,7 @@ absl::StatusOr<std::optional<v1::Job>> FindSameJob(JobStore& store,
                                                    const JobRecord& wanted);
 
 // How an attempt ended, if not in success.
-struct Verdict {
+struct AttemptOutcome {
   enum Kind : uint8_t {
     // The job goes on later, and spends no retry.
     kInterrupted,
@@ -38,10 +38,10 @@ struct Verdict {
   bool alone = false;
 };
 
-enum class Order : uint8_t { kCancel, kPause, kResume };
+enum class JobAction : uint8_t { kCancel, kPause, kResume };
 
 // Such as "cancel".
-std::string_view VerbOf(Order order);
+std::string_view VerbOf(JobAction action);
 
 v1::SchedulingSpec::Priority PriorityOf(const v1::Job& job);
 
@@ -55,9 +55,10 @@ class JobTable {
   absl::Status Recover();
   // The id must be new.
   absl::StatusOr<v1::Job> Add(JobRecord record);
-  // An order that has been given before changes nothing.
-  absl::StatusOr<v1::Job> Obey(Order order, const std::string& job_id,
-                               JobCheck check);
+  // Repeating an action changes nothing.
+  absl::StatusOr<v1::Job> ApplyAction(JobAction action,
+                                      const std::string& job_id,
+                                      JobCheck check);
 
   int64_t unfinished() const { return std::ssize(unfinished_); }
   // By priority, and then by age. Each is valid until its job ends, but its
@@ -79,9 +80,9 @@ class JobTable {
   absl::Status Succeed(const std::string& job_id, const v1::Result& result,
                        const v1::File& result_file);
   // The job has no worker now. It is queued, paused, failed or cancelled.
-  absl::Status Settle(const std::string& job_id, Verdict verdict);
+  absl::Status EndAttempt(const std::string& job_id, AttemptOutcome outcome);
 
-  FleetSnapshot Snapshot();
+  ServerSnapshot Snapshot();
 
  private:
   struct Entry {
@@ -96,9 +97,9 @@ class JobTable {
 
   Position Find(const std::string& job_id);
   // Stores `record` in `state`, and makes it the entry's.
-  absl::Status Move(Position entry, JobRecord record, v1::Job::State state,
-                    std::string_view reason = "");
-  void ForgetOldEndings();
+  absl::Status Transition(Position entry, JobRecord record,
+                          v1::Job::State state, std::string_view reason = "");
+  void PruneEndedJobs();
 
   JobStore& store_;
   ServerMetrics& metrics_;

@@ -14,7 +14,7 @@ namespace rankfold {
 // The scheduling policy, as a function of plain data.
 
 // A pending job.
-struct Claimant {
+struct ResourceRequest {
   bool gpu = false;
   int priority = 0;
   // The smallest device that it can run on.
@@ -26,29 +26,29 @@ struct Claimant {
 };
 
 // A job that has a worker.
-struct Occupant {
+struct Allocation {
   std::string job_id;
   int priority = 0;
   int64_t bytes = 0;
   // Its worker is stopping already.
-  bool leaving = false;
+  bool stopping = false;
 };
 
-struct Room {
+struct DeviceState {
   bool gpu = false;
   int64_t bytes = 0;
   int slots = 0;
   // Free slots whose worker is ready.
   int idle_workers = 0;
   // In the order in which they started.
-  std::vector<Occupant> occupants;
+  std::vector<Allocation> allocations;
   // Why no worker starts here, or "".
   std::string problem;
 };
 
 struct Decision {
   // Where the job starts now, if it does.
-  std::vector<size_t> rooms;
+  std::vector<size_t> devices;
   // Otherwise, why not. The position is not set.
   v1::Waiting waiting;
   // The jobs to pre-empt for it.
@@ -56,10 +56,10 @@ struct Decision {
 };
 
 // One decision for each of `queue`, which is in order of precedence. A job that
-// has to wait closes the devices that it needs to all later jobs, so that a
+// has to wait blocks the devices that it needs for all later jobs, so that a
 // stream of small ones cannot starve it.
-std::vector<Decision> Place(std::span<const Claimant> queue,
-                            std::vector<Room> rooms);
+std::vector<Decision> Place(std::span<const ResourceRequest> queue,
+                            std::vector<DeviceState> devices);
 
 }  // namespace rankfold
 

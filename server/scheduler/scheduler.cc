@@ -55,26 +55,27 @@ absl::Status Scheduler::Recover() {
   return absl::OkStatus();
 }
 
-void Scheduler::Drain(absl::Duration patience) {
+void Scheduler::Drain(absl::Duration timeout) {
   {
     const absl::MutexLock lock(mutex_);
     draining_ = true;
-    drain_deadline_ = absl::Now() + patience;
+    drain_deadline_ = absl::Now() + timeout;
     Wake();
   }
   if (supervisor_.joinable()) supervisor_.join();
 }
 
 void Scheduler::Wake() {
-  stale_ = true;
+  needs_dispatch_ = true;
   changed_.SignalAll();
 }
 
-bool Scheduler::Stored(const std::string& job_id, const absl::Status& status) {
+bool Scheduler::CheckStored(const std::string& job_id,
+                            const absl::Status& status) {
   if (status.ok()) return true;
   Log(Level::kError, status.message(), {{"job_id", job_id}});
   store_again_ = absl::Now() + absl::Seconds(1);
-  stale_ = true;
+  needs_dispatch_ = true;
   return false;
 }
 
@@ -104,15 +105,16 @@ absl::StatusOr<Job> Scheduler::Submit(JobRecord record) {
   return job;
 }
 
-absl::StatusOr<Job> Scheduler::Obey(Order order, const std::string& job_id,
-                                    JobCheck check) {
+absl::StatusOr<Job> Scheduler::ApplyAction(JobAction action,
+                                           const std::string& job_id,
+                                           JobCheck check) {
   const absl::MutexLock lock(mutex_);
-  ASSIGN_OR_RETURN(Job job, jobs_.Obey(order, job_id, check));
+  ASSIGN_OR_RETURN(Job job, jobs_.ApplyAction(action, job_id, check));
   if (Slot* slot = pool_.ByJob(job_id)) {
-    if (order == Order::kCancel) {
-      End(*slot, {Verdict::kInterrupted, absl::CancelledError()});
+    if (action == JobAction::kCancel) {
+      StopWorker(*slot, {AttemptOutcome::kInterrupted, absl::CancelledError()});
     }
-    if (order == Order::kPause) Interrupt(*slot, "it was paused");
+    if (action == JobAction::kPause) Interrupt(*slot, "it was paused");
   }
   Dispatch();
   return job;
@@ -124,9 +126,9 @@ absl::Status Scheduler::Replan(const std::string& job_id, v1::Plan plan,
   return jobs_.Replan(job_id, std::move(plan), check);
 }
 
-FleetSnapshot Scheduler::Snapshot() {
+ServerSnapshot Scheduler::Snapshot() {
   const absl::MutexLock lock(mutex_);
-  FleetSnapshot snapshot = jobs_.Snapshot();
+  ServerSnapshot snapshot = jobs_.Snapshot();
   snapshot.disk_full = disk_full_;
   snapshot.free_disk_bytes = state_.disk->Free();
   for (const Slot& slot : pool_.slots()) {
@@ -138,7 +140,7 @@ FleetSnapshot Scheduler::Snapshot() {
     device.memory_bytes = capacity.bytes;
     if (!slot.attempt) continue;
     ++device.busy_slots;
-    device.reserved_bytes += slot.attempt->share;
+    device.reserved_bytes += slot.attempt->reserved_bytes;
   }
   return snapshot;
 }
@@ -155,8 +157,8 @@ void Scheduler::Supervise() {
                                               absl::ZeroDuration(), 4 * kTick);
     CheckDisk();
     FailLateJobs();
-    for (Slot& slot : slots) Tend(slot, elapsed);
-    if (stale_) Dispatch();
+    for (Slot& slot : slots) SuperviseSlot(slot, elapsed);
+    if (needs_dispatch_) Dispatch();
     if (const bool ready = !draining_ && pool_.Ready(); was_ready != ready) {
       options_.on_readiness(ready);
       was_ready = ready;
@@ -164,7 +166,7 @@ void Scheduler::Supervise() {
     changed_.WaitWithTimeout(&mutex_, std::ranges::any_of(slots, &Slot::killed)
                                           ? kShortTick
                                           : kTick);
-    // Recover settles whatever cannot be stored by then.
+    // The next Recover handles whatever cannot be stored by then.
   } while (!draining_ || (absl::Now() < drain_deadline_ + absl::Seconds(1) &&
                           std::ranges::any_of(slots, [](const Slot& slot) {
                             return slot.attempt.has_value();
@@ -180,7 +182,7 @@ void Scheduler::CheckDisk() {
   Log(full ? Level::kWarning : Level::kInfo,
       full ? "the disk is full, so work is paused" : "the disk has room again",
       {{"free_bytes", state_.disk->Free()}});
-  stale_ = true;
+  needs_dispatch_ = true;
 }
 
 void Scheduler::FailLateJobs() {
@@ -191,60 +193,63 @@ void Scheduler::FailLateJobs() {
                                .spec()
                                .scheduling()
                                .deadline_seconds();
-    const Verdict verdict{
-        Verdict::kFailed,
+    const AttemptOutcome outcome{
+        AttemptOutcome::kFailed,
         Error(absl::StatusCode::kDeadlineExceeded, "DEADLINE_EXCEEDED",
               absl::StrCat(
                   "the job had not ended ",
                   absl::FormatDuration(absl::Seconds(seconds)),
                   " after its creation; raise scheduling.deadline_seconds"))};
     if (Slot* slot = pool_.ByJob(job_id)) {
-      End(*slot, verdict);
+      StopWorker(*slot, outcome);
     } else if (absl::Now() >= store_again_ &&
-               Stored(job_id, jobs_.Settle(job_id, verdict))) {
-      stale_ = true;
+               CheckStored(job_id, jobs_.EndAttempt(job_id, outcome))) {
+      needs_dispatch_ = true;
     }
   }
 }
 
-std::vector<Room> Scheduler::Rooms() {
-  std::vector<Room> rooms;
+std::vector<DeviceState> Scheduler::DeviceStates() {
+  std::vector<DeviceState> states;
   for (const Device& device : pool_.devices()) {
-    Room& room = rooms.emplace_back(Room{.gpu = device.capacity.gpu,
-                                         .bytes = device.capacity.bytes,
-                                         .slots = device.capacity.slots,
-                                         .problem = device.problem});
-    std::map<int64_t, Occupant> by_start;
+    DeviceState& state =
+        states.emplace_back(DeviceState{.gpu = device.capacity.gpu,
+                                        .bytes = device.capacity.bytes,
+                                        .slots = device.capacity.slots,
+                                        .problem = device.problem});
+    std::map<int64_t, Allocation> by_start;
     for (const Slot& slot : pool_.slots()) {
       if (slot.device != &device) continue;
-      room.idle_workers += IsFree(slot) ? 1 : 0;
+      state.idle_workers += IsFree(slot) ? 1 : 0;
       if (const std::optional<Attempt>& attempt = slot.attempt) {
         const Slot* leader = pool_.LeaderOf(*attempt);
         by_start[attempt->number] = {attempt->job_id, attempt->priority,
-                                     attempt->share,
+                                     attempt->reserved_bytes,
                                      leader == nullptr || leader->killed ||
                                          !leader->attempt->stop.empty()};
       }
     }
-    for (auto& [number, occupant] : by_start) {
-      room.occupants.push_back(std::move(occupant));
+    for (auto& [number, allocation] : by_start) {
+      state.allocations.push_back(std::move(allocation));
     }
   }
-  return rooms;
+  return states;
 }
 
-bool Scheduler::Begin(const std::string& job_id, const Device& device) {
+bool Scheduler::MarkRunning(const std::string& job_id, const Device& device) {
   const bool begun =
       absl::Now() >= store_again_ &&
-      Stored(job_id, jobs_.Start(job_id, device.capacity.gpu_uuid));
-  stale_ |= !begun;
+      CheckStored(job_id, jobs_.Start(job_id, device.capacity.gpu_uuid));
+  needs_dispatch_ |= !begun;
   return begun;
 }
 
 bool Scheduler::Assign(const std::string& job_id,
                        const std::vector<size_t>& devices) {
   const bool cluster = options_.cluster;
-  if (!cluster && !Begin(job_id, pool_.devices()[devices[0]])) return false;
+  if (!cluster && !MarkRunning(job_id, pool_.devices()[devices[0]])) {
+    return false;
+  }
   const JobRecord& record = jobs_.Unfinished(job_id);
   const Job& job = record.job();
   const v1::JobSpec& spec = job.plan().spec();
@@ -252,23 +257,24 @@ bool Scheduler::Assign(const std::string& job_id,
   // MPI's own memory is no more the job's than LibTorch's is.
   const int64_t mpi_bytes = processes > 1 ? 32 << 20 : 0;
   ++attempts_;
-  for (int seat = 0; seat < std::ssize(devices); ++seat) {
-    const Device& device = pool_.devices()[devices[seat]];
+  for (int replica = 0; replica < std::ssize(devices); ++replica) {
+    const Device& device = pool_.devices()[devices[replica]];
     Slot& slot = *std::ranges::find_if(pool_.slots(), [&](const Slot& one) {
       return one.device == &device && IsFree(one);
     });
-    if (cluster && !Stored(job_id, pool_.Order(slot, OrderFor(job)))) {
+    if (cluster &&
+        !CheckStored(job_id, pool_.SubmitWorker(slot, LaunchRequestFor(job)))) {
       return false;
     }
-    slot.quiet = absl::ZeroDuration();
+    slot.since_progress = absl::ZeroDuration();
     slot.attempt = {
         .job_id = job_id,
         .priority = PriorityOf(job),
         .number = attempts_,
-        .seat = seat,
+        .replica = replica,
         .started = !cluster,
-        .share = std::min(ClaimOf(record, cluster).wanted_bytes,
-                          device.capacity.bytes),
+        .reserved_bytes = std::min(ResourcesFor(record, cluster).wanted_bytes,
+                                   device.capacity.bytes),
         .idle_bytes = processes * (slot.worker->MemoryBytes() + mpi_bytes)};
     if (spec.resources().has_max_memory()) {
       slot.attempt->limit = std::min(processes * spec.resources().max_memory(),
@@ -285,13 +291,13 @@ bool Scheduler::Assign(const std::string& job_id,
          {"attempt", job.attempt() + (cluster ? 1 : 0)},
          {"worker", slot.worker->Name()}});
   }
-  stale_ |= cluster;
+  needs_dispatch_ |= cluster;
   changed_.SignalAll();
   return true;
 }
 
 void Scheduler::Dispatch() {
-  stale_ = false;
+  needs_dispatch_ = false;
   const std::vector<const JobRecord*> pending = jobs_.Pending();
   const int64_t free = state_.disk->Free();
   const auto lacks_disk = [&](const JobRecord& record) {
@@ -301,7 +307,7 @@ void Scheduler::Dispatch() {
   };
   std::map<std::string, Waiting> waits;
   std::vector<const JobRecord*> placed;
-  std::vector<Claimant> queue;
+  std::vector<ResourceRequest> queue;
   for (const JobRecord* record : pending) {
     const std::string& job_id = record->job().job_id();
     if (draining_) {
@@ -321,20 +327,20 @@ void Scheduler::Dispatch() {
                              " free on the server's disk; delete jobs or free "
                              "space there"));
       // Nothing tells of space that others free.
-      stale_ |= !disk_full_;
+      needs_dispatch_ |= !disk_full_;
     } else {
       placed.push_back(record);
-      queue.push_back(ClaimOf(*record, options_.cluster));
+      queue.push_back(ResourcesFor(*record, options_.cluster));
     }
   }
-  const std::vector<Decision> decisions = Place(queue, Rooms());
+  const std::vector<Decision> decisions = Place(queue, DeviceStates());
   for (size_t i = 0; i < decisions.size(); ++i) {
     const Decision& decision = decisions[i];
     // A copy, because starting the job replaces its record.
     const std::string job_id = placed[i]->job().job_id();
-    if (decision.rooms.empty()) {
+    if (decision.devices.empty()) {
       waits[job_id] = decision.waiting;
-    } else if (!Assign(job_id, decision.rooms)) {
+    } else if (!Assign(job_id, decision.devices)) {
       waits[job_id] =
           WaitFor(Waiting::CAUSE_DISK,
                   "the server cannot write to its database; see its log");
@@ -353,15 +359,16 @@ void Scheduler::Dispatch() {
     }
   }
   for (const auto& [job_id, waiting] : waits) {
-    if (!options_.impatient || waiting.cause() != Waiting::CAUSE_DEVICE) {
+    if (!options_.fail_fast || waiting.cause() != Waiting::CAUSE_DEVICE) {
       continue;
     }
-    Stored(job_id,
-           jobs_.Settle(job_id, {Verdict::kFailed,
-                                 Error(absl::StatusCode::kAborted,
-                                       "WORKER_CRASHED", waiting.message())}));
+    CheckStored(
+        job_id,
+        jobs_.EndAttempt(job_id, {AttemptOutcome::kFailed,
+                                  Error(absl::StatusCode::kAborted,
+                                        "WORKER_CRASHED", waiting.message())}));
   }
-  board_.Replace(std::move(waits));
+  pending_reasons_.Replace(std::move(waits));
 }
 
 }  // namespace rankfold

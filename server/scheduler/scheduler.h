@@ -14,8 +14,8 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/pending_reasons.h"
 #include "server/scheduler/placement.h"
-#include "server/scheduler/wait_board.h"
 #include "server/scheduler/worker_pool.h"
 #include "server/store/state_directory.h"
 
@@ -32,9 +32,9 @@ class Scheduler {
     // The most jobs that have not ended.
     int max_queue;
     // A worker that shows no progress for this long is replaced.
-    absl::Duration hang;
+    absl::Duration hang_timeout;
     // Whether jobs fail, in place of waiting, when workers cannot start.
-    bool impatient;
+    bool fail_fast;
     // Called when the server stops or resumes being able to run jobs.
     std::function<void(bool ready)> on_readiness;
     // Whether a worker is launched for each job, in place of waiting for one.
@@ -49,87 +49,89 @@ class Scheduler {
   // Queues again what a previous server left unfinished. Call this first.
   absl::Status Recover();
   void Start() { supervisor_ = std::thread(&Scheduler::Supervise, this); }
-  // Gives running jobs `patience` to save a checkpoint, and ends every worker.
+  // Gives running jobs `timeout` to save a checkpoint, and ends every worker.
   // The jobs go on under the next server.
-  void Drain(absl::Duration patience);
+  void Drain(absl::Duration timeout);
 
   // Whether Submit would take a new job now.
   absl::Status CheckOpen();
   // Returns the existing job if the id, owner and fingerprint are known.
   absl::StatusOr<v1::Job> Submit(JobRecord record);
-  absl::StatusOr<v1::Job> Obey(Order order, const std::string& job_id,
-                               JobCheck check);
+  absl::StatusOr<v1::Job> ApplyAction(JobAction action,
+                                      const std::string& job_id,
+                                      JobCheck check);
   absl::Status Replan(const std::string& job_id, v1::Plan plan, JobCheck check);
-  const WaitBoard& board() const { return board_; }
-  FleetSnapshot Snapshot();
+  const PendingReasons& pending_reasons() const { return pending_reasons_; }
+  ServerSnapshot Snapshot();
 
   // The rest are for workers, and are in attempts.cc. They refuse a token whose
   // attempt is over.
 
-  struct Seat {
+  struct Assignment {
     JobRecord record;
     // See internal::Assignment.
     std::optional<int> replica;
   };
   // Blocks until there is a job, or `abandoned` returns true.
-  absl::StatusOr<Seat> Claim(const std::string& token,
-                             const internal::ClaimRequest& request,
-                             absl::FunctionRef<bool()> abandoned);
+  absl::StatusOr<Assignment> Claim(const std::string& token,
+                                   const internal::ClaimRequest& request,
+                                   absl::FunctionRef<bool()> abandoned);
   // Returns the group's id, once a call has given one.
-  absl::StatusOr<std::string> Meet(const std::string& token,
-                                   const std::string& group_id);
+  absl::StatusOr<std::string> ExchangeGroupId(const std::string& token,
+                                              const std::string& group_id);
   absl::StatusOr<JobRecord> JobOf(const std::string& token);
   // Returns whether the worker is to stop, for which it waits a moment.
-  absl::StatusOr<bool> Pulse(const std::string& token,
-                             const internal::PulseRequest& pulse);
+  absl::StatusOr<bool> Heartbeat(const std::string& token,
+                                 const internal::PulseRequest& heartbeat);
   absl::Status Report(const std::string& token,
                       const std::vector<v1::Event>& events);
   // Keeps a file until the next checkpoint, or the end of the attempt.
-  absl::Status Keep(const std::string& token, HeldFile output);
-  // These two take only files that were passed to Keep.
+  absl::Status RetainOutput(const std::string& token, HeldFile output);
+  // These two take only files that were passed to RetainOutput.
   absl::Status CommitCheckpoint(const std::string& token,
                                 const v1::Checkpoint& checkpoint);
   absl::Status Succeed(const std::string& token, const v1::Result& result,
                        const v1::File& result_file);
-  absl::Status Finish(const std::string& token, Verdict verdict);
-  // Ends an attempt that ran out of disk. The job waits for room.
+  absl::Status Finish(const std::string& token, AttemptOutcome outcome);
+  // Ends an attempt that ran out of disk. The job waits for free space.
   absl::Status AwaitDisk(const std::string& token);
 
  private:
   // All of these need the lock.
   absl::Status OpenLocked();
   void Supervise();
-  void Tend(Slot& slot, absl::Duration elapsed);
-  // For a slot that is not its attempt's first seat.
-  void TendFollower(Slot& slot);
-  void Bury(Slot& slot, const WorkerEnding& ending);
-  bool Settle(Slot& slot, const WorkerEnding& ending);
+  void SuperviseSlot(Slot& slot, absl::Duration elapsed);
+  // For a slot of any replica but the first.
+  void SuperviseFollower(Slot& slot);
+  void ReapWorker(Slot& slot, const WorkerExit& exit_status);
+  bool RecordExit(Slot& slot, const WorkerExit& exit_status);
   void FailLateJobs();
   void CheckDisk();
   void Dispatch();
-  std::vector<Room> Rooms();
+  std::vector<DeviceState> DeviceStates();
   bool Assign(const std::string& job_id, const std::vector<size_t>& devices);
   bool IsFree(const Slot& slot) const {
     return options_.cluster ? slot.worker == nullptr : slot.Idle();
   }
   // Makes the job RUNNING, if the store lets it.
-  bool Begin(const std::string& job_id, const Device& device);
-  absl::Status Admit(Slot& slot, const internal::ClaimRequest& request);
+  bool MarkRunning(const std::string& job_id, const Device& device);
+  absl::Status RegisterWorker(Slot& slot,
+                              const internal::ClaimRequest& request);
 
-  // The first seat of the attempt that has this token.
+  // The first replica's slot, of the attempt that has this token.
   absl::StatusOr<Slot*> BusySlotOf(const std::string& token);
   void CheckMemory(Slot& slot, int64_t used);
   // Asks for a checkpoint first, if the worker has anything to save.
   void Interrupt(Slot& slot, std::string_view why);
-  void End(Slot& slot, Verdict verdict);
+  void StopWorker(Slot& slot, AttemptOutcome outcome);
   // Whether `status` is OK. After an error, the store is left alone a while.
-  bool Stored(const std::string& job_id, const absl::Status& status);
+  bool CheckStored(const std::string& job_id, const absl::Status& status);
   void Wake();
 
   const Options options_;
   const StateDirectory& state_;
   ServerMetrics& metrics_;
-  WaitBoard board_;
+  PendingReasons pending_reasons_;
 
   // Guards all below it but the thread.
   absl::Mutex mutex_;
@@ -138,7 +140,7 @@ class Scheduler {
   WorkerPool pool_;
   int64_t attempts_ = 0;
   // Whether Dispatch would now decide otherwise than it last did.
-  bool stale_ = true;
+  bool needs_dispatch_ = true;
   bool disk_full_ = false;
   // Both keep a write that fails from being tried without pause.
   absl::Time store_again_ = absl::InfinitePast();

@@ -21,7 +21,7 @@ WorkerPool::WorkerPool(const std::vector<Capacity>& devices, Launcher& launcher,
   }
 }
 
-void WorkerPool::Fill(Slot& slot) {
+void WorkerPool::StartWorker(Slot& slot) {
   if (absl::Now() < slot.next_launch) return;
   slot = {.device = slot.device, .token = RandomHex(16)};
   auto worker = launcher_.Launch({slot.token, slot.device->capacity.gpu_uuid});
@@ -35,31 +35,31 @@ void WorkerPool::Fill(Slot& slot) {
   }
 }
 
-absl::Status WorkerPool::Order(Slot& slot, WorkOrder order) {
-  slot.token = order.token = RandomHex(16);
-  ASSIGN_OR_RETURN(slot.worker, launcher_.Launch(order));
+absl::Status WorkerPool::SubmitWorker(Slot& slot, LaunchRequest request) {
+  slot.token = request.token = RandomHex(16);
+  ASSIGN_OR_RETURN(slot.worker, launcher_.Launch(request));
   return absl::OkStatus();
 }
 
-void WorkerPool::Empty(Slot& slot, const std::string& ending) {
+void WorkerPool::Release(Slot& slot, const std::string& exit_status) {
   // A cluster's worker that never calls counts against its job.
-  const bool dialled = slot.dialled || slot.attempt;
+  const bool connected = slot.connected || slot.attempt;
   const bool killed = slot.killed;
   slot = {slot.device};
-  if (!dialled) {
-    NoteFailedStart(slot,
-                    killed ? "it never called the server" : "it " + ending);
+  if (!connected) {
+    NoteFailedStart(
+        slot, killed ? "it never called the server" : "it " + exit_status);
   }
 }
 
 void WorkerPool::Kill(Slot& slot) {
   if (std::exchange(slot.killed, true)) return;
-  slot.quiet = absl::ZeroDuration();
+  slot.since_progress = absl::ZeroDuration();
   slot.worker->Stop();
 }
 
-void WorkerPool::NoteDialled(Slot& slot) {
-  slot.dialled = true;
+void WorkerPool::NoteConnected(Slot& slot) {
+  slot.connected = true;
   *slot.device = {slot.device->capacity};
 }
 
@@ -86,7 +86,7 @@ Slot* WorkerPool::ByToken(const std::string& token) {
 Slot* WorkerPool::ByJob(const std::string& job_id) {
   const auto slot = std::ranges::find_if(slots_, [&](const Slot& one) {
     return one.attempt && one.attempt->job_id == job_id &&
-           one.attempt->seat == 0;
+           one.attempt->replica == 0;
   });
   return slot == slots_.end() ? nullptr : &*slot;
 }
@@ -100,7 +100,9 @@ Slot* WorkerPool::LeaderOf(const Attempt& attempt) {
 int64_t WorkerPool::ReservedBytes(const Device& device) const {
   int64_t bytes = 0;
   for (const Slot& slot : slots_) {
-    if (slot.device == &device && slot.attempt) bytes += slot.attempt->share;
+    if (slot.device == &device && slot.attempt) {
+      bytes += slot.attempt->reserved_bytes;
+    }
   }
   return bytes;
 }

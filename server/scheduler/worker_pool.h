@@ -42,7 +42,7 @@ struct Attempt {
   // Rises with the time of starting.
   int64_t number = 0;
   // Its place among the slots that have this number.
-  int seat = 0;
+  int replica = 0;
   // False while the job is pending in a cluster's queue, for this reason.
   bool started = true;
   std::string waiting;
@@ -51,7 +51,7 @@ struct Attempt {
   // See internal::Meeting.
   std::string group_id;
   // The memory that is reserved for it, which may grow unless it has a limit.
-  int64_t share = 0;
+  int64_t reserved_bytes = 0;
   std::optional<int64_t> limit;
   // What the worker held before it had the job.
   int64_t idle_bytes = 0;
@@ -65,23 +65,23 @@ struct Attempt {
   // Why it is to stop at a checkpoint, or "".
   std::string stop;
   // Set once the worker has been killed.
-  std::optional<Verdict> verdict;
+  std::optional<AttemptOutcome> outcome;
   // What the worker has stored, and the job's record does not name yet.
   std::vector<HeldFile> outputs;
 };
 
 struct Slot {
-  bool Idle() const { return dialled && !killed && !attempt; }
+  bool Idle() const { return connected && !killed && !attempt; }
 
   Device* device;
   std::unique_ptr<Worker> worker;
   std::string token;
   // Whether the worker got as far as asking for a job.
-  bool dialled = false;
+  bool connected = false;
   bool killed = false;
   // Since the worker was started or killed, or last showed progress. It adds up
   // ticks, so that neither a clock's jump nor a frozen server counts.
-  absl::Duration quiet;
+  absl::Duration since_progress;
   std::optional<Attempt> attempt;
   absl::Time next_launch = absl::InfinitePast();
 };
@@ -95,16 +95,16 @@ class WorkerPool {
              ServerMetrics& metrics);
 
   // Starts a worker in an empty slot, unless failures there were recent.
-  void Fill(Slot& slot);
+  void StartWorker(Slot& slot);
   // Has a cluster start one, for the slot's attempt.
-  absl::Status Order(Slot& slot, WorkOrder order);
+  absl::Status SubmitWorker(Slot& slot, LaunchRequest request);
   // For a slot whose worker has ended like this, and whose job has moved on.
-  void Empty(Slot& slot, const std::string& ending);
+  void Release(Slot& slot, const std::string& exit_status);
   // Does not wait.
   static void Kill(Slot& slot);
-  static void NoteDialled(Slot& slot);
+  static void NoteConnected(Slot& slot);
 
-  // These return null if there is none. The last two give a first seat.
+  // These return null if there is none. The last two give the first replica's.
   Slot* ByToken(const std::string& token);
   Slot* ByJob(const std::string& job_id);
   Slot* LeaderOf(const Attempt& attempt);

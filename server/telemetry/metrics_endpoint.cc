@@ -46,7 +46,7 @@ MetricsEndpoint::~MetricsEndpoint() {
 
 absl::StatusOr<std::unique_ptr<MetricsEndpoint>> MetricsEndpoint::Start(
     const std::string& address, const ServerMetrics& metrics,
-    std::function<FleetSnapshot()> snapshot, std::function<bool()> ready) {
+    std::function<ServerSnapshot()> snapshot, std::function<bool()> ready) {
   auto endpoint = std::make_unique<MetricsEndpoint>();
   httplib::Server& server = *endpoint->server_;
   // An open connection would hold a thread, and delay the shutdown.

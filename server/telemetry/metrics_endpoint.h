@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "absl/status/statusor.h"
-#include "server/telemetry/fleet_snapshot.h"
 #include "server/telemetry/server_metrics.h"
+#include "server/telemetry/server_snapshot.h"
 
 namespace httplib {
 class Server;
@@ -22,7 +22,7 @@ class MetricsEndpoint {
   // `metrics` must outlive the endpoint. The functions run on its threads.
   static absl::StatusOr<std::unique_ptr<MetricsEndpoint>> Start(
       const std::string& address, const ServerMetrics& metrics,
-      std::function<FleetSnapshot()> snapshot, std::function<bool()> ready);
+      std::function<ServerSnapshot()> snapshot, std::function<bool()> ready);
 
   MetricsEndpoint();
   ~MetricsEndpoint();

@@ -150,7 +150,7 @@ class Client:
 
     def events(self, job_id: str, *, after: int = 0) -> Iterator[Event]:
         """Each event past the sequence number `after`, once, until the job has ended."""
-        return (news for news in self._watch(job_id, after) if isinstance(news, Event))
+        return (update for update in self._watch(job_id, after) if isinstance(update, Event))
 
     def wait(self, job_id: str) -> Job:
         """Returns a job that succeeded, or raises JobFailedError or JobCancelledError."""
@@ -160,8 +160,8 @@ class Client:
                 closing(JobBar(job, self._progress)) as bar,
                 closing(self._watch(job_id, 0)) as all,
             ):
-                for news in all:
-                    bar.show(news)
+                for update in all:
+                    bar.show(update)
             job = self.get(job_id)
         if job.result and not job.result.target_met:
             warnings.warn(f"job {job_id} missed its size target", stacklevel=2)

@@ -87,16 +87,16 @@ class Outage:
     """Decides whether to try again after an error."""
 
     def __init__(
-        self, address: str, patience: float, local_server: Callable[[], LocalServer | None]
+        self, address: str, retry_seconds: float, local_server: Callable[[], LocalServer | None]
     ) -> None:
-        self._address, self._patience = address, patience
+        self._address, self._retry_seconds = address, retry_seconds
         self._local_server, self._last_seen = local_server, local_server()
         self._start: float | None = None
 
     def end(self) -> None:
         self._start = None
 
-    def sit_out(self, call: Any) -> None:
+    def wait_or_raise(self, call: Any) -> None:
         """Returns after a pause, or raises the error for the user."""
         error = from_call(call)
         earlier, self._last_seen = self._last_seen, self._local_server()
@@ -115,7 +115,7 @@ class Outage:
             ) from None
         if self._start is None:
             self._start = time.monotonic()
-        if time.monotonic() - self._start < self._patience:
+        if time.monotonic() - self._start < self._retry_seconds:
             time.sleep(0.2)
             return
         if too_fast:
@@ -131,7 +131,7 @@ class Connection:
     """Without a token, it uses that of a loopback server which this user has started."""
 
     def __init__(
-        self, address: str, credentials: Any, token: str, insecure: bool, patience: float
+        self, address: str, credentials: Any, token: str, insecure: bool, retry_seconds: float
     ) -> None:
         if not ADDRESS.fullmatch(address):
             problem = f"{address!r} is no address" if address else "no server is named"
@@ -152,7 +152,7 @@ class Connection:
             # An older connection may lead to whoever had the port before the server.
             ("grpc.use_local_subchannel_pool", 1),
         ]
-        self.address, self._patience = address, patience
+        self.address, self._retry_seconds = address, retry_seconds
         self._credentials, self._token = credentials, token
         self._lock, self._closed = threading.Lock(), False
         # One for each start of the server. Another thread may still be using an earlier one.
@@ -186,7 +186,7 @@ class Connection:
             return self._channels[local], local.token if local else self._token
 
     def outage(self) -> Outage:
-        return Outage(self.address, self._patience, self._local_server)
+        return Outage(self.address, self._retry_seconds, self._local_server)
 
     def send(self, name: str, request: Any, shape: str = "unary_unary") -> Any:
         """One try, which raises gRPC's own errors."""
@@ -204,7 +204,7 @@ class Connection:
             try:
                 return attempt(outage)
             except grpc.RpcError as error:
-                outage.sit_out(error)
+                outage.wait_or_raise(error)
 
     def call(self, name: str, **fields: Any) -> Any:
         request = message_class(f"{name}Request")(**fields)
@@ -221,6 +221,6 @@ class Connection:
                     yield response
                 return
             except grpc.RpcError as error:
-                outage.sit_out(error)
+                outage.wait_or_raise(error)
             finally:
                 call.cancel()

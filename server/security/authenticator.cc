@@ -1,4 +1,4 @@
-#include "server/security/gate.h"
+#include "server/security/authenticator.h"
 
 #include <algorithm>
 #include <optional>
@@ -14,7 +14,7 @@
 namespace rankfold {
 namespace {
 
-absl::Status Unknown(std::string_view problem) {
+absl::Status Unauthenticated(std::string_view problem) {
   return Error(absl::StatusCode::kUnauthenticated, "UNAUTHENTICATED", problem);
 }
 
@@ -37,7 +37,7 @@ absl::StatusOr<Caller> ByGeneratedToken(const grpc::ServerContextBase& context,
     return Error(absl::StatusCode::kUnavailable, "SHUTTING_DOWN",
                  "the server is starting or shutting down; try again");
   }
-  return Unknown(absl::StrCat(
+  return Unauthenticated(absl::StrCat(
       "this server admits only the user who started it; ",
       token ? "if that is you, unset RANKFOLD_TOKEN and RANKFOLD_TOKEN_FILE, "
               "or send the current token from"
@@ -50,14 +50,14 @@ absl::StatusOr<Caller> ByToken(const grpc::ServerContextBase& context,
                                TokenFile& tokens) {
   const std::optional<std::string_view> token = BearerToken(context);
   if (!token) {
-    return Unknown(
+    return Unauthenticated(
         "this server needs a bearer token; set RANKFOLD_TOKEN, or pass "
         "--token-file");
   }
   if (std::optional<Caller> caller = tokens.Find(*token)) {
     return *std::move(caller);
   }
-  return Unknown(
+  return Unauthenticated(
       "this server does not know the token; ask its operator for one");
 }
 
@@ -70,14 +70,14 @@ absl::StatusOr<Caller> ByCertificate(const grpc::ServerContextBase& context) {
       return Caller{name, Role::kUser};
     }
   }
-  return Unknown(
+  return Unauthenticated(
       "the client's certificate needs a printable common name; ask for one "
       "with CN=NAME");
 }
 
 }  // namespace
 
-absl::StatusOr<Caller> Gate::Identify(
+absl::StatusOr<Caller> Authenticator::Identify(
     const grpc::ServerContextBase& context) const {
   if (options_.tokens != nullptr) return ByToken(context, *options_.tokens);
   if (options_.certificates) return ByCertificate(context);
@@ -88,20 +88,20 @@ absl::StatusOr<Caller> Gate::Identify(
 }
 
 // A burst of one second's calls passes.
-bool Gate::IsWithinRate(const std::string& name) {
+bool Authenticator::IsWithinRate(const std::string& name) {
   constexpr Clock::duration kSecond = std::chrono::seconds(1);
   const Clock::time_point now = Clock::now();
   const absl::MutexLock lock(mutex_);
-  Clock::time_point& paid = paid_until_[name];
+  Clock::time_point& allowed = allowed_until_[name];
   const Clock::time_point next =
-      std::max(paid, now) + kSecond / options_.calls_per_second;
+      std::max(allowed, now) + kSecond / options_.calls_per_second;
   if (next > now + kSecond) return false;
-  paid = next;
+  allowed = next;
   return true;
 }
 
-absl::StatusOr<Caller> Gate::Admit(const grpc::ServerContextBase& context,
-                                   Role least) {
+absl::StatusOr<Caller> Authenticator::Authorize(
+    const grpc::ServerContextBase& context, Role least) {
   ASSIGN_OR_RETURN(Caller caller, Identify(context));
   if (!IsWithinRate(caller.name)) {
     return Error(absl::StatusCode::kResourceExhausted, kRateLimited,

@@ -1,5 +1,5 @@
-#ifndef RANKFOLD_SERVER_FLEET_H_
-#define RANKFOLD_SERVER_FLEET_H_
+#ifndef RANKFOLD_SERVER_BACKEND_H_
+#define RANKFOLD_SERVER_BACKEND_H_
 
 #include <memory>
 #include <string>
@@ -14,9 +14,9 @@
 namespace rankfold {
 
 // Where jobs run, on this machine or on a cluster, as the flags say.
-struct Fleet {
-  static absl::StatusOr<Fleet> Open(const ServerOptions& options,
-                                    const StateDirectory& state);
+struct Backend {
+  static absl::StatusOr<Backend> Open(const ServerOptions& options,
+                                      const StateDirectory& state);
 
   // Where the server listens for its workers.
   std::string listen;
@@ -28,4 +28,4 @@ struct Fleet {
 
 }  // namespace rankfold
 
-#endif  // RANKFOLD_SERVER_FLEET_H_
+#endif  // RANKFOLD_SERVER_BACKEND_H_

@@ -1,5 +1,5 @@
-#ifndef RANKFOLD_SERVER_SCHEDULER_WAIT_BOARD_H_
-#define RANKFOLD_SERVER_SCHEDULER_WAIT_BOARD_H_
+#ifndef RANKFOLD_SERVER_SCHEDULER_PENDING_REASONS_H_
+#define RANKFOLD_SERVER_SCHEDULER_PENDING_REASONS_H_
 
 #include <map>
 #include <optional>
@@ -13,7 +13,7 @@ namespace rankfold {
 
 // Why each pending job waits. It is not stored, so that it is there on a full
 // disk, and has its own lock, so that no reader waits for a write. Thread-safe.
-class WaitBoard {
+class PendingReasons {
  public:
   void Replace(std::map<std::string, v1::Waiting> waits) {
     const absl::MutexLock lock(mutex_);
@@ -34,4 +34,4 @@ class WaitBoard {
 
 }  // namespace rankfold
 
-#endif  // RANKFOLD_SERVER_SCHEDULER_WAIT_BOARD_H_
+#endif  // RANKFOLD_SERVER_SCHEDULER_PENDING_REASONS_H_

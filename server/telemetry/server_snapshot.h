@@ -1,5 +1,5 @@
-#ifndef RANKFOLD_SERVER_TELEMETRY_FLEET_SNAPSHOT_H_
-#define RANKFOLD_SERVER_TELEMETRY_FLEET_SNAPSHOT_H_
+#ifndef RANKFOLD_SERVER_TELEMETRY_SERVER_SNAPSHOT_H_
+#define RANKFOLD_SERVER_TELEMETRY_SERVER_SNAPSHOT_H_
 
 #include <cstdint>
 #include <map>
@@ -28,7 +28,7 @@ struct DeviceSnapshot {
 };
 
 // The state of a server at one scrape.
-struct FleetSnapshot {
+struct ServerSnapshot {
   std::map<v1::Job::State, int64_t> jobs_by_state;
   // By "cpu", or a GPU's UUID.
   std::map<std::string, DeviceSnapshot> devices;
@@ -42,8 +42,8 @@ struct FleetSnapshot {
 
 // Series are built anew for each scrape, so none has to be removed. A figure
 // that has not been measured has no series.
-std::vector<prometheus::MetricFamily> ToMetrics(const FleetSnapshot& snapshot);
+std::vector<prometheus::MetricFamily> ToMetrics(const ServerSnapshot& snapshot);
 
 }  // namespace rankfold
 
-#endif  // RANKFOLD_SERVER_TELEMETRY_FLEET_SNAPSHOT_H_
+#endif  // RANKFOLD_SERVER_TELEMETRY_SERVER_SNAPSHOT_H_

@@ -1,4 +1,4 @@
-#include "server/fleet.h"
+#include "server/backend.h"
 
 #include <algorithm>
 #include <utility>
@@ -11,7 +11,7 @@
 #include "server/cluster/cluster.h"
 #include "server/launch/gpus.h"
 #include "server/launch/worker_token.h"
-#include "server/security/own_certificate.h"
+#include "server/security/self_signed_certificate.h"
 
 namespace rankfold {
 namespace {
@@ -67,18 +67,18 @@ JobPlanner::Machine ThisMachine(const std::vector<Capacity>& devices,
   return machine;
 }
 
-absl::StatusOr<Fleet> OnThisMachine(const ServerOptions& options,
-                                    const StateDirectory& state) {
+absl::StatusOr<Backend> OnThisMachine(const ServerOptions& options,
+                                      const StateDirectory& state) {
   ASSIGN_OR_RETURN(const auto program, SiblingProgram("rankfold-worker"));
   const auto gpu_program = SiblingProgram("rankfold-worker-cuda");
   const GpuSurvey gpus = GpusToUse(options, gpu_program.ok());
   const std::string address =
       state.handle.SocketAddress("scratch/workers.sock");
   const std::vector<Capacity> devices = Capacities(options, gpus);
-  return Fleet{address, grpc::InsecureServerCredentials(),
-               MakeLocalLauncher(program, gpu_program.value_or(""), address,
-                                 state.scratch),
-               devices, ThisMachine(devices, gpus)};
+  return Backend{address, grpc::InsecureServerCredentials(),
+                 MakeLocalLauncher(program, gpu_program.value_or(""), address,
+                                   state.scratch),
+                 devices, ThisMachine(devices, gpus)};
 }
 
 // Kept with the state, so that a server finds what it left before a restart,
@@ -115,39 +115,40 @@ absl::StatusOr<std::unique_ptr<Cluster>> OpenCluster(
   return MakeSlurm(std::move(settings), options.slurm_options);
 }
 
-absl::StatusOr<Fleet> OnACluster(const ServerOptions& options,
-                                 const StateDirectory& state) {
+absl::StatusOr<Backend> OnACluster(const ServerOptions& options,
+                                   const StateDirectory& state) {
   // The cluster decides what fits.
   constexpr int64_t kUnlimited = int64_t{1} << 56;
   constexpr int kUsualSlots = 32;
   const ClusterOptions& flags = options.cluster;
-  ASSIGN_OR_RETURN(const OwnCertificate own,
-                   OwnCertificate::Make(kCertificateName));
+  ASSIGN_OR_RETURN(const SelfSignedCertificate own,
+                   SelfSignedCertificate::Make(kCertificateName));
   ASSIGN_OR_RETURN(const std::string prefix, NamePrefix(state));
   ASSIGN_OR_RETURN(auto cluster,
                    OpenCluster(flags, {prefix, flags.address, own.certificate,
                                        flags.program}));
   const int64_t largest =
       options.memory_bytes > 0 ? options.memory_bytes : kUnlimited;
-  Fleet fleet{flags.listen,
-              own.credentials,
-              MakeClusterLauncher(std::move(cluster), prefix),
-              {{"", kUnlimited, options.cpu_slots.value_or(kUsualSlots)}},
-              {.default_threads = 1,
-               .memory_bytes = largest,
-               .why_no_gpu = "on a cluster, it needs --gpu-slots",
-               .cluster = true}};
+  Backend backend{flags.listen,
+                  own.credentials,
+                  MakeClusterLauncher(std::move(cluster), prefix),
+                  {{"", kUnlimited, options.cpu_slots.value_or(kUsualSlots)}},
+                  {.default_threads = 1,
+                   .memory_bytes = largest,
+                   .why_no_gpu = "on a cluster, it needs --gpu-slots",
+                   .cluster = true}};
   if (options.gpu_slots > 0) {
-    fleet.devices.push_back({"", kUnlimited, *options.gpu_slots, /*gpu=*/true});
-    fleet.machine.gpu_bytes = largest;
+    backend.devices.push_back(
+        {"", kUnlimited, *options.gpu_slots, /*gpu=*/true});
+    backend.machine.gpu_bytes = largest;
   }
-  return fleet;
+  return backend;
 }
 
 }  // namespace
 
-absl::StatusOr<Fleet> Fleet::Open(const ServerOptions& options,
-                                  const StateDirectory& state) {
+absl::StatusOr<Backend> Backend::Open(const ServerOptions& options,
+                                      const StateDirectory& state) {
   return options.cluster.launcher == "local" ? OnThisMachine(options, state)
                                              : OnACluster(options, state);
 }

@@ -1,4 +1,4 @@
-#include "server/security/own_certificate.h"
+#include "server/security/self_signed_certificate.h"
 
 #include <openssl/evp.h>
 #include <openssl/pem.h>
@@ -18,7 +18,8 @@ std::string Pem(const auto& write) {
 
 }  // namespace
 
-absl::StatusOr<OwnCertificate> OwnCertificate::Make(const std::string& name) {
+absl::StatusOr<SelfSignedCertificate> SelfSignedCertificate::Make(
+    const std::string& name) {
   constexpr int kDay = 24 * 3600;
   const std::unique_ptr<EVP_PKEY, void (*)(EVP_PKEY*)> key(
       EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free);
@@ -47,7 +48,8 @@ absl::StatusOr<OwnCertificate> OwnCertificate::Make(const std::string& name) {
                                               0, nullptr, nullptr);
                                         }),
                                         certificate});
-  return OwnCertificate{certificate, grpc::SslServerCredentials(options)};
+  return SelfSignedCertificate{certificate,
+                               grpc::SslServerCredentials(options)};
 }
 
 }  // namespace rankfold

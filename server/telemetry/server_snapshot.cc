@@ -1,4 +1,4 @@
-#include "server/telemetry/fleet_snapshot.h"
+#include "server/telemetry/server_snapshot.h"
 
 #include <algorithm>
 #include <numeric>
@@ -217,7 +217,8 @@ void AddJob(const JobSnapshot& snapshot, Gauges& out) {
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> ToMetrics(const FleetSnapshot& snapshot) {
+std::vector<prometheus::MetricFamily> ToMetrics(
+    const ServerSnapshot& snapshot) {
   Gauges out;
   out.Set("build_info", "Always 1. The label gives the version.", 1,
           {{"version", std::string(kVersion)}});

@@ -1,5 +1,5 @@
-#ifndef RANKFOLD_SERVER_SECURITY_GATE_H_
-#define RANKFOLD_SERVER_SECURITY_GATE_H_
+#ifndef RANKFOLD_SERVER_SECURITY_AUTHENTICATOR_H_
+#define RANKFOLD_SERVER_SECURITY_AUTHENTICATOR_H_
 
 #include <chrono>
 #include <map>
@@ -17,7 +17,7 @@
 namespace rankfold {
 
 // Decides who a call is from, and whether it may go on. Thread-safe.
-class Gate {
+class Authenticator {
  public:
   struct Options {
     // If set, every call needs a token.
@@ -31,11 +31,11 @@ class Gate {
     int calls_per_second = 0;
   };
 
-  explicit Gate(Options options) : options_(std::move(options)) {}
+  explicit Authenticator(Options options) : options_(std::move(options)) {}
 
   // Counts towards the caller's rate.
-  absl::StatusOr<Caller> Admit(const grpc::ServerContextBase& context,
-                               Role least);
+  absl::StatusOr<Caller> Authorize(const grpc::ServerContextBase& context,
+                                   Role least);
 
   // Does not count, so that a long call can ask again.
   absl::StatusOr<Caller> Identify(const grpc::ServerContextBase& context) const;
@@ -48,9 +48,10 @@ class Gate {
   const Options options_;
   absl::Mutex mutex_;
   // When each name's calls so far would have been made, at the allowed rate.
-  std::map<std::string, Clock::time_point> paid_until_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Clock::time_point> allowed_until_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankfold
 
-#endif  // RANKFOLD_SERVER_SECURITY_GATE_H_
+#endif  // RANKFOLD_SERVER_SECURITY_AUTHENTICATOR_H_

@@ -1,5 +1,5 @@
-#ifndef RANKFOLD_SERVER_SECURITY_OWN_CERTIFICATE_H_
-#define RANKFOLD_SERVER_SECURITY_OWN_CERTIFICATE_H_
+#ifndef RANKFOLD_SERVER_SECURITY_SELF_SIGNED_CERTIFICATE_H_
+#define RANKFOLD_SERVER_SECURITY_SELF_SIGNED_CERTIFICATE_H_
 
 #include <memory>
 #include <string>
@@ -10,8 +10,8 @@
 namespace rankfold {
 
 // A new key, which stays in memory, and a certificate that it has signed.
-struct OwnCertificate {
-  static absl::StatusOr<OwnCertificate> Make(const std::string& name);
+struct SelfSignedCertificate {
+  static absl::StatusOr<SelfSignedCertificate> Make(const std::string& name);
 
   // In PEM.
   std::string certificate;
@@ -20,4 +20,4 @@ struct OwnCertificate {
 
 }  // namespace rankfold
 
-#endif  // RANKFOLD_SERVER_SECURITY_OWN_CERTIFICATE_H_
+#endif  // RANKFOLD_SERVER_SECURITY_SELF_SIGNED_CERTIFICATE_H_
