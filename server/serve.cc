@@ -196,10 +196,11 @@ absl::Status Serve(const ServerOptions& options,
     health->SetServingStatus("", serving);
     health->SetServingStatus(v1::TrainingService::service_full_name(), serving);
   };
+  SystemClock clock;
   Scheduler scheduler(
       {backend.devices, options.retries, options.max_queue, options.hang,
        options.is_private, set_ready, backend.machine.cluster},
-      state, *backend.launcher, metrics);
+      state, *backend.launcher, metrics, clock);
   // Before any client can call, so that the queue keeps its order.
   RETURN_IF_ERROR(scheduler.Recover());
   Watchers watchers(*state.jobs, scheduler.pending_reasons(),

@@ -76,7 +76,10 @@ cc_test(
 # Apart, so that the sanitizers' build is small.
 cc_test(
     name = "server_test",
-    srcs = glob(["server/*.cc"]),
+    srcs = glob([
+        "server/*.cc",
+        "server/*.h",
+    ]),
     copts = QUICK,
     deps = [
         ":support",

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/errors.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -65,7 +64,7 @@ void Scheduler::SuperviseSlot(Slot& slot, absl::Duration elapsed) {
   if (!slot.attempt || slot.killed) return;
   if (draining_) {
     Interrupt(slot, "the server shut down");
-    if (absl::Now() >= drain_deadline_) {
+    if (clock_.Now() >= drain_deadline_) {
       StopWorker(slot, Interrupted("the server shut down"));
     }
   } else if (disk_full_ && slot.attempt->stop.empty()) {
@@ -148,9 +147,9 @@ bool Scheduler::RecordExit(Slot& slot, const WorkerExit& exit_status) {
     attempt.outcome->disk_bytes = std::max(
         DiskBytesFor(record, *state_.files, copies) + state_.disk->Margin(),
         2 * record.disk_bytes());
-    try_disk_again_ = absl::Now() + absl::Seconds(3);
+    try_disk_again_ = clock_.Now() + absl::Seconds(3);
   }
-  return absl::Now() >= store_again_ &&
+  return clock_.Now() >= store_again_ &&
          CheckStored(attempt.job_id,
                      jobs_.EndAttempt(attempt.job_id, *attempt.outcome));
 }
@@ -241,7 +240,7 @@ absl::StatusOr<Scheduler::Assignment> Scheduler::Claim(
   Slot* slot = pool_.ByToken(token);
   if (slot == nullptr) return StaleWorker();
   RETURN_IF_ERROR(RegisterWorker(*slot, request));
-  for (;; changed_.WaitWithTimeout(&mutex_, absl::Seconds(1))) {
+  for (;; clock_.Wait(changed_, mutex_, absl::Seconds(1))) {
     if (slot->token != token || slot->killed) return StaleWorker();
     if (abandoned()) {
       // A cluster has more to say of why.
@@ -280,7 +279,7 @@ absl::StatusOr<Scheduler::Assignment> Scheduler::Claim(
 absl::StatusOr<std::string> Scheduler::ExchangeGroupId(
     const std::string& token, const std::string& group_id) {
   const absl::MutexLock lock(mutex_);
-  for (;; changed_.WaitWithTimeout(&mutex_, absl::Seconds(1))) {
+  for (;; clock_.Wait(changed_, mutex_, absl::Seconds(1))) {
     ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
     std::string& known = slot->attempt->group_id;
     if (known.empty() && !group_id.empty()) {
@@ -309,10 +308,11 @@ absl::StatusOr<bool> Scheduler::Heartbeat(
     Wake();
   }
   if (heartbeat.progressed()) slot->since_progress = absl::ZeroDuration();
-  const absl::Time deadline = absl::Now() + std::min(absl::Milliseconds(500),
-                                                     options_.hang_timeout / 8);
-  while (slot->attempt->stop.empty() && absl::Now() < deadline) {
-    changed_.WaitWithDeadline(&mutex_, deadline);
+  const absl::Time deadline =
+      clock_.Now() +
+      std::min(absl::Milliseconds(500), options_.hang_timeout / 8);
+  while (slot->attempt->stop.empty() && clock_.Now() < deadline) {
+    clock_.Wait(changed_, mutex_, deadline - clock_.Now());
     RETURN_IF_ERROR(BusySlotOf(token).status());
   }
   return !slot->attempt->stop.empty();

@@ -6,7 +6,6 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/json.h"
@@ -35,6 +34,10 @@ v1::Event StateEvent(const Job& job) {
 
 absl::Time TimeOf(const google::protobuf::Timestamp& time) {
   return absl::FromUnixNanos(TimeUtil::TimestampToNanoseconds(time));
+}
+
+google::protobuf::Timestamp ToTimestamp(absl::Time time) {
+  return TimeUtil::NanosecondsToTimestamp(absl::ToUnixNanos(time));
 }
 
 void ShowLatestCheckpoint(JobRecord& record) {
@@ -120,7 +123,7 @@ absl::Status JobTable::Transition(Position entry, JobRecord record,
   Job& job = *record.mutable_job();
   job.set_state(state);
   job.set_state_reason(reason);
-  if (IsFinal(state)) *job.mutable_end_time() = TimeUtil::GetCurrentTime();
+  if (IsFinal(state)) *job.mutable_end_time() = ToTimestamp(clock_.Now());
   // A failed job's are kept, to show what went wrong.
   if (IsFinal(state) && state != Job::STATE_FAILED) record.clear_checkpoints();
   ShowLatestCheckpoint(record);
@@ -131,7 +134,7 @@ absl::Status JobTable::Transition(Position entry, JobRecord record,
        {"attempt", job.attempt()},
        {"state", ShortName(state)},
        {"reason", reason}});
-  entry->entered_state = absl::Now();
+  entry->entered_state = clock_.Now();
   entry->record = std::move(record);
   if (IsFinal(state)) {
     metrics_.CountFinished(MethodName(entry->record.job().plan().spec()),
@@ -145,7 +148,7 @@ absl::Status JobTable::Transition(Position entry, JobRecord record,
 absl::Status JobTable::Recover() {
   ASSIGN_OR_RETURN(const std::vector<JobRecord> records, store_.Unfinished());
   for (const JobRecord& record : records) {
-    unfinished_.push_back({record, absl::Now()});
+    unfinished_.push_back({record, clock_.Now()});
     const Job::State state = record.job().state();
     if (state == Job::STATE_PENDING || state == Job::STATE_SUSPENDED) continue;
     RETURN_IF_ERROR(EndAttempt(record.job().job_id(),
@@ -158,7 +161,7 @@ absl::Status JobTable::Recover() {
 absl::StatusOr<Job> JobTable::Add(JobRecord record) {
   Job& job = *record.mutable_job();
   job.set_state(Job::STATE_PENDING);
-  *job.mutable_create_time() = TimeUtil::GetCurrentTime();
+  *job.mutable_create_time() = ToTimestamp(clock_.Now());
   RETURN_IF_ERROR(store_.Save(record, {StateEvent(job)}));
   Log(Level::kInfo, "a job was created",
       {{"job_id", job.job_id()}, {"owner", job.owner()}});
@@ -166,7 +169,7 @@ absl::StatusOr<Job> JobTable::Add(JobRecord record) {
   ended_.remove_if([&](const Entry& old) {
     return old.record.job().job_id() == job.job_id();
   });
-  unfinished_.push_back({record, absl::Now()});
+  unfinished_.push_back({record, clock_.Now()});
   return job;
 }
 
@@ -229,7 +232,7 @@ absl::Status JobTable::Replan(const std::string& job_id, v1::Plan plan,
 }
 
 std::vector<std::string> JobTable::PastDeadline() const {
-  const absl::Time now = absl::Now();
+  const absl::Time now = clock_.Now();
   std::vector<std::string> late;
   for (const Entry& entry : unfinished_) {
     const Job& job = entry.record.job();
@@ -246,13 +249,13 @@ std::vector<std::string> JobTable::PastDeadline() const {
 absl::Status JobTable::Start(const std::string& job_id,
                              const std::string& gpu_uuid) {
   const auto entry = Find(job_id);
-  const absl::Duration waited = absl::Now() - entry->entered_state;
+  const absl::Duration waited = clock_.Now() - entry->entered_state;
   JobRecord record = entry->record;
   Job& job = *record.mutable_job();
   job.set_gpu_uuid(gpu_uuid);
   job.set_attempt(job.attempt() + 1);
   job.clear_progress();
-  *job.mutable_start_time() = TimeUtil::GetCurrentTime();
+  *job.mutable_start_time() = ToTimestamp(clock_.Now());
 
   RETURN_IF_ERROR(Transition(entry, std::move(record), Job::STATE_RUNNING));
   *entry = {std::move(entry->record), entry->entered_state};
@@ -268,7 +271,7 @@ absl::Status JobTable::Report(const std::string& job_id,
   for (const v1::Event& event : events) {
     if (event.has_progress()) {
       *entry.record.mutable_job()->mutable_progress() = event.progress();
-      entry.last_step = absl::Now();
+      entry.last_step = clock_.Now();
     }
     if (event.has_ranks()) entry.ranks = event.ranks();
     if (event.has_evaluation()) entry.evaluation = event.evaluation();
@@ -295,7 +298,7 @@ absl::Status JobTable::Report(const std::string& job_id,
 absl::Status JobTable::AddCheckpoint(const std::string& job_id,
                                      v1::Checkpoint checkpoint) {
   const auto entry = Find(job_id);
-  *checkpoint.mutable_time() = TimeUtil::GetCurrentTime();
+  *checkpoint.mutable_time() = ToTimestamp(clock_.Now());
   JobRecord record = entry->record;
   record.clear_disk_bytes();
   record.clear_checkpoints();
@@ -368,7 +371,7 @@ absl::Status JobTable::EndAttempt(const std::string& job_id,
 void JobTable::PruneEndedJobs() {
   while (ended_.size() >= kMostEndedWithMetrics ||
          (!ended_.empty() &&
-          absl::Now() - ended_.front().entered_state > kMetricsGrace)) {
+          clock_.Now() - ended_.front().entered_state > kMetricsGrace)) {
     ended_.pop_front();
   }
 }

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "server/scheduler/clock.h"
 #include "server/store/job_store.h"
 #include "server/telemetry/server_metrics.h"
 #include "server/telemetry/server_snapshot.h"
@@ -49,8 +50,10 @@ v1::SchedulingSpec::Priority PriorityOf(const v1::Job& job);
 // shows here, so an error leaves the job as it was. Not thread-safe.
 class JobTable {
  public:
-  JobTable(JobStore& store, ServerMetrics& metrics, int retries)
-      : store_(store), metrics_(metrics), retries_(retries) {}
+  // The references must outlive this.
+  JobTable(JobStore& store, ServerMetrics& metrics, const Clock& clock,
+           int retries)
+      : store_(store), metrics_(metrics), clock_(clock), retries_(retries) {}
 
   absl::Status Recover();
   // The id must be new.
@@ -103,6 +106,7 @@ class JobTable {
 
   JobStore& store_;
   ServerMetrics& metrics_;
+  const Clock& clock_;
   int retries_;
   // In order of creation.
   std::list<Entry> unfinished_;

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/log.h"
@@ -40,12 +39,13 @@ absl::Status ShuttingDown() {
 }
 
 Scheduler::Scheduler(Options options, const StateDirectory& state,
-                     Launcher& launcher, ServerMetrics& metrics)
+                     Launcher& launcher, ServerMetrics& metrics, Clock& clock)
     : options_(std::move(options)),
       state_(state),
       metrics_(metrics),
-      jobs_(*state.jobs, metrics, options_.retries),
-      pool_(options_.devices, launcher, metrics) {}
+      clock_(clock),
+      jobs_(*state.jobs, metrics, clock, options_.retries),
+      pool_(options_.devices, launcher, metrics, clock) {}
 
 absl::Status Scheduler::Recover() {
   const absl::MutexLock lock(mutex_);
@@ -59,7 +59,7 @@ void Scheduler::Drain(absl::Duration timeout) {
   {
     const absl::MutexLock lock(mutex_);
     draining_ = true;
-    drain_deadline_ = absl::Now() + timeout;
+    drain_deadline_ = clock_.Now() + timeout;
     Wake();
   }
   if (supervisor_.joinable()) supervisor_.join();
@@ -74,7 +74,7 @@ bool Scheduler::CheckStored(const std::string& job_id,
                             const absl::Status& status) {
   if (status.ok()) return true;
   Log(Level::kError, status.message(), {{"job_id", job_id}});
-  store_again_ = absl::Now() + absl::Seconds(1);
+  store_again_ = clock_.Now() + absl::Seconds(1);
   needs_dispatch_ = true;
   return false;
 }
@@ -145,29 +145,35 @@ ServerSnapshot Scheduler::Snapshot() {
   return snapshot;
 }
 
+void Scheduler::Tick() {
+  const absl::MutexLock lock(mutex_);
+  TickLocked();
+}
+
+void Scheduler::TickLocked() {
+  const absl::Time now = clock_.Now();
+  const absl::Duration elapsed = std::clamp(
+      now - std::exchange(last_tick_, now), absl::ZeroDuration(), 4 * kTick);
+  CheckDisk();
+  FailLateJobs();
+  for (Slot& slot : pool_.slots()) SuperviseSlot(slot, elapsed);
+  if (needs_dispatch_) Dispatch();
+  if (const bool ready = !draining_ && pool_.Ready(); was_ready_ != ready) {
+    options_.on_readiness(ready);
+    was_ready_ = ready;
+  }
+}
+
 // Workers die with this thread, so it starts them all and outlives them.
 void Scheduler::Supervise() {
   const absl::MutexLock lock(mutex_);
   std::vector<Slot>& slots = pool_.slots();
-  std::optional<bool> was_ready;
-  absl::Time last = absl::Now();
   do {
-    const absl::Time now = absl::Now();
-    const absl::Duration elapsed = std::clamp(now - std::exchange(last, now),
-                                              absl::ZeroDuration(), 4 * kTick);
-    CheckDisk();
-    FailLateJobs();
-    for (Slot& slot : slots) SuperviseSlot(slot, elapsed);
-    if (needs_dispatch_) Dispatch();
-    if (const bool ready = !draining_ && pool_.Ready(); was_ready != ready) {
-      options_.on_readiness(ready);
-      was_ready = ready;
-    }
-    changed_.WaitWithTimeout(&mutex_, std::ranges::any_of(slots, &Slot::killed)
-                                          ? kShortTick
-                                          : kTick);
+    TickLocked();
+    clock_.Wait(changed_, mutex_,
+                std::ranges::any_of(slots, &Slot::killed) ? kShortTick : kTick);
     // The next Recover handles whatever cannot be stored by then.
-  } while (!draining_ || (absl::Now() < drain_deadline_ + absl::Seconds(1) &&
+  } while (!draining_ || (clock_.Now() < drain_deadline_ + absl::Seconds(1) &&
                           std::ranges::any_of(slots, [](const Slot& slot) {
                             return slot.attempt.has_value();
                           })));
@@ -202,7 +208,7 @@ void Scheduler::FailLateJobs() {
                   " after its creation; raise scheduling.deadline_seconds"))};
     if (Slot* slot = pool_.ByJob(job_id)) {
       StopWorker(*slot, outcome);
-    } else if (absl::Now() >= store_again_ &&
+    } else if (clock_.Now() >= store_again_ &&
                CheckStored(job_id, jobs_.EndAttempt(job_id, outcome))) {
       needs_dispatch_ = true;
     }
@@ -238,7 +244,7 @@ std::vector<DeviceState> Scheduler::DeviceStates() {
 
 bool Scheduler::MarkRunning(const std::string& job_id, const Device& device) {
   const bool begun =
-      absl::Now() >= store_again_ &&
+      clock_.Now() >= store_again_ &&
       CheckStored(job_id, jobs_.Start(job_id, device.capacity.gpu_uuid));
   needs_dispatch_ |= !begun;
   return begun;
@@ -303,7 +309,7 @@ void Scheduler::Dispatch() {
   const auto lacks_disk = [&](const JobRecord& record) {
     return disk_full_ ||
            (record.disk_bytes() > 0 &&
-            (free < record.disk_bytes() || absl::Now() < try_disk_again_));
+            (free < record.disk_bytes() || clock_.Now() < try_disk_again_));
   };
   std::map<std::string, Waiting> waits;
   std::vector<const JobRecord*> placed;

@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "server/scheduler/clock.h"
 #include "server/scheduler/job_table.h"
 #include "server/scheduler/pending_reasons.h"
 #include "server/scheduler/placement.h"
@@ -43,12 +44,15 @@ class Scheduler {
 
   // The references must outlive this.
   Scheduler(Options options, const StateDirectory& state, Launcher& launcher,
-            ServerMetrics& metrics);
+            ServerMetrics& metrics, Clock& clock);
   ~Scheduler() { Drain(absl::ZeroDuration()); }
 
   // Queues again what a previous server left unfinished. Call this first.
   absl::Status Recover();
+  // Calls Tick many times a second, on a thread of its own.
   void Start() { supervisor_ = std::thread(&Scheduler::Supervise, this); }
+  // Starts, checks and reaps workers, enforces deadlines, and dispatches jobs.
+  void Tick();
   // Gives running jobs `timeout` to save a checkpoint, and ends every worker.
   // The jobs go on under the next server.
   void Drain(absl::Duration timeout);
@@ -97,9 +101,11 @@ class Scheduler {
   absl::Status AwaitDisk(const std::string& token);
 
  private:
+  void Supervise();
+
   // All of these need the lock.
   absl::Status OpenLocked();
-  void Supervise();
+  void TickLocked();
   void SuperviseSlot(Slot& slot, absl::Duration elapsed);
   // For a slot of any replica but the first.
   void SuperviseFollower(Slot& slot);
@@ -131,6 +137,7 @@ class Scheduler {
   const Options options_;
   const StateDirectory& state_;
   ServerMetrics& metrics_;
+  Clock& clock_;
   PendingReasons pending_reasons_;
 
   // Guards all below it but the thread.
@@ -139,6 +146,8 @@ class Scheduler {
   JobTable jobs_;
   WorkerPool pool_;
   int64_t attempts_ = 0;
+  absl::Time last_tick_ = clock_.Now();
+  std::optional<bool> was_ready_;
   // Whether Dispatch would now decide otherwise than it last did.
   bool needs_dispatch_ = true;
   bool disk_full_ = false;

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "common/files.h"
 #include "common/log.h"
 #include "common/sha256.h"
@@ -13,8 +12,8 @@
 namespace rankfold {
 
 WorkerPool::WorkerPool(const std::vector<Capacity>& devices, Launcher& launcher,
-                       ServerMetrics& metrics)
-    : launcher_(launcher), metrics_(metrics) {
+                       ServerMetrics& metrics, const Clock& clock)
+    : launcher_(launcher), metrics_(metrics), clock_(clock) {
   for (const Capacity& capacity : devices) {
     Device& device = devices_.emplace_back(Device{capacity});
     for (int i = 0; i < capacity.slots; ++i) slots_.push_back({&device});
@@ -22,14 +21,14 @@ WorkerPool::WorkerPool(const std::vector<Capacity>& devices, Launcher& launcher,
 }
 
 void WorkerPool::StartWorker(Slot& slot) {
-  if (absl::Now() < slot.next_launch) return;
+  if (clock_.Now() < slot.next_launch) return;
   slot = {.device = slot.device, .token = RandomHex(16)};
   auto worker = launcher_.Launch({slot.token, slot.device->capacity.gpu_uuid});
   if (worker.ok()) {
     slot.worker = *std::move(worker);
   } else if (IsDiskFull(worker.status())) {
     // The server stays ready, or nobody could reach it to delete jobs.
-    slot.next_launch = absl::Now() + absl::Milliseconds(500);
+    slot.next_launch = clock_.Now() + absl::Milliseconds(500);
   } else {
     NoteFailedStart(slot, worker.status().message());
   }
@@ -71,8 +70,9 @@ void WorkerPool::NoteFailedStart(Slot& slot, std::string_view cause) {
       "a worker cannot start", gpu.empty() ? "" : " on ", gpu, ": ", cause);
   Log(Level::kError, message);
   metrics_.CountWorkerRestart(RestartReason::kFailedStart);
-  slot.next_launch = absl::Now() + absl::Milliseconds(100) *
-                                       (1 << std::min(device.failed_starts, 7));
+  slot.next_launch =
+      clock_.Now() +
+      absl::Milliseconds(100) * (1 << std::min(device.failed_starts, 7));
   if (++device.failed_starts >= kFailuresOfABrokenDevice) {
     device.problem = message;
   }

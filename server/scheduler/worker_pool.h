@@ -12,6 +12,7 @@
 
 #include "absl/time/time.h"
 #include "server/launch/launcher.h"
+#include "server/scheduler/clock.h"
 #include "server/scheduler/job_table.h"
 #include "server/store/file_store.h"
 
@@ -92,7 +93,7 @@ class WorkerPool {
  public:
   // The CPU comes first. The references must outlive this.
   WorkerPool(const std::vector<Capacity>& devices, Launcher& launcher,
-             ServerMetrics& metrics);
+             ServerMetrics& metrics, const Clock& clock);
 
   // Starts a worker in an empty slot, unless failures there were recent.
   void StartWorker(Slot& slot);
@@ -121,6 +122,7 @@ class WorkerPool {
 
   Launcher& launcher_;
   ServerMetrics& metrics_;
+  const Clock& clock_;
   std::deque<Device> devices_;
   std::vector<Slot> slots_;
 };
