@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import re
 import subprocess
 
 import grpc
@@ -11,7 +12,7 @@ from google.protobuf import empty_pb2
 
 from tests.support.calls import Code, refusal
 from tests.support.harness import ENDLESS
-from tools.server import token_file
+from tools.server import ROOT, token_file
 
 
 @pytest.fixture
@@ -35,6 +36,16 @@ def test_grpcurl_works_by_reflection(service, spec):
         "rankfold.v1.TrainingService/WatchJob", data='{"job_id": "a"}', headers=["-H", header]
     )
     assert not any("rankfold" in series for series in service.scrape("/healthz"))
+
+
+def test_the_manuals_grpcurl_script_trains_on_a_default_server(service, tmp_path):
+    script = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL)[1]
+    rows = (f"{word} film {i},{word}\n" for i in range(50) for word in ("good", "bad"))
+    (tmp_path / "reviews.csv").write_text("text,label\n" + "".join(rows))
+    script = script.replace("127.0.0.1:7450", service.address)
+    assert "STATE_SUCCEEDED" in subprocess.check_output(
+        ["bash", "-ec", script], cwd=tmp_path, text=True
+    )
 
 
 def test_large_files_move_in_chunks_and_are_checked(stub, api):
