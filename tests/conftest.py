@@ -30,6 +30,8 @@ SERVER_TESTS = (
     "chaos",
     "lifecycle",
     "limits",
+    "local_access",
+    "lost_database",
     "recovery",
     "replicas",
     "scheduling",
