@@ -40,7 +40,7 @@ absl::Status WriteOutputFile(const std::filesystem::path& path,
   const absl::StatusOr<Descriptor> file = Descriptor::Open(
       path, O_WRONLY | O_CREAT | (exclusive ? O_EXCL : O_TRUNC));
   if (absl::IsAlreadyExists(file.status())) return OutputExists(path);
-  const absl::Status written = file.ok() ? file->Write(content) : file.status();
+  absl::Status written = file.ok() ? file->Write(content) : file.status();
   if (written.ok()) return written;
   return FieldError("--out",
                     absl::StrCat(written.message(), "; name another file"),

@@ -41,8 +41,8 @@ absl::StatusOr<std::string> DecodeSpec(std::string_view bytes) {
   const auto size = static_cast<int32_t>(bytes.size());
   UErrorCode error = U_ZERO_ERROR;
   int32_t mark = 0;
-  const char* marked =
-      ucnv_detectUnicodeSignature(bytes.data(), size, &mark, &error);
+  const char* marked = ucnv_detectUnicodeSignature(
+      bytes.data(), static_cast<int32_t>(bytes.size()), &mark, &error);
   const char* encoding = marked != nullptr ? marked : "UTF-8";
   const icu::LocalUConverterPointer converter(ucnv_open(encoding, &error));
   ucnv_setToUCallBack(converter.getAlias(), UCNV_TO_U_CALLBACK_STOP, nullptr,

@@ -42,6 +42,7 @@ cc_library(
     ],
     hdrs = [
         "errors.h",
+        "eval_metrics.h",
         "job_states.h",
         "json.h",
         "json_file.h",
@@ -51,7 +52,10 @@ cc_library(
     deps = [
         ":base",
         "//proto:messages",
+        "//proto:rpc_status",
+        "@env//:absl",
         "@env//:json",
+        "@env//:protobuf",
     ],
 )
 
@@ -59,7 +63,12 @@ cc_library(
     name = "hashed_file",
     srcs = ["hashed_file.cc"],
     hdrs = ["hashed_file.h"],
-    deps = [":messages"],
+    deps = [
+        ":base",
+        ":messages",
+        "//proto:messages",
+        "@env//:absl",
+    ],
 )
 
 cc_library(
@@ -74,8 +83,11 @@ cc_library(
         "transfer.h",
     ],
     deps = [
+        ":base",
         ":hashed_file",
         ":messages",
+        "//proto:messages",
+        "@env//:absl",
         "@env//:grpc",
     ],
 )
@@ -88,6 +100,7 @@ cc_library(
         ":base",
         ":environment",
         ":rpc",
+        "@env//:absl",
     ],
 )
 
@@ -101,6 +114,7 @@ cc_library(
     hdrs = ["http_request.h"],
     deps = [
         ":base",
+        "@env//:absl",
         "@env//:curl",
     ],
 )

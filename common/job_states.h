@@ -13,17 +13,8 @@ inline constexpr char kCaptureFailed[] = "GRAPH_CAPTURE_FAILED";
 
 inline constexpr char kReplicaLost[] = "REPLICA_LOST";
 
-inline bool IsLanguageModel(v1::Task task) {
-  return task == v1::TASK_MASKED_LM || task == v1::TASK_CAUSAL_LM;
-}
-
 inline bool Trains(const v1::JobSpec& spec) {
   return spec.operation() <= v1::OPERATION_TRAIN;
-}
-
-// Whether the model ends in a masked-LM head.
-inline bool HasMaskedHead(const v1::JobSpec& spec) {
-  return spec.task() == v1::TASK_MASKED_LM || !spec.data().prompt().empty();
 }
 
 // Whether weights and gradients are BF16.

@@ -25,14 +25,14 @@ void AddValues(Changes& changes, bool (*change)(v1::JobSpec&, Enum)) {
 }
 
 bool SetSampler(v1::JobSpec& spec, v1::Sampler sampler) {
-  v1::MethodSpec& method = *spec.mutable_method();
-  if (method.has_low_rank_ipa()) {
-    method.mutable_low_rank_ipa()->set_sampler(sampler);
-  } else if (method.has_low_rank_lr()) {
-    method.mutable_low_rank_lr()->set_sampler(sampler);
-  } else {
-    return false;
-  }
+  google::protobuf::Message& method =
+      *v1::MethodSpec::GetReflection()->MutableMessage(
+          spec.mutable_method(),
+          v1::MethodSpec::descriptor()->FindFieldByNumber(
+              spec.method().kind_case()));
+  const auto* field = method.GetDescriptor()->FindFieldByName("sampler");
+  if (field == nullptr) return false;
+  method.GetReflection()->SetEnumValue(&method, field, sampler);
   return true;
 }
 

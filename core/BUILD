@@ -11,11 +11,14 @@ package_group(
 package_group(
     name = "trainers",
     packages = [
+        "//core/infer",
         "//core/io",
         "//core/layers",
         "//core/methods",
-        "//core/models",
+        "//core/nn",
         "//core/optim",
+        "//core/phases",
+        "//core/tasks",
         "//core/train",
         "//server/worker",
         "//tests/...",

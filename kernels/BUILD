@@ -15,6 +15,7 @@ PASS_HEADERS = [
 cc_library(
     name = "passes",
     hdrs = PASS_HEADERS,
+    visibility = ["//core:trainers"],
 )
 
 cc_library(
@@ -76,6 +77,7 @@ cc_library(
     visibility = ["//core:trainers"],
     deps = [
         ":cpu_passes",
+        ":passes",
         "@env//:torch",
     ],
     # Nothing refers to the operators' registrations.
@@ -113,6 +115,7 @@ cc_library(
     deps = [
         "@cuda//:torch_cuda",
         ":kernels",
+        ":passes",
     ],
     alwayslink = True,
 )

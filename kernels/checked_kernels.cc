@@ -154,9 +154,9 @@ class Checked : public Kernels {
     });
   }
 
-  Tensor Rotate(const Tensor& x, const Tensor& turns) const override {
+  Tensor Rotate(const Tensor& x, const Tensor& cos_sin) const override {
     return Run("rotate", [&](const Kernels& kernels, const Leaf& leaf) {
-      return kernels.Rotate(leaf(x), turns);
+      return kernels.Rotate(leaf(x), cos_sin);
     });
   }
 
@@ -170,7 +170,7 @@ class Checked : public Kernels {
         });
   }
 
-  Tensor CrossEntropy(const Logits& logits,
+  Tensor CrossEntropy(const LazyLogits& logits,
                       const Tensor& labels) const override {
     return Run("cross_entropy", [&](const Kernels& kernels, const Leaf& leaf) {
       return kernels.CrossEntropy({leaf(logits.features), leaf(logits.weight),

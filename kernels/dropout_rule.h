@@ -4,7 +4,7 @@
 #include <cstdint>
 
 // Dropout masks are never stored. Element e of a token is kept if
-//   Mix32(StreamSeed(key, site, head) + e * kElementStride) >> 8
+//   Mix32(StreamSeed(seed, site, head) + e * kElementStride) >> 8
 // is at least DropThreshold(probability), so any pass can draw the mask again.
 
 namespace rankfold {
@@ -24,8 +24,8 @@ constexpr uint32_t StreamSalt(int64_t site, int64_t head) {
   return Mix32(static_cast<uint32_t>(((site + 1) << 16) + head));
 }
 
-constexpr uint32_t StreamSeed(int64_t key, int64_t site, int64_t head) {
-  return Mix32(static_cast<uint32_t>(key) ^ StreamSalt(site, head));
+constexpr uint32_t StreamSeed(int64_t seed, int64_t site, int64_t head) {
+  return Mix32(static_cast<uint32_t>(seed) ^ StreamSalt(site, head));
 }
 
 constexpr int32_t DropThreshold(double probability) {

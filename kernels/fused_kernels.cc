@@ -145,20 +145,20 @@ class Fused : public Kernels {
     return Run(
         {"embedding_norm", {dropout.site}, {norm.epsilon, dropout.probability}},
         {words, positions.table, types.table, norm.weight, norm.bias,
-         positions.ids, types.ids, dropout.keys})[0];
+         positions.ids, types.ids, dropout.seeds})[0];
   }
 
   Tensor Drop(const Tensor& x, const Dropout& dropout) const override {
     if (dropout.probability == 0) return x;
     return Run({"drop", {dropout.site}, {dropout.probability}},
-               {x, dropout.keys})[0];
+               {x, dropout.seeds})[0];
   }
 
   Tensor DropAddNorm(const Tensor& y, const Tensor& residual, const Norm& norm,
                      const Dropout& dropout) const override {
     return Run(
         {"drop_add_norm", {dropout.site}, {norm.epsilon, dropout.probability}},
-        {y, residual, norm.weight, norm.bias, dropout.keys})[0];
+        {y, residual, norm.weight, norm.bias, dropout.seeds})[0];
   }
 
   Tensor Attention(const Tensor& queries, const Tensor& keys,
@@ -168,7 +168,7 @@ class Fused : public Kernels {
                 {layout.heads, layout.first_only ? 1 : 0, dropout.site,
                  layout.causal ? 1 : 0},
                 {dropout.probability}},
-               {queries, keys, values, layout.offsets, dropout.keys})[0];
+               {queries, keys, values, layout.offsets, dropout.seeds})[0];
   }
 
   // Queries, keys and values are never formed. Each head's two bilinear forms
@@ -196,7 +196,7 @@ class Fused : public Kernels {
                {x, at::cat({query.a, key.a, value.a}, 1),
                 scoring.transpose(0, 1).flatten(1), mixing.flatten(0, 1),
                 output.b, output.bias, norm.weight, norm.bias, layout.offsets,
-                probability_dropout.keys, dropout.keys})[0];
+                probability_dropout.seeds, dropout.seeds})[0];
   }
 
   Tensor FeedForwardSublayer(const Tensor& x, const LowRank& in,
@@ -206,7 +206,7 @@ class Fused : public Kernels {
                 {dropout.site},
                 {norm.epsilon, dropout.probability}},
                {x, in.a, in.b, in.bias, out.a, out.b, out.bias, norm.weight,
-                norm.bias, dropout.keys})[0];
+                norm.bias, dropout.seeds})[0];
   }
 
   Tensor RmsNorm(const Tensor& x, const Tensor& weight,
@@ -214,8 +214,8 @@ class Fused : public Kernels {
     return Run({"rms_norm", {}, {epsilon}}, {x, weight})[0];
   }
 
-  Tensor Rotate(const Tensor& x, const Tensor& turns) const override {
-    return Run({.name = "rotate", .forgotten = 1}, {x, turns})[0];
+  Tensor Rotate(const Tensor& x, const Tensor& cos_sin) const override {
+    return Run({.name = "rotate", .forgotten = 1}, {x, cos_sin})[0];
   }
 
   Tensor GatedFeedForward(const Tensor& x, const LowRank& gate,
@@ -226,7 +226,7 @@ class Fused : public Kernels {
         .mm(down.b);
   }
 
-  Tensor CrossEntropy(const Logits& logits,
+  Tensor CrossEntropy(const LazyLogits& logits,
                       const Tensor& labels) const override {
     const Tensor bias = logits.bias.defined()
                             ? logits.bias

@@ -25,7 +25,7 @@ struct Norm {
 
 // An output layer's result, features * transpose(weight) + bias, before it is
 // formed. The bias may be undefined.
-struct Logits {
+struct LazyLogits {
   at::Tensor features, weight, bias;
 
   // The rows to form at once: enough to keep the products efficient.
@@ -37,7 +37,7 @@ struct Logits {
                           : features.mm(weight.t());
   }
   at::Tensor FormChunk(int64_t begin) const {
-    return Logits{features.slice(0, begin, begin + Chunk()), weight, bias}
+    return LazyLogits{features.slice(0, begin, begin + Chunk()), weight, bias}
         .Form();
   }
 };
@@ -45,9 +45,9 @@ struct Logits {
 // See dropout_rule.h.
 struct Dropout {
   // An int64 seed for each token of the result.
-  at::Tensor keys;
+  at::Tensor seeds;
   double probability = 0;
-  // Tells apart the places that share `keys`.
+  // Tells apart the places that share `seeds`.
   int64_t site = 0;
 };
 
@@ -68,7 +68,7 @@ struct AttentionLayout {
   // padding, and attend to nothing.
   at::Tensor offsets;
   int64_t heads = 1;
-  // Whether only each row's first token asks, so that the result has one
+  // Whether only each row's first token is a query, so that the result has one
   // vector for each row.
   bool first_only = false;
   // No row has more tokens than this. 0 promises nothing.
@@ -161,11 +161,11 @@ class Kernels {
   virtual at::Tensor RmsNorm(const at::Tensor& x, const at::Tensor& weight,
                              double epsilon) const = 0;
 
-  // Rotary positions. A row of `turns` is as wide as a head: the cosines, then
-  // the sines, of the angles by which entries i and i + width / 2 turn
+  // Rotary positions. A row of `cos_sin` is as wide as a head: the cosines,
+  // then the sines, of the angles by which entries i and i + width / 2 turn
   // together.
   virtual at::Tensor Rotate(const at::Tensor& x,
-                            const at::Tensor& turns) const = 0;
+                            const at::Tensor& cos_sin) const = 0;
 
   // down(silu(gate(x)) * up(x)), for layers with no bias.
   virtual at::Tensor GatedFeedForward(const at::Tensor& x, const LowRank& gate,
@@ -173,7 +173,7 @@ class Kernels {
                                       const LowRank& down) const = 0;
 
   // The mean over the rows whose label is not negative, or 0 if there are none.
-  virtual at::Tensor CrossEntropy(const Logits& logits,
+  virtual at::Tensor CrossEntropy(const LazyLogits& logits,
                                   const at::Tensor& labels) const = 0;
 
   // For BF16 values it returns the DescentSums, in FP64.

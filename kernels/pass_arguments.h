@@ -12,7 +12,7 @@
 namespace rankfold::fused {
 
 struct TokenDropout {
-  const int64_t* keys;
+  const int64_t* seeds;
   double probability;
   int64_t site;
 };
@@ -89,7 +89,7 @@ struct RmsNorm {
 
 // See Kernels::Rotate.
 struct Rotation {
-  ConstMatrix input, turns;
+  ConstMatrix input, cos_sin;
   // 1, or -1 to turn back, which is the backward pass.
   float direction;
 };

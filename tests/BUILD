@@ -6,11 +6,50 @@ package(default_testonly = True)
 QUICK = ["-Og"]
 
 cc_library(
-    name = "support",
-    hdrs = glob(["support/*.h"]),
+    name = "checks",
+    hdrs = ["support/checks.h"],
     deps = [
-        "//core/plan",
+        "//common:base",
+        "@env//:absl",
         "@env//:gtest",
+        "@env//:protobuf",
+    ],
+)
+
+cc_library(
+    name = "plans",
+    hdrs = ["support/plans.h"],
+    deps = [
+        ":checks",
+        "//core/plan",
+    ],
+)
+
+cc_library(
+    name = "tensors",
+    hdrs = ["support/tensors.h"],
+    deps = [
+        "@env//:gtest",
+        "@env//:torch",
+    ],
+)
+
+cc_library(
+    name = "small_jobs",
+    hdrs = [
+        "support/recording_host.h",
+        "support/small_job.h",
+    ],
+    deps = [
+        ":plans",
+        "//common:base",
+        "//core/data",
+        "//core/infer",
+        "//core/methods",
+        "//core/plan",
+        "//core/tasks",
+        "//core/train",
+        "@env//:absl",
     ],
 )
 
@@ -20,8 +59,11 @@ cc_library(
     hdrs = ["kernels/backends.h"],
     copts = QUICK,
     deps = [
-        ":support",
+        ":tensors",
         "//kernels",
+        "//kernels:passes",
+        "@env//:absl",
+        "@env//:torch",
     ],
     alwayslink = True,
 )
@@ -35,7 +77,10 @@ cc_library(
     ],
     hdrs = glob(["simulated_gpu/*.h"]),
     copts = QUICK,
-    deps = ["//kernels"],
+    deps = [
+        "//kernels",
+        "@env//:torch",
+    ],
 )
 
 cc_binary(
@@ -44,6 +89,7 @@ cc_binary(
     copts = QUICK,
     deps = [
         ":simulated_gpu",
+        "//kernels",
         "//kernels:cpu_passes",
         "//server/worker:main",
     ],
@@ -67,9 +113,20 @@ cc_test(
     ],
     copts = QUICK,
     deps = [
-        ":support",
+        ":checks",
+        ":plans",
         "//client",
+        "//common:base",
+        "//common:messages",
         "//core/data",
+        "//core/plan",
+        "//core/pretrained",
+        "//core/schema",
+        "//core/tasks",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:simdjson",
+        "@env//:zlib",
     ],
 )
 
@@ -82,9 +139,16 @@ cc_test(
     ]),
     copts = QUICK,
     deps = [
-        ":support",
+        ":checks",
+        "//common:base",
+        "//common:messages",
+        "//common:rpc",
+        "//server/launch",
         "//server/scheduler",
         "//server/security",
+        "//server/store",
+        "@env//:absl",
+        "@env//:gtest",
     ],
 )
 
@@ -104,6 +168,7 @@ cc_test(
         "core/estimators_test.cc",
         "core/exchange_test.cc",
         "core/learner_test.cc",
+        "core/phases_test.cc",
         "core/savers_test.cc",
         "core/tensor_trains_test.cc",
         "kernels/cpu_backends.cc",
@@ -113,9 +178,26 @@ cc_test(
     copts = QUICK,
     deps = [
         ":kernel_cases",
+        ":plans",
         ":simulated_gpu",
+        ":small_jobs",
+        ":tensors",
+        "//common:base",
+        "//core/layers",
+        "//core/methods",
+        "//core/optim",
+        "//core/phases",
+        "//core/plan",
+        "//core/schema",
+        "//core/tasks",
         "//core/train",
+        "//kernels",
         "//kernels:cpu_passes",
+        "//kernels:passes",
+        "@env//:absl",
+        "@env//:gtest",
+        "@env//:highway",
+        "@env//:torch",
     ],
 )
 
@@ -135,7 +217,9 @@ cc_test(
     linkopts = ["-fsanitize=address"],
     deps = [
         ":kernel_cases",
+        "//kernels",
         "//kernels:passes",
+        "@env//:gtest",
     ],
 )
 
@@ -143,7 +227,11 @@ cc_binary(
     name = "encode",
     srcs = ["probes/encode.cc"],
     copts = QUICK,
-    deps = ["//core/data"],
+    deps = [
+        "//common:base",
+        "//core/data",
+        "@env//:json",
+    ],
 )
 
 cc_binary(
@@ -151,8 +239,9 @@ cc_binary(
     srcs = ["probes/logits.cc"],
     copts = QUICK,
     deps = [
-        ":support",
-        "//core/train",
+        ":small_jobs",
+        "//core/io",
+        "@env//:json",
     ],
 )
 
@@ -161,7 +250,13 @@ cc_binary(
     srcs = ["probes/gradients.cc"],
     copts = QUICK,
     deps = [
-        ":support",
-        "//core/train",
+        ":plans",
+        "//common:messages",
+        "//core/infer",
+        "//core/io",
+        "//core/plan",
+        "//core/tasks",
+        "@env//:json",
+        "@env//:torch",
     ],
 )

@@ -10,6 +10,13 @@ cc_binary(
     deps = [
         "//client",
         "//client/report",
+        "//common:base",
+        "//common:environment",
+        "//common:messages",
+        "//common:rpc",
+        "//proto:messages",
+        "@env//:absl",
         "@env//:cli11",
+        "@env//:json",
     ],
 )

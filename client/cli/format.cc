@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "client/cli/comparison.h"
+#include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/text.h"
@@ -60,15 +61,21 @@ std::string DescribeSize(const Sizes& size) {
   return out;
 }
 
-// The figure by which such a model is usually judged.
+std::string FormatMetric(const EvalMetric& metric, double value) {
+  return absl::StrFormat("%s%.*f%s", metric.before, metric.digits,
+                         metric.scale * value, metric.after);
+}
+
+// The figure by which such a model is usually judged, or "-".
 std::string Quality(const v1::Evaluation& evaluation) {
-  if (evaluation.has_auc()) {
-    return absl::StrFormat("AUC %.4f", evaluation.auc());
+  std::string quality = "-";
+  for (const EvalMetric& metric : kEvalMetrics) {
+    const std::optional<double> value = metric.In(evaluation);
+    if (value && metric.title != nullptr) {
+      quality = FormatMetric(metric, *value);
+    }
   }
-  if (evaluation.has_perplexity()) {
-    return absl::StrFormat("perplexity %.2f", evaluation.perplexity());
-  }
-  return absl::StrFormat("accuracy %.2f%%", 100 * evaluation.accuracy());
+  return quality;
 }
 
 Table DescribeData(const v1::Plan& plan) {
@@ -82,7 +89,7 @@ Table DescribeData(const v1::Plan& plan) {
                              FormatCount(data.eval_rows()),
                              spec.eval().empty() ? " held out" : " to evaluate")
               : FormatCount(data.eval_rows()) + " to score"}};
-  if (plan.spec().task() == v1::TASK_CLICK_PREDICTION) {
+  if (!data.table_rows().empty()) {
     table.push_back({"Numbers", spec.numeric_columns().empty()
                                     ? "none"
                                     : Quoted(spec.numeric_columns())});
@@ -106,9 +113,11 @@ Table DescribeData(const v1::Plan& plan) {
              FormatCount(data.vocabulary_size()),
              built ? " built from them)" : ")")});
   }
-  if (trains && !data.labels().empty()) {
-    table.push_back({"Label", absl::StrCat(Quote(spec.label_column()), ": ",
-                                           Quoted(data.labels()))});
+  if (trains && !spec.label_column().empty()) {
+    table.push_back(
+        {"Label", absl::StrCat(Quote(spec.label_column()), ": ",
+                               data.labels().empty() ? "numbers"
+                                                     : Quoted(data.labels()))});
   }
   const v1::DataRates& rates = data.rates();
   table.push_back(
@@ -169,15 +178,14 @@ std::string FormatSize(const v1::ModelSize& size) { return DescribeSize(size); }
 
 std::string FormatEvaluation(const v1::Evaluation& evaluation) {
   std::string out = Quality(evaluation);
-  if (evaluation.has_nats_per_byte()) {
-    absl::StrAppendFormat(&out, ", %.3f nats a byte",
-                          evaluation.nats_per_byte());
+  out = out == "-" ? "" : out + ", ";
+  for (const EvalMetric& metric : kEvalMetrics) {
+    const std::optional<double> value = metric.In(evaluation);
+    if (value && metric.title == nullptr) {
+      out += FormatMetric(metric, *value) + ", ";
+    }
   }
-  if (evaluation.has_normalised_cross_entropy()) {
-    absl::StrAppendFormat(&out, ", normalised cross-entropy %.4f",
-                          evaluation.normalised_cross_entropy());
-  }
-  return absl::StrFormat("%s, loss %.4f on %s rows", out, evaluation.loss(),
+  return absl::StrFormat("%sloss %.4f on %s rows", out, evaluation.loss(),
                          FormatCount(evaluation.rows()));
 }
 
@@ -364,7 +372,6 @@ std::string FormatJobList(const v1::ListJobsResponse& list) {
   for (const v1::Job& job : list.jobs()) {
     const v1::ModelSize& size =
         job.has_progress() ? job.progress().size() : job.plan().size();
-    const v1::Evaluation& eval = job.result().eval();
     table.push_back(
         {Printable(job.job_id(), 100),
          job.has_waiting() ? absl::StrCat("pending #", job.waiting().position())
@@ -373,7 +380,7 @@ std::string FormatJobList(const v1::ListJobsResponse& list) {
          absl::StrCat(std::max(job.progress().step(), job.checkpoint().step()),
                       "/", job.plan().total_steps()),
          absl::StrFormat("%.1fx", size.compression_ratio()),
-         eval.has_accuracy() ? Quality(eval) : "-",
+         Quality(job.result().eval()),
          absl::FormatTime("%Y-%m-%d %H:%M:%S",
                           absl::FromUnixSeconds(job.create_time().seconds()),
                           absl::LocalTimeZone())});

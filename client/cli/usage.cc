@@ -43,8 +43,8 @@ void AddExamples(CLI::App& app) {
   const std::map<std::string, std::vector<std::string>> examples = {
       {"run",
        {"job.yaml --out model",
-        "job.yaml --out model --overwrite --id nightly-7 --set "
-        "training.epochs=4"}},
+        "job.yaml --out model --overwrite --id nightly-7",
+        "job.yaml --out longer --set training.epochs=4"}},
       {"submit", {"job.yaml --id first --label team=search"}},
       {"plan", {"job.yaml", "job.yaml --set resources.max_memory=2GiB"}},
       {"compare", {"job.yaml --methods dense,comera,galore"}},

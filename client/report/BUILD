@@ -6,7 +6,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//client:__subpackages__"],
     deps = [
+        "//common:base",
         "//common:messages",
+        "//proto:messages",
+        "@env//:absl",
         "@env//:json",
     ],
 )

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "client/report/charts.h"
 #include "client/report/html.h"
+#include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/text.h"
@@ -32,22 +33,9 @@ double Mebibytes(int64_t bytes) {
   return static_cast<double>(bytes) / (1 << 20);
 }
 
-struct Quality {
-  const char* name;
-  double (*of)(const Evaluation&);
-};
-
-constexpr std::array<Quality, 3> kQualities = {{
-    {"Accuracy, %",
-     [](const Evaluation& e) {
-       return If(e.has_accuracy(), 100 * e.accuracy());
-     }},
-    {"AUC", [](const Evaluation& e) { return If(e.has_auc(), e.auc()); }},
-    {"Perplexity",
-     [](const Evaluation& e) {
-       return If(e.has_perplexity(), e.perplexity());
-     }},
-}};
+double ValueOf(const EvalMetric& metric, const Evaluation& evaluation) {
+  return metric.scale * metric.In(evaluation).value_or(NAN);
+}
 
 template <typename Report, typename Figure>
 Series SeriesOf(std::string name, const std::vector<Report>& reports,
@@ -107,8 +95,10 @@ std::string Charts(Jobs jobs) {
     out += Chart("Evaluation loss", jobs, &History::evaluations,
                  &Evaluation::loss);
   }
-  for (const Quality& quality : kQualities) {
-    out += Chart(quality.name, jobs, &History::evaluations, quality.of);
+  for (const EvalMetric& metric : kEvalMetrics) {
+    if (metric.title == nullptr) continue;
+    out += Chart(metric.title, jobs, &History::evaluations,
+                 [&](const Evaluation& e) { return ValueOf(metric, e); });
   }
   out += Chart("Compression of the whole model", jobs, &History::progress,
                [](const Progress& progress) {
@@ -157,9 +147,11 @@ std::string Summary(Jobs jobs) {
   of_result("Loss", [&](const Result& r) {
     return number(If(r.has_eval(), r.eval().loss()));
   });
-  for (const Quality& quality : kQualities) {
-    of_result(quality.name,
-              [&](const Result& r) { return number(quality.of(r.eval())); });
+  for (const EvalMetric& metric : kEvalMetrics) {
+    if (metric.title == nullptr) continue;
+    of_result(metric.title, [&](const Result& r) {
+      return number(ValueOf(metric, r.eval()));
+    });
   }
   of_result("Compression", [&](const Result& r) {
     return number(r.compression_ratio()) + "x";

@@ -6,11 +6,15 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//core:users"],
     deps = [
+        "//common:base",
         "//common:messages",
-        "//core/plan",
-        "@env//:json",
+        "//core/pretrained",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:icu",
         "@env//:pcre2",
         "@env//:simdjson",
+        "@env//:utf8proc",
         "@env//:zlib",
     ],
 )

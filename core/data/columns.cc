@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -16,12 +17,16 @@
 namespace rankfold {
 namespace {
 
+using Label = RowFormat::Label;
 using Names = std::vector<std::string>;
 
 // In order of preference.
-constexpr std::array kLabelNames = {
+constexpr std::array kClassNames = {
     "gold_label", "label", "labels",    "is_duplicate", "quality", "click",
     "clicked",    "class", "sentiment", "category",     "target",  "y"};
+constexpr std::array kNumberNames = {
+    "label",  "labels", "score", "similarity_score", "similarity", "rating",
+    "target", "value",  "y"};
 constexpr std::array kTextNames = {"sentence1,sentence2",
                                    "premise,hypothesis",
                                    "question1,question2",
@@ -48,12 +53,14 @@ bool IsRowNumber(const std::string& column) {
   return std::ranges::count(kRowNumberNames, absl::AsciiStrToLower(column)) > 0;
 }
 
-std::optional<size_t> FindLabel(const Names& columns,
-                                const v1::DataSpec& data) {
+std::optional<size_t> FindLabel(const Names& columns, const v1::DataSpec& data,
+                                Label kind = Label::kClass) {
   if (!data.label_column().empty()) {
     return FindColumn(columns, data.label_column());
   }
-  for (const char* name : kLabelNames) {
+  using Candidates = std::span<const char* const>;
+  for (const char* name : kind == Label::kNumber ? Candidates(kNumberNames)
+                                                 : Candidates(kClassNames)) {
     if (const auto at = FindColumn(columns, name)) return at;
   }
   return std::nullopt;
@@ -77,12 +84,13 @@ Names KnownTexts(const Names& columns, bool pairs) {
 
 absl::StatusOr<std::unique_ptr<TableReader>> OpenTable(const InputFile& file,
                                                        const v1::DataSpec& data,
-                                                       bool labelled) {
+                                                       Label label) {
   return TableReader::Open(
       file, {data.column_names().begin(), data.column_names().end()},
       [&](const Names& columns) {
-        return labelled
-                   ? columns.size() > 1 && FindLabel(columns, data).has_value()
+        return label != Label::kNone
+                   ? columns.size() > 1 &&
+                         FindLabel(columns, data, label).has_value()
                    : !KnownTexts(columns, true).empty();
       });
 }
@@ -136,10 +144,11 @@ std::optional<size_t> FindColumn(const Names& columns, std::string_view name) {
   return found - columns.begin();
 }
 
-absl::Status DetectLabelColumn(const InputFile& file, v1::DataSpec& data) {
+absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,
+                               v1::DataSpec& data) {
   if (!data.label_column().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto table, OpenTable(file, data, /*labelled=*/true));
-  const std::optional<size_t> at = FindLabel(table->columns(), data);
+  ASSIGN_OR_RETURN(const auto table, OpenTable(file, data, kind));
+  const std::optional<size_t> at = FindLabel(table->columns(), data, kind);
   if (!at) return Undetected("data.label_column", file, table->columns());
   data.set_label_column(table->columns()[*at]);
   return absl::OkStatus();
@@ -148,8 +157,10 @@ absl::Status DetectLabelColumn(const InputFile& file, v1::DataSpec& data) {
 absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,
                                v1::DataSpec& data) {
   if (!data.text_columns().empty()) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const auto table,
-                   OpenTable(file, data, !data.label_column().empty()));
+  ASSIGN_OR_RETURN(
+      const auto table,
+      OpenTable(file, data,
+                data.label_column().empty() ? Label::kNone : Label::kClass));
   Names texts = KnownTexts(table->columns(), pairs);
   if (texts.empty()) {
     texts = table->columns();
@@ -166,7 +177,7 @@ absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,
 }
 
 absl::Status DetectFeatureColumns(const InputFile& file, v1::DataSpec& data) {
-  ASSIGN_OR_RETURN(const auto table, OpenTable(file, data, /*labelled=*/true));
+  ASSIGN_OR_RETURN(const auto table, OpenTable(file, data, Label::kClass));
   const Names& columns = table->columns();
   Names given = {data.label_column()};
   given.insert(given.end(), data.numeric_columns().begin(),

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/data/line_reader.h"
+#include "core/data/row.h"
 #include "rankfold/v1/spec.pb.h"
 
 namespace rankfold {
@@ -17,7 +18,8 @@ std::optional<size_t> FindColumn(const std::vector<std::string>& columns,
                                  std::string_view name);
 
 // Each fills in those of its columns that `data` does not give.
-absl::Status DetectLabelColumn(const InputFile& file, v1::DataSpec& data);
+absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,
+                               v1::DataSpec& data);
 // With `pairs`, two columns may be found. With `guess`, so may one of any name.
 absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,
                                v1::DataSpec& data);

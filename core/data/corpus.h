@@ -15,11 +15,13 @@ namespace rankfold {
 struct Example {
   // Of its tokens.
   uint64_t hash;
-  // Its place in Corpus::tokens. For a causal model, one more token follows it.
+  // Its place in Corpus::tokens. Its targets, if it has any besides a class,
+  // follow its tokens there.
   int64_t begin;
   int32_t length;
   // The number of tokens of type 0 or, in a prompt, of those before the mask.
   int32_t first_length;
+  // Its class. For other targets, a digest that orders rows with equal tokens.
   int32_t label;
   // The line on which its row starts.
   int32_t line;
@@ -29,6 +31,15 @@ struct Example {
 // a file trains the same model however it is sorted. For scoring, it is the
 // file's.
 struct Corpus {
+  std::span<const int32_t> TokensOf(const Example& example) const {
+    return tokens.subspan(example.begin, example.length);
+  }
+  // The task knows how many there are. A real one is the bits of a float.
+  std::span<const int32_t> TargetsOf(const Example& example,
+                                     size_t count) const {
+    return tokens.subspan(example.begin + example.length, count);
+  }
+
   std::span<const int32_t> tokens;
   std::span<const Example> train;
   std::span<const Example> eval;

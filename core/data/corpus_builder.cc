@@ -28,10 +28,12 @@ double Share(int64_t part, int64_t whole) {
 
 class CorpusBuilder {
  public:
-  CorpusBuilder(v1::JobSpec spec, const InputPaths& paths,
+  CorpusBuilder(const TaskData& task, v1::JobSpec spec, const InputPaths& paths,
                 const Pretrained* pretrained, std::filesystem::path scratch,
                 Write write)
-      : spec_(std::move(spec)),
+      : task_(task),
+        format_(task.row_format()),
+        spec_(std::move(spec)),
         paths_(paths),
         pretrained_(pretrained),
         scratch_(std::move(scratch)),
@@ -42,16 +44,12 @@ class CorpusBuilder {
     info_.set_task(spec_.task());
     *info_.mutable_detected() = data();
     if (Trains(spec_)) {
-      ASSIGN_OR_RETURN(Split split, Split::Decide(spec_, File(data().train()),
-                                                  scratch_ / "split"));
+      ASSIGN_OR_RETURN(Split split,
+                       Split::Decide(spec_, format_, File(data().train()),
+                                     scratch_ / "split"));
       split_.emplace(std::move(split));
     }
-    RETURN_IF_ERROR(ChooseLabels());
-    const EncoderSources sources{
-        spec_, paths_, pretrained_,
-        [this](RowVisitor visit) { return ForEachTrainingRow(visit); }};
-    ASSIGN_OR_RETURN(encode_, clicks() ? MakeFeatureEncoder(sources, info_)
-                                       : MakeTextEncoder(sources, info_));
+    RETURN_IF_ERROR(MakeEncoder());
     ASSIGN_OR_RETURN(auto train,
                      DiskArray<Example>::Create(scratch_ / "train"));
     ASSIGN_OR_RETURN(auto eval, DiskArray<Example>::Create(scratch_ / "eval"));
@@ -70,15 +68,15 @@ class CorpusBuilder {
  private:
   const v1::DataSpec& data() const { return spec_.data(); }
   v1::DataSummary& summary() { return *info_.mutable_summary(); }
-  bool clicks() const { return spec_.task() == v1::TASK_CLICK_PREDICTION; }
+  bool has_classes() const { return format_.label == RowFormat::Label::kClass; }
   InputFile File(const std::string& name) const {
-    return {name, paths_.at(name)};
+    return {name, paths_.at(name), data().encoding()};
   }
 
   absl::Status ChooseColumns() {
-    if (clicks() && pretrained_ != nullptr) {
+    if (pretrained_ != nullptr) {
       RETURN_IF_ERROR(
-          InheritFeatureColumns(*pretrained_, *spec_.mutable_data()));
+          task_.InheritColumns(*pretrained_, *spec_.mutable_data()));
     }
     const bool given = !data().text_columns().empty();
     if (!Trains(spec_)) {
@@ -94,7 +92,7 @@ class CorpusBuilder {
     }
     const std::string name = Trains(spec_) ? data().train() : data().eval();
     if (name.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec_, File(name)));
+    ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec_, format_, File(name)));
     if (plain && given) {
       return FieldError("data.text_columns",
                         absl::StrCat(Quote(name),
@@ -105,70 +103,43 @@ class CorpusBuilder {
     if (!Trains(spec_) && !given && !data().text_columns().empty()) {
       AllowOtherNames(File(name));
     }
-    return DetectColumns(File(name), spec_);
+    return DetectColumns(File(name), format_, spec_);
   }
 
   // A file to score may name its columns as the training file did, or not.
   void AllowOtherNames(const InputFile& file) {
     const auto stop = [](const Row&) { return absl::CancelledError(); };
-    if (!absl::IsInvalidArgument(ForEachRow(spec_, file, stop).status())) {
+    if (!absl::IsInvalidArgument(
+            ForEachRow(spec_, format_, file, stop).status())) {
       return;
     }
     v1::JobSpec other = spec_;
     other.mutable_data()->clear_text_columns();
-    if (DetectColumns(file, other).ok() &&
+    if (DetectColumns(file, format_, other).ok() &&
         other.data().text_columns_size() == data().text_columns_size()) {
       spec_ = other;
     }
   }
 
-  absl::Status ChooseLabels() {
-    if (IsLanguageModel(spec_.task())) return absl::OkStatus();
-    std::vector<std::string> labels =
-        split_ ? split_->labels() : std::vector<std::string>();
-    if (split_ && labels.empty()) return NoRows(data().train());
-    if (split_ && labels.size() == 1) {
-      return DataError(
-          data().train(),
-          absl::StrCat(
-              "every training row has the label ", Quote(labels[0]),
-              "; add rows of another class, or check data.label_column"));
+  absl::Status MakeEncoder() {
+    EncoderSources sources{spec_, paths_, pretrained_};
+    if (split_) {
+      if (split_->empty()) return NoRows(data().train());
+      sources.training_classes = split_->labels();
+      sources.training_rows = [this](RowVisitor visit) {
+        return ForEachTrainingRow(visit);
+      };
     }
-    if (clicks() && labels.size() > 2) {
-      return DataError(
-          data().train(),
-          absl::StrCat(
-              "has the labels ", QuoteList(labels),
-              ", and click_prediction needs two; check data.label_column"));
-    }
-    // A pretrained head is kept, in its own order, if it knows every label.
-    if (pretrained_ != nullptr && (!split_ || data().prompt().empty()) &&
-        std::ranges::all_of(labels, [&](const std::string& label) {
-          return std::ranges::count(pretrained_->config().labels, label) > 0;
-        })) {
-      labels = pretrained_->config().labels;
-    }
-    if (!split_ && labels.empty()) {
-      for (const auto& [label, word] : data().label_words()) {
-        labels.push_back(label);
-      }
-      std::ranges::sort(labels);
-    }
-    if (labels.size() < 2 || (clicks() && labels.size() > 2)) {
-      return FieldError("model.pretrained",
-                        "has no head that gives one of two or more labels (see "
-                        "its problem_type); train it first");
-    }
-    for (const std::string& label : labels) {
-      label_ids_[label] = summary().labels_size();
-      summary().add_labels(label);
+    ASSIGN_OR_RETURN(encode_, task_.MakeEncoder(sources, info_));
+    for (int id = 0; id < summary().labels_size(); ++id) {
+      label_ids_[summary().labels(id)] = id;
     }
     return absl::OkStatus();
   }
 
   absl::Status NoRows(const std::string& name) const {
     return DataError(name,
-                     IsLanguageModel(spec_.task()) || !Trains(spec_)
+                     format_.label == RowFormat::Label::kNone || !Trains(spec_)
                          ? "has no text; add some, or check data.text_columns"
                          : "has no row with both a text and a label; add some, "
                            "or check data.label_column");
@@ -176,7 +147,7 @@ class CorpusBuilder {
 
   absl::Status ForEachTrainingRow(RowVisitor visit) const {
     int64_t number = 0;
-    return ForEachRow(spec_, File(data().train()),
+    return ForEachRow(spec_, format_, File(data().train()),
                       [&](const Row& row) {
                         return split_->IsHeldOut(number++) ? absl::OkStatus()
                                                            : visit(row);
@@ -189,11 +160,12 @@ class CorpusBuilder {
                       absl::FunctionRef<DiskArray<Example>&()> destination) {
     if (name.empty()) return absl::OkStatus();
     int64_t rows = 0;
-    ASSIGN_OR_RETURN(const ReadReport report,
-                     ForEachRow(spec_, File(name), [&](const Row& row) {
-                       ++rows;
-                       return Add(row, destination());
-                     }));
+    ASSIGN_OR_RETURN(
+        const ReadReport report,
+        ForEachRow(spec_, format_, File(name), [&](const Row& row) {
+          ++rows;
+          return Add(row, destination());
+        }));
     if (rows == 0) return NoRows(name);
     if (Share(report.skipped, rows + report.skipped) > data().max_skipped()) {
       return DataError(name,
@@ -212,7 +184,7 @@ class CorpusBuilder {
 
   absl::Status Add(const Row& row, DiskArray<Example>& examples) {
     const auto label = label_ids_.find(row.label);
-    if (!row.label.empty() && label == label_ids_.end()) {
+    if (has_classes() && !row.label.empty() && label == label_ids_.end()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "no training row has the label ", Quote(row.label), "; ",
           Suggest(row.label,
@@ -220,40 +192,49 @@ class CorpusBuilder {
     }
     ASSIGN_OR_RETURN(const EncodedRow encoded, encode_(row));
     for (Example example : encoded.examples) {
-      const int64_t targets =
-          spec_.task() == v1::TASK_CAUSAL_LM && example.length > 0 ? 1 : 0;
+      const int64_t targets = example.length > 0 ? encoded.lookahead : 0;
       example.hash = Combine(
           HashText(
               BytesOf(std::span(encoded.tokens)
                           .subspan(example.begin, example.length + targets))),
           example.first_length);
-      example.begin += tokens_;
-      example.label = row.label.empty() ? 0 : label->second;
+      example.begin += written_;
+      if (label != label_ids_.end()) {
+        example.label = label->second;
+      } else if (!encoded.targets.empty()) {
+        example.label =
+            static_cast<int32_t>(HashText(BytesOf(std::span(encoded.targets))));
+      }
       example.line = static_cast<int32_t>(row.line);
       RETURN_IF_ERROR(examples.Add(example));
     }
     tokens_ += std::ssize(encoded.tokens);
+    written_ += std::ssize(encoded.tokens) + std::ssize(encoded.targets);
     summary().set_unknown_tokens(summary().unknown_tokens() + encoded.unknown);
     summary().set_truncated_rows(summary().truncated_rows() +
                                  (encoded.truncated ? 1 : 0));
     pending_ += BytesOf(std::span(encoded.tokens));
+    pending_ += BytesOf(std::span(encoded.targets));
     return pending_.size() < kChunkBytes ? absl::OkStatus()
                                          : write_(std::exchange(pending_, {}));
+  }
+
+  const char* WhyNoHoldOut() const {
+    if (has_classes()) {
+      return "no label has two rows, so none can be held out; add rows, set "
+             "data.eval, or check data.label_column";
+    }
+    return format_.inputs == RowFormat::Inputs::kDocument
+               ? "is too short to hold any of it out; add text, lower "
+                 "data.max_length, or set data.eval"
+               : "has too few rows to hold one out; add rows, or set data.eval";
   }
 
   absl::Status PrepareToTrain(std::span<Example> train,
                               std::span<Example> eval) {
     if (train.empty()) return NoRows(data().train());
     if (eval.empty() && !data().eval().empty()) return NoRows(data().eval());
-    if (eval.empty()) {
-      return DataError(
-          data().train(),
-          IsLanguageModel(spec_.task())
-              ? "is too short to hold any of it out; add text, lower "
-                "data.max_length, or set data.eval"
-              : "no label has two rows, so none can be held out; add rows, set "
-                "data.eval, or check data.label_column");
-    }
+    if (eval.empty()) return DataError(data().train(), WhyNoHoldOut());
     for (const std::span<Example> rows : {train, eval}) {
       std::ranges::sort(rows, {}, [](const Example& row) {
         return std::pair(row.hash, row.label);
@@ -284,17 +265,18 @@ class CorpusBuilder {
     v1::DataRates& rates = *counts.mutable_rates();
     rates.set_truncated(Share(counts.truncated_rows(), rows));
     rates.set_unknown(
-        Share(counts.unknown_tokens(),
-              clicks() ? rows * counts.table_rows_size() : tokens_));
+        Share(counts.unknown_tokens(), counts.table_rows().empty()
+                                           ? tokens_
+                                           : rows * counts.table_rows_size()));
     rates.set_skipped(Share(counts.skipped_rows(), file_rows_));
     rates.set_overlap(Share(counts.overlap_rows(), counts.eval_rows()));
   }
 
   absl::Status Finish(std::span<const Example> train,
                       std::span<const Example> eval) {
-    pending_.append(tokens_ % 2 * sizeof(int32_t), '\0');
+    pending_.append(written_ % 2 * sizeof(int32_t), '\0');
     const std::string info = StableBytes(info_);
-    const CorpusFooter footer{tokens_, std::ssize(train), std::ssize(eval),
+    const CorpusFooter footer{written_, std::ssize(train), std::ssize(eval),
                               std::ssize(info)};
     for (const std::string_view part :
          {std::string_view(pending_), BytesOf(train), BytesOf(eval),
@@ -304,6 +286,8 @@ class CorpusBuilder {
     return absl::OkStatus();
   }
 
+  const TaskData& task_;
+  RowFormat format_;
   v1::JobSpec spec_;
   const InputPaths& paths_;
   const Pretrained* pretrained_;
@@ -316,15 +300,17 @@ class CorpusBuilder {
   // Tokens that have not been written yet.
   std::string pending_;
   int64_t tokens_ = 0;
+  // The tokens and the targets.
+  int64_t written_ = 0;
   int64_t file_rows_ = 0;
 };
 
 }  // namespace
 
-absl::Status BuildCorpus(const v1::JobSpec& spec, const InputPaths& paths,
-                         const Pretrained* pretrained,
+absl::Status BuildCorpus(const TaskData& task, const v1::JobSpec& spec,
+                         const InputPaths& paths, const Pretrained* pretrained,
                          const std::filesystem::path& scratch, Write write) {
-  return CorpusBuilder(spec, paths, pretrained, scratch, write).Build();
+  return CorpusBuilder(task, spec, paths, pretrained, scratch, write).Build();
 }
 
 }  // namespace rankfold

@@ -6,19 +6,19 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "core/data/row_encoder.h"
+#include "core/data/task_data.h"
 
 namespace rankfold {
 
 // Raise this with any change to how files become tokens, so that what was
 // cached before is not used.
-inline constexpr int kReaderVersion = 1;
+inline constexpr int kReaderVersion = 2;
 
 // Reads, checks and tokenises every row, and passes the corpus's file to
 // `write`. Memory does not grow with the rows. `spec` has been through
 // ResolveSpec, `pretrained` may be null, and `scratch` is an empty directory.
 absl::Status BuildCorpus(
-    const v1::JobSpec& spec, const InputPaths& paths,
+    const TaskData& task, const v1::JobSpec& spec, const InputPaths& paths,
     const Pretrained* pretrained, const std::filesystem::path& scratch,
     absl::FunctionRef<absl::Status(std::string_view)> write);
 

@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/data/repair.h"
+#include "core/data/decoder.h"
 
 struct gzFile_s;
 
@@ -19,12 +19,13 @@ struct InputFile {
   // The user's name for the file, which errors use.
   std::string name;
   std::filesystem::path path;
+  // The value of `data.encoding`, for a file that this key applies to.
+  std::optional<std::string> encoding;
 };
 
 inline constexpr size_t kMaxRowBytes = size_t{4} << 20;
 
-// Reads the lines of a text file as valid UTF-8. The file may be gzipped, may
-// have a byte-order mark, and may be UTF-16 or Windows-1252.
+// Reads the lines of a text file as valid UTF-8. The file may be gzipped.
 class LineReader {
  public:
   static absl::StatusOr<LineReader> Open(const InputFile& file);
@@ -37,42 +38,33 @@ class LineReader {
   // What ended the line, such as "\r\n".
   std::string_view ending() const;
   int64_t number() const { return number_; }
-  const std::string& name() const { return name_; }
-  // Empty, or about the first line so far that was not UTF-8.
-  const std::string& warning() const { return warning_; }
+  const std::string& name() const { return input_.name; }
 
   // "name, line 3: problem", for the current line or an earlier one.
   absl::Status Fault(std::string_view problem, int64_t line = 0) const;
 
  private:
-  enum class Encoding : uint8_t { kUnknown, kUtf8, kUtf16Little, kUtf16Big };
-
-  LineReader(const InputFile& input, gzFile_s* file);
+  LineReader(InputFile input, gzFile_s* file);
 
   absl::Status Fill();
   absl::Status CheckExpansion() const;
-  absl::Status Recognise();
-  absl::Status DecodeUtf16();
-  absl::Status CheckLine();
-  absl::Status StartRepair();
+  absl::Status StartDecoding(std::string_view start);
+  absl::Status CheckLine() const;
+  std::string EncodingRemedy() const;
 
-  std::string name_;
-  std::filesystem::path path_;
+  InputFile input_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
-  Encoding encoding_ = Encoding::kUnknown;
+  std::optional<Decoder> decoder_;
   char terminator_ = '\n';
   bool exhausted_ = false;
-  std::string undecoded_;
+  // Whether text_ ends where the file has bytes that cannot be decoded.
+  bool undecodable_ = false;
   std::string text_;
   // The current line is [begin_, end_) of text_, and its ending runs to next_.
   size_t begin_ = 0;
   size_t end_ = 0;
   size_t next_ = 0;
   int64_t number_ = 0;
-  std::optional<Repair> repair_;
-  // In place of the current line, if that needed repair.
-  std::optional<std::string> repaired_;
-  std::string warning_;
 };
 
 // "name: problem", as INVALID_DATA.

@@ -10,6 +10,27 @@
 
 namespace rankfold {
 
+// What a task reads from each row of a file.
+struct RowFormat {
+  enum class Inputs : uint8_t {
+    // One or two texts, without the space around them.
+    kTextOrPair,
+    // One text as it is. The whole file may be plain text.
+    kDocument,
+    // Numbers and categories.
+    kFeatures
+  };
+  enum class Label : uint8_t {
+    kNone,
+    // One of a few values, by which the hold-out is stratified.
+    kClass,
+    kNumber
+  };
+
+  Inputs inputs = Inputs::kTextOrPair;
+  Label label = Label::kClass;
+};
+
 struct Row {
   // The texts; or the numbers, then the categories.
   std::vector<std::string> fields;

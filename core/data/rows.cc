@@ -18,6 +18,8 @@
 namespace rankfold {
 namespace {
 
+using Inputs = RowFormat::Inputs;
+
 // The first end of a word after `least` bytes, if one comes soon.
 size_t CutAfter(std::string_view line, size_t least) {
   size_t cut = least;
@@ -70,15 +72,13 @@ absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
     if (row.partial && !lines.ending().empty()) text += '\n';
   }
   if (!text.empty()) RETURN_IF_ERROR(visit(row));
-  ReadReport report;
-  if (!lines.warning().empty()) report.warnings.push_back(lines.warning());
-  return report;
+  return ReadReport();
 }
 
 }  // namespace
 
 // Any table is also a text, so here the name has a say.
-absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
+absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
                                  const InputFile& file) {
   const std::string lower = absl::AsciiStrToLower(file.name);
   const std::string_view name = absl::StripSuffix(lower, ".gz");
@@ -87,10 +87,10 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
       name.ends_with(".json") || name.ends_with(".ndjson")) {
     return false;
   }
-  const bool lines_to_classify =
-      spec.task() == v1::TASK_TEXT_CLASSIFICATION && !Trains(spec) &&
+  const bool lines_to_score =
+      format.inputs == Inputs::kTextOrPair && !Trains(spec) &&
       spec.data().text_columns_size() < 2 && name.ends_with(".txt");
-  if (!IsLanguageModel(spec.task()) && !lines_to_classify) return false;
+  if (format.inputs != Inputs::kDocument && !lines_to_score) return false;
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
   do {
     ASSIGN_OR_RETURN(const bool more, lines.Next());
@@ -100,7 +100,7 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
       absl::StrReplaceAll(lines.line(), {{"\"", ""}}), absl::ByAnyChar("\t,;"));
   const auto& texts = spec.data().text_columns();
   if (!texts.empty() && FindColumn(fields, texts[0])) return false;
-  if (lines_to_classify && texts.empty() &&
+  if (lines_to_score && texts.empty() &&
       absl::StrContains(lines.line(), '\t')) {
     // Such a file may be a table, whose columns DetectColumns then finds.
     v1::DataSpec data;
@@ -112,29 +112,34 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
   return !parser.parse(lines.line().data(), lines.line().size()).is_object();
 }
 
-absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec) {
-  ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, file));
+absl::Status DetectColumns(const InputFile& file, RowFormat format,
+                           v1::JobSpec& spec) {
+  ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, format, file));
   if (plain) return absl::OkStatus();
   v1::DataSpec& data = *spec.mutable_data();
-  const bool language = IsLanguageModel(spec.task());
-  if (Trains(spec) && !language) RETURN_IF_ERROR(DetectLabelColumn(file, data));
-  if (spec.task() != v1::TASK_CLICK_PREDICTION) {
+  if (Trains(spec) && format.label != RowFormat::Label::kNone) {
+    RETURN_IF_ERROR(DetectLabelColumn(file, format.label, data));
+  }
+  if (format.inputs != Inputs::kFeatures) {
     // A guess could take a headerless file's first row from its predictions.
-    return DetectTextColumns(
-        file, !language, Trains(spec) || !data.column_names().empty(), data);
+    return DetectTextColumns(file, format.inputs == Inputs::kTextOrPair,
+                             Trains(spec) || !data.column_names().empty(),
+                             data);
   }
   return spec.model().pretrained().empty() ? DetectFeatureColumns(file, data)
                                            : absl::OkStatus();
 }
 
-absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec,
+absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec, RowFormat format,
                                       const InputFile& file, RowVisitor visit) {
-  ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, file));
+  ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, format, file));
   if (plain) return ForEachStretch(spec, file, visit);
   // The training file may have been plain text.
   v1::JobSpec own = spec;
-  if (IsLanguageModel(spec.task())) RETURN_IF_ERROR(DetectColumns(file, own));
-  return ForEachTableRow(own, file, visit);
+  if (format.inputs == Inputs::kDocument) {
+    RETURN_IF_ERROR(DetectColumns(file, format, own));
+  }
+  return ForEachTableRow(own, format, file, visit);
 }
 
 }  // namespace rankfold

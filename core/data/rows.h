@@ -8,15 +8,16 @@
 
 namespace rankfold {
 
-absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec,
+absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
                                  const InputFile& file);
 
-// Fills in the columns that the spec's task needs, where they are not given.
-absl::Status DetectColumns(const InputFile& file, v1::JobSpec& spec);
+// Fills in the columns that `format` needs, where they are not given.
+absl::Status DetectColumns(const InputFile& file, RowFormat format,
+                           v1::JobSpec& spec);
 
 // Visits the rows of a table, or the stretches of a plain text. For scoring,
 // each line of a plain text is a row.
-absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec,
+absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec, RowFormat format,
                                       const InputFile& file, RowVisitor visit);
 
 }  // namespace rankfold

@@ -51,7 +51,7 @@ void Split::HoldOutEachLabel(double share) {
   std::ranges::sort(rows_, {}, &Entry::row);
 }
 
-absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec,
+absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec, RowFormat format,
                                     const InputFile& file,
                                     const std::filesystem::path& scratch) {
   const v1::DataSpec& data = spec.data();
@@ -62,10 +62,11 @@ absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec,
   size_t stretch_bytes = 0;
   bool ends_in_scrap = false;
   RETURN_IF_ERROR(
-      ForEachRow(spec, file, [&](const Row& row) {
-        const int16_t label =
-            labels.emplace(row.label, labels.size()).first->second;
-        if (labels.size() > kMaxLabels || row.label.size() > kMaxLabelBytes) {
+      ForEachRow(spec, format, file, [&](const Row& row) {
+        const std::string name =
+            format.label == RowFormat::Label::kClass ? row.label : "";
+        const int16_t label = labels.emplace(name, labels.size()).first->second;
+        if (labels.size() > kMaxLabels || name.size() > kMaxLabelBytes) {
           return absl::InvalidArgumentError(
               absl::StrCat("the label ", Quote(row.label),
                            " is past the limit of ", kMaxLabels, " labels of ",
@@ -84,6 +85,14 @@ absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec,
         for (int i = 0; i < data.numeric_columns_size(); ++i) {
           key = Combine(key, std::bit_cast<uint64_t>(
                                  ParseNumber(row.fields[i]).value_or(0)));
+        }
+        if (format.label == RowFormat::Label::kNumber) {
+          // Copies of a text stay neighbours, in an order that the file's does
+          // not decide.
+          constexpr uint64_t kLowBits = 0xFFFF;
+          key = (key & ~kLowBits) | (Mix64(std::bit_cast<uint64_t>(
+                                         ParseNumber(row.label).value_or(0))) &
+                                     kLowBits);
         }
         return split.storage_.Add({key, rows++, label, 0});
       }).status());

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "core/data/disk_array.h"
 #include "core/data/line_reader.h"
+#include "core/data/row.h"
 #include "rankfold/v1/spec.pb.h"
 
 namespace rankfold {
@@ -20,14 +21,17 @@ namespace rankfold {
 class Split {
  public:
   // Reads the file once. `scratch` is a file that this may write.
-  static absl::StatusOr<Split> Decide(const v1::JobSpec& spec,
+  static absl::StatusOr<Split> Decide(const v1::JobSpec& spec, RowFormat format,
                                       const InputFile& file,
                                       const std::filesystem::path& scratch);
+
+  bool empty() const { return rows_.empty(); }
 
   // `row` counts the rows that are not skipped, from 0.
   bool IsHeldOut(int64_t row) const { return rows_[row].held_out != 0; }
 
-  // Of the rows that are trained on: whole numbers by value, then the rest.
+  // The classes of the rows that are trained on: whole numbers by value, then
+  // the rest.
   const std::vector<std::string>& labels() const { return labels_; }
 
  private:

@@ -49,7 +49,6 @@ class TableReader {
   absl::Status Fault(std::string_view problem) const {
     return lines_.Fault(problem, line());
   }
-  const std::string& warning() const { return lines_.warning(); }
 
  protected:
   explicit TableReader(LineReader lines) : lines_(std::move(lines)) {}

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/job_states.h"
@@ -66,14 +67,37 @@ absl::StatusOr<std::vector<size_t>> Locate(const Names& columns,
   return places;
 }
 
+// Semicolons come from places where a point may separate thousands. There a
+// label such as 12.500 is ambiguous, unless another shows what points mean.
+class DecimalPoints {
+ public:
+  void Note(const std::string& number, const TableReader& table) {
+    if (table.delimiter() != ';' || !absl::StrContains(number, '.')) return;
+    if (!MayBeThousands(number)) {
+      shown_ = true;
+    } else if (ambiguous_.ok()) {
+      ambiguous_ = table.Fault(absl::StrCat(
+          "the point in ", Quote(number),
+          " may separate thousands; remove such points, or separate the "
+          "columns by commas or tabs"));
+    }
+  }
+
+  absl::Status Check() const { return shown_ ? absl::OkStatus() : ambiguous_; }
+
+ private:
+  bool shown_ = false;
+  absl::Status ambiguous_;
+};
+
 }  // namespace
 
 absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
+                                           RowFormat format,
                                            const InputFile& file,
                                            RowVisitor visit) {
   const v1::DataSpec& data = spec.data();
-  const bool language = IsLanguageModel(spec.task());
-  const bool labelled = Trains(spec) && !language;
+  const bool labelled = Trains(spec) && format.label != RowFormat::Label::kNone;
   const std::vector<Wanted> wanted = WantedColumns(data, labelled);
   ASSIGN_OR_RETURN(
       const auto table,
@@ -87,6 +111,7 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
                    Locate(table->columns(), wanted, file));
   Row row;
   ReadReport report;
+  DecimalPoints points;
   bool has_plus = false;
   bool has_minus = false;
   while (true) {
@@ -105,7 +130,9 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
     for (size_t i = 0; i < places.size(); ++i) {
       ASSIGN_OR_RETURN(row.fields[i], table->Field(places[i]));
       // A language model learns the layout too.
-      if (!language) absl::StripAsciiWhitespace(&row.fields[i]);
+      if (format.inputs != RowFormat::Inputs::kDocument) {
+        absl::StripAsciiWhitespace(&row.fields[i]);
+      }
       is_header &= row.fields[i] == table->columns()[places[i]];
     }
     // Semicolons come from places where a point may separate thousands.
@@ -123,6 +150,9 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
     // Joining files repeats the header, which must not become a class.
     if (is_header) continue;
     if (labelled) {
+      if (format.label == RowFormat::Label::kNumber) {
+        points.Note(row.fields.back(), *table);
+      }
       row.label = NormaliseLabel(row.fields.back());
       row.fields.pop_back();
     }
@@ -145,7 +175,7 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
                                              : status;
     }
   }
-  if (!table->warning().empty()) report.warnings.push_back(table->warning());
+  RETURN_IF_ERROR(points.Check());
   return report;
 }
 

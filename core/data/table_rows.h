@@ -11,6 +11,7 @@ namespace rankfold {
 // Visits the columns that the spec names. A job that trains skips the rows that
 // lack a label or, if they have texts, any text.
 absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
+                                           RowFormat format,
                                            const InputFile& file,
                                            RowVisitor visit);
 

@@ -4,7 +4,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/files.h"
-#include "common/job_states.h"
 #include "common/json_file.h"
 #include "common/spec_files.h"
 #include "common/status.h"
@@ -21,8 +20,10 @@ constexpr size_t kMaxFileBytes = 64 << 20;
 
 class Chooser {
  public:
-  Chooser(const EncoderSources& sources, internal::CorpusInfo& info)
+  Chooser(const EncoderSources& sources, TokenizerStyle style,
+          internal::CorpusInfo& info)
       : sources_(sources),
+        style_(style),
         data_(*info.mutable_detected()),
         files_(*info.mutable_files()) {}
 
@@ -41,8 +42,7 @@ class Chooser {
                         "the pretrained model has no tokenizer.json or "
                         "vocab.txt; save its tokenizer beside it, or name one");
     }
-    return IsLanguageModel(sources_.spec.task()) ? LearnBytePairs()
-                                                 : LearnWordPiece();
+    return style_.byte_pairs ? LearnBytePairs() : LearnWordPiece();
   }
 
  private:
@@ -197,11 +197,11 @@ class Chooser {
   absl::StatusOr<Tokenizer> BuildBytePairs(const WordCounts& words) {
     return FromJson(
         "tokenizer.json",
-        BuildTokenizerJson(words, data_.vocabulary_size(),
-                           sources_.spec.task() != v1::TASK_CAUSAL_LM));
+        BuildTokenizerJson(words, data_.vocabulary_size(), style_.ends_texts));
   }
 
   const EncoderSources& sources_;
+  TokenizerStyle style_;
   v1::DataSpec& data_;
   google::protobuf::Map<std::string, std::string>& files_;
 };
@@ -209,8 +209,9 @@ class Chooser {
 }  // namespace
 
 absl::StatusOr<Tokenizer> ChooseTokenizer(const EncoderSources& sources,
+                                          TokenizerStyle style,
                                           internal::CorpusInfo& info) {
-  return Chooser(sources, info).Choose();
+  return Chooser(sources, style, info).Choose();
 }
 
 }  // namespace rankfold

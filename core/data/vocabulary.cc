@@ -17,9 +17,6 @@ absl::StatusOr<Vocabulary> ReadVocabulary(const InputFile& file) {
   while (true) {
     ASSIGN_OR_RETURN(const bool more, lines.Next());
     if (!more) break;
-    if (!lines.warning().empty()) {
-      return lines.Fault("is not UTF-8; save the file as UTF-8");
-    }
     if (vocabulary.size() == kMaxTokens ||
         lines.line().size() > kMaxTokenBytes) {
       return lines.Fault(

@@ -6,8 +6,14 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//core:trainers"],
     deps = [
-        "//core/data",
-        "//core/methods",
-        "@env//:json",
+        "//common:base",
+        "//common:messages",
+        "//core/layers",
+        "//core/plan",
+        "//core/pretrained",
+        "//core/schema",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:torch",
     ],
 )

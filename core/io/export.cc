@@ -1,11 +1,13 @@
 #include "core/io/export.h"
 
+#include <ATen/TensorOperators.h>
+
 #include "common/files.h"
 #include "common/status.h"
-#include "core/io/model_config.h"
+#include "core/plan/model_config.h"
+#include "core/plan/planned_model.h"
 
 namespace rankfold {
-
 namespace {
 
 TensorShapes ShapesOf(const NamedTensors& tensors) {
@@ -14,6 +16,23 @@ TensorShapes ShapesOf(const NamedTensors& tensors) {
     shapes[name] = tensor.sizes().vec();
   }
   return shapes;
+}
+
+LayerRanks RanksOf(const v1::Plan& plan, const NamedTensors& tensors) {
+  LayerRanks ranks = InitialRanks(plan);
+  for (auto& [layer, bonds] : ranks) {
+    for (size_t k = 0; k < bonds.size(); ++k) {
+      bonds[k] = static_cast<int>(tensors.at(CoreName(layer, k + 1)).size(0));
+    }
+  }
+  return ranks;
+}
+
+void FoldOutputScale(const Head& head, NamedTensors& tensors) {
+  at::Tensor& weight = tensors.at(head.output->name + ".weight");
+  at::Tensor& bias = tensors.at(head.output->name + ".bias");
+  weight = Widened(weight) * head.output_scale;
+  bias = Widened(bias) * head.output_scale + head.output_shift;
 }
 
 }  // namespace
@@ -30,11 +49,13 @@ absl::Status WriteSafetensors(const NamedTensors& tensors,
   return absl::OkStatus();
 }
 
-absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
-                         const NamedTensors& tensors,
+absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
                          const internal::CorpusInfo& corpus,
                          const std::filesystem::path& directory) {
-  if (ShapesOf(tensors) != ExportedTensors(plan, ranks)) {
+  const ModelGraph graph = GraphOf(plan);
+  const LayerRanks ranks = RanksOf(plan, tensors);
+  if (graph.head.IsScaled()) FoldOutputScale(graph.head, tensors);
+  if (ShapesOf(tensors) != ExportedTensors(graph, plan, ranks)) {
     return absl::InternalError("the trained tensors do not match the plan");
   }
   RETURN_IF_ERROR(WriteSafetensors(tensors, directory / "model.safetensors"));

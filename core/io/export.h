@@ -4,7 +4,8 @@
 #include <filesystem>
 
 #include "absl/status/status.h"
-#include "core/methods/method.h"
+#include "core/layers/parameters.h"
+#include "core/schema/model_size.h"
 #include "rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
@@ -13,10 +14,9 @@ absl::Status WriteSafetensors(const NamedTensors& tensors,
                               const std::filesystem::path& path);
 
 // Writes model.safetensors, config.json, and the tokenizer or preprocessing.
-// Fails unless `tensors` have exactly the shapes that `ranks` imply, so the
-// file always has the reported size.
-absl::Status ExportModel(const v1::Plan& plan, const LayerRanks& ranks,
-                         const NamedTensors& tensors,
+// `tensors` are what a method exports. Fails unless they have exactly the
+// plan's shapes at some ranks, so the file always has the reported size.
+absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
                          const internal::CorpusInfo& corpus,
                          const std::filesystem::path& directory);
 

@@ -1,5 +1,6 @@
 #include "core/io/import.h"
 
+#include <ATen/TensorOperators.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -10,7 +11,8 @@
 #include "common/errors.h"
 #include "common/status.h"
 #include "core/layers/decomposition.h"
-#include "core/plan/model_size.h"
+#include "core/plan/planned_model.h"
+#include "core/schema/model_size.h"
 
 namespace rankfold {
 namespace {
@@ -38,7 +40,7 @@ class Importer {
  public:
   Importer(const Pretrained& model, const v1::Plan& plan,
            const Parameters& parameters)
-      : model_(model), plan_(plan) {
+      : model_(model), plan_(plan), head_(GraphOf(plan).head) {
     for (const Parameter& parameter : parameters.all()) {
       if (IsExported(parameter.role)) {
         unfilled_[parameter.name] = parameter.Stored();
@@ -75,13 +77,22 @@ class Importer {
     const Tensor tensor = at::empty(stored->shape, TypeOf(stored->type));
     std::ranges::copy(stored->bytes, static_cast<char*>(tensor.data_ptr()));
     Tensor values = tensor.to(at::kFloat);
-    if (values.sum().isfinite().item<bool>()) return values;
+    if (values.sum().isfinite().item<bool>()) return Unscaled(name, values);
     fault_.Update(FieldError(
         "model.pretrained",
         absl::StrCat("its ", name,
                      " has values that are not finite; choose another model"),
         "INVALID_DATA"));
     return values.zero_();
+  }
+
+  // Takes the head's scale and shift out of a stored output layer.
+  Tensor Unscaled(const std::string& name, const Tensor& values) const {
+    if (!head_.IsScaled() || !name.starts_with(head_.output->name + ".")) {
+      return values;
+    }
+    return (values - (name.ends_with(".bias") ? head_.output_shift : 0)) /
+           head_.output_scale;
   }
 
   void Fill(const std::string& name, const Tensor& value) {
@@ -96,15 +107,15 @@ class Importer {
     for (int k = 0; stored != nullptr && k <= stored->ranks_size(); ++k) {
       cores.push_back(Read(CoreName(layer.name(), k)));
     }
-    const auto turned = [&](const Tensor& matrix) {
+    const auto transposed = [&](const Tensor& matrix) {
       return layer.embedding() ? matrix : matrix.t();
     };
     const auto matrix = [&] {
-      return stored == nullptr ? turned(Read(layer.name() + ".weight"))
+      return stored == nullptr ? transposed(Read(layer.name() + ".weight"))
                                : Expand(*stored, cores);
     };
     if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
-      Fill(layer.name() + ".weight", turned(matrix()));
+      Fill(layer.name() + ".weight", transposed(matrix()));
       return;
     }
     const bool same_modes = model_.HasModesOf(layer);
@@ -124,6 +135,7 @@ class Importer {
 
   const Pretrained& model_;
   const v1::Plan& plan_;
+  const Head head_;
   std::map<std::string, StoredWeights> unfilled_;
   v1::WarmStart report_;
   absl::Status fault_;

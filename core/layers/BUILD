@@ -6,7 +6,12 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//core:trainers"],
     deps = [
-        "//core/plan",
+        "//common:base",
+        "//common:messages",
+        "//core/schema",
         "//kernels",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:torch",
     ],
 )

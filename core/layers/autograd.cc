@@ -27,7 +27,7 @@ struct Product : Function<Product> {
                         const std::optional<Tensor>& bias) {
     context->save_for_backward({weight.requires_grad() ? x : Tensor(), weight});
     context->saved_data["bias"] = bias && bias->requires_grad();
-    return Logits{x, Widened(weight), bias.value_or(Tensor())}.Form();
+    return LazyLogits{x, Widened(weight), bias.value_or(Tensor())}.Form();
   }
 
   static variable_list backward(AutogradContext* context,

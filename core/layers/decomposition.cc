@@ -10,7 +10,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/plan/shapes.h"
+#include "core/schema/shapes.h"
 
 namespace rankfold {
 namespace {

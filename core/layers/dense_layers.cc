@@ -35,7 +35,7 @@ at::Tensor DenseLinear::Apply(const at::Tensor& x) const {
   return DenseProduct(x, weight_.value, ValueOf(bias_));
 }
 
-Logits DenseLinear::Unformed(const at::Tensor& x) const {
+LazyLogits DenseLinear::AsLogits(const at::Tensor& x) const {
   return {x, ValueOf(&weight_), ValueOf(bias_)};
 }
 

@@ -19,7 +19,7 @@ class Linear {
   virtual at::Tensor Apply(const at::Tensor& x) const = 0;
 
   // Apply's result, for an output layer.
-  virtual Logits Unformed(const at::Tensor& x) const = 0;
+  virtual LazyLogits AsLogits(const at::Tensor& x) const = 0;
 
   // The two merged factors, if the layer has them. Blocks use these to fuse.
   virtual std::optional<LowRank> Factors() const { return std::nullopt; }
@@ -56,7 +56,7 @@ class DenseLinear : public Linear {
               Role role = Role::kMatrix);
 
   at::Tensor Apply(const at::Tensor& x) const override;
-  Logits Unformed(const at::Tensor& x) const override;
+  LazyLogits AsLogits(const at::Tensor& x) const override;
 
   // (outputs, inputs)
   const Parameter& weight() const { return weight_; }

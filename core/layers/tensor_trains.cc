@@ -42,7 +42,7 @@ class TtLinear : public Linear {
     return rankfold::Apply(Merged(), x);
   }
 
-  Logits Unformed(const Tensor& x) const override {
+  LazyLogits AsLogits(const Tensor& x) const override {
     const LowRank layer = Merged();
     return {x.mm(layer.a), layer.b.t(), layer.bias};
   }

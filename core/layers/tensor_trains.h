@@ -10,7 +10,7 @@
 
 #include "core/layers/layers.h"
 #include "core/layers/parameters.h"
-#include "core/plan/model_size.h"
+#include "core/schema/model_size.h"
 #include "kernels/kernels.h"
 
 namespace rankfold {

@@ -9,7 +9,7 @@
 
 namespace rankfold {
 
-// Saves or restores a method's numbers that are not in tensors, so that one
+// Saves or restores a schedule's numbers that are not in tensors, so that one
 // list of them serves both directions.
 class HostState {
  public:
@@ -22,21 +22,26 @@ class HostState {
 
   // Whole numbers must be under 2^53. Throws if `name` was not saved.
   template <typename Number>
-  void Keep(const std::string& name, Number& number) {
+  void Serialize(const std::string& name, Number& number) {
     if (!restoring_) {
-      numbers_[name] = static_cast<double>(number);
+      numbers_[prefix_ + name] = static_cast<double>(number);
     } else if constexpr (std::is_floating_point_v<Number>) {
-      number = numbers_.at(name);
+      number = numbers_.at(prefix_ + name);
     } else {
-      number = static_cast<Number>(static_cast<int64_t>(numbers_.at(name)));
+      number = static_cast<Number>(
+          static_cast<int64_t>(numbers_.at(prefix_ + name)));
     }
   }
+
+  // Keeps the names of several schedules apart.
+  void set_prefix(std::string prefix) { prefix_ = std::move(prefix); }
 
   bool restoring() const { return restoring_; }
   const Numbers& numbers() const { return numbers_; }
 
  private:
   Numbers numbers_;
+  std::string prefix_;
   bool restoring_ = false;
 };
 

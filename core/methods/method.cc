@@ -1,10 +1,8 @@
 #include "core/methods/method.h"
 
-#include "core/methods/adapters.h"
-#include "core/methods/comera.h"
-#include "core/methods/estimators.h"
+#include <vector>
+
 #include "core/methods/exchange.h"
-#include "core/methods/galore.h"
 
 namespace rankfold {
 
@@ -26,7 +24,7 @@ at::Tensor Method::Differentiate(size_t passes, PassLoss loss_of) {
   return sum;
 }
 
-void Method::Exchange(const at::Tensor& loss, const at::Tensor& labels) {
+void Method::AllReduce(const at::Tensor& loss, const at::Tensor& targets) {
   std::vector<at::Tensor> tensors = {loss};
   for (const ParameterGroup& group : parameters_.groups()) {
     tensors.push_back(group.gradients);
@@ -36,7 +34,7 @@ void Method::Exchange(const at::Tensor& loss, const at::Tensor& labels) {
       tensors.push_back(parameter.value.grad());
     }
   }
-  Average(*replicas_, tensors, labels);
+  Average(*replicas_, tensors, targets);
 }
 
 NamedTensors Method::Export() const {
@@ -48,26 +46,12 @@ NamedTensors Method::Export() const {
   return tensors;
 }
 
-std::unique_ptr<Method> MakeMethod(const v1::Plan& plan, Parameters& parameters,
-                                   const Kernels& kernels) {
-  switch (plan.spec().method().kind_case()) {
-    case v1::MethodSpec::kComera:
-      return std::make_unique<Comera>(plan, parameters, kernels);
-    case v1::MethodSpec::kDense:
-      return std::make_unique<Method>(parameters);
-    case v1::MethodSpec::kLowRankIpa:
-      return MakeLowRankIpa(plan, parameters);
-    case v1::MethodSpec::kLowRankLr:
-      return MakeLowRankLr(plan, parameters);
-    case v1::MethodSpec::kGalore:
-      return MakeGalore(plan, parameters);
-    case v1::MethodSpec::kLte:
-      return MakeLte(plan, parameters);
-    case v1::MethodSpec::kLora:
-      return MakeLora(plan, parameters);
-    case v1::MethodSpec::KIND_NOT_SET:
-      break;
-  }
+std::unique_ptr<Method> MakeMethod(const MethodSources& sources) {
+  const auto kind = sources.plan.spec().method().kind_case();
+#define RANKFOLD_METHOD(key, Name) \
+  if (kind == v1::MethodSpec::key) return Make##Name(sources);
+#include "core/methods/methods.inc"
+#undef RANKFOLD_METHOD
   TORCH_CHECK(false, "the plan names no method");
 }
 

@@ -5,5 +5,13 @@ cc_library(
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
     visibility = ["//core:trainers"],
-    deps = ["//core/layers"],
+    deps = [
+        "//common:messages",
+        "//core/layers",
+        "//kernels",
+        "//kernels:passes",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:torch",
+    ],
 )

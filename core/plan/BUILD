@@ -6,7 +6,16 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//core:users"],
     deps = [
+        "//common:base",
         "//common:messages",
-        "@env//:json",
+        "//core/data",
+        "//core/families",
+        "//core/methods:rules",
+        "//core/pretrained",
+        "//core/schema",
+        "//core/tasks",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:protobuf",
     ],
 )

@@ -8,7 +8,7 @@
 #include "common/job_states.h"
 #include "common/text.h"
 #include "common/variants.h"
-#include "core/plan/method_traits.h"
+#include "core/methods/registry.h"
 
 namespace rankfold {
 

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "common/job_states.h"
-#include "core/plan/layout.h"
+#include "core/methods/registry.h"
+#include "core/plan/planned_model.h"
 #include "core/plan/state_size.h"
+#include "core/schema/fusion.h"
 
 namespace rankfold {
 namespace {
@@ -44,142 +47,162 @@ int64_t FactorEntries(const v1::LayerPlan& layer) {
   return MiddleRank(layer) * (left + right);
 }
 
-using Ranks = std::map<std::string, int64_t>;
+// Of the tensorised layers, by name.
+using MiddleRanks = std::map<std::string, int64_t>;
+
+BlockRanks RanksOf(const TransformerBlock& block, const MiddleRanks& ranks) {
+  const auto of = [&](const Matrix& matrix) -> std::optional<int64_t> {
+    const auto found = ranks.find(matrix.name);
+    if (found == ranks.end()) return std::nullopt;
+    return found->second;
+  };
+  return {of(block.query),
+          of(block.key),
+          of(block.value),
+          of(block.attention_output),
+          block.gate ? of(*block.gate) : std::nullopt,
+          of(block.up),
+          of(block.down)};
+}
 
 // Entries for each token.
 struct Activations {
+  void Pass(int64_t entries) { passing = std::max(passing, entries); }
+
   // Until the backward pass.
   int64_t kept;
   // The most that one layer adds for a moment.
   int64_t passing;
 };
 
-Activations OfEncoder(const v1::Plan& plan, const Ranks& rank) {
-  const v1::ModelSpec& model = plan.spec().model();
-  const EncoderNames names(plan.spec());
-  const int64_t width = model.width();
-  const bool masked = HasMaskedHead(plan.spec());
-  Activations sum{2 * width, 2 * width};
-  for (const EncoderNames::Block& block : names.blocks) {
-    // A classifier's last block goes on with only the first token of each row.
-    const bool last = !masked && &block == &names.blocks.back();
-    const int64_t attention_rank = rank.at(block.key);
-    const bool fused_attention =
-        attention_rank > 0 && attention_rank * model.heads() <= width;
-    sum.kept += 4 * attention_rank + model.heads();
-    if (!fused_attention) {
-      sum.kept += (last ? 2 : 6) * width;
-      sum.passing = std::max(sum.passing, 5 * width);
-    } else {
-      // A GPU forms every head's queries and context, and their gradients.
-      const int64_t heads = OnGpu(plan.spec()) ? model.heads() : 0;
-      sum.passing =
-          std::max(sum.passing, 3 * width + 4 * heads * (attention_rank + 1));
-    }
-    if (last) break;
-    sum.kept += width + rank.at(block.intermediate) + rank.at(block.output);
-    if (rank.at(block.intermediate) == 0 || rank.at(block.output) == 0) {
-      // A fused feed-forward layer computes fused attention's output again.
-      sum.kept +=
-          (fused_attention ? 2 : 1) * width + 2 * int64_t{model.feed_forward()};
-      sum.passing =
-          std::max<int64_t>(sum.passing, width + model.feed_forward());
-    }
+// With `first_only`, the block goes on with only the first token of each row.
+void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
+                      int64_t heads, bool first_only, bool gpu,
+                      Activations& sum) {
+  const int64_t width = block.query.rows;
+  const int64_t hidden = block.up.columns;
+  const int64_t attention_rank =
+      std::max(ranks.key.value_or(0), ranks.value.value_or(0));
+  const bool fused_attention = FusesAttention(block, ranks, width / heads);
+  sum.kept += 4 * attention_rank + heads;
+  if (fused_attention) {
+    // A GPU forms every head's queries and context, and their gradients.
+    sum.Pass(3 * width + (gpu ? 4 * heads * (attention_rank + 1) : 0));
+  } else {
+    sum.kept += (first_only ? 2 : 6) * width;
+    sum.Pass(5 * width);
   }
-  if (masked) sum.kept += width;
-  return sum;
+  if (first_only) return;
+  sum.kept += width + ranks.up.value_or(0) + ranks.down.value_or(0);
+  if (FusesFeedForward(block, ranks)) return;
+  // A fused feed-forward layer computes fused attention's output again.
+  sum.kept += (fused_attention ? 2 : 1) * width + 2 * hidden;
+  sum.Pass(width + hidden);
 }
 
-Activations OfLlama(const v1::Plan& plan, const Ranks& rank) {
-  const v1::ModelSpec& model = plan.spec().model();
-  const int64_t width = model.width();
-  const int64_t shared = width / model.heads() * model.key_value_heads();
-  Activations sum{3 * width, 5 * width};
-  for (const LlamaNames::Block& block : LlamaNames(plan.spec()).blocks) {
-    sum.kept +=
-        6 * width + 2 * shared + 7 * rank.at(block.gate) + model.heads();
-    if (std::min({rank.at(block.gate), rank.at(block.up),
-                  rank.at(block.down)}) == 0) {
-      sum.kept += 4 * int64_t{model.feed_forward()};
-      sum.passing =
-          std::max(sum.passing, width + 3 * int64_t{model.feed_forward()});
-    }
-  }
-  return sum;
+void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
+                     int64_t heads, Activations& sum) {
+  const int64_t width = block.query.rows;
+  const int64_t hidden = block.up.columns;
+  sum.kept +=
+      6 * width + 2 * block.key.columns + 7 * ranks.gate.value_or(0) + heads;
+  sum.Pass(5 * width);
+  if (FusesFeedForward(block, ranks)) return;
+  sum.kept += 4 * hidden;
+  sum.Pass(width + 3 * hidden);
 }
 
-// What low-rank updates add to each token's entries. An estimator keeps its
+// What low-rank updates add to each token's entries. Some keep their
 // projections in place of the layers' inputs.
-int64_t AddedByUpdates(const v1::Plan& plan) {
-  const v1::MethodSpec& method = plan.spec().method();
-  if (method.has_galore()) return 0;
-  const v1::ModelSpec& model = plan.spec().model();
-  int64_t entries = 0;
-  int layers = 0;
+int64_t AddedByUpdates(const v1::Plan& plan, const ModelGraph& graph) {
+  int64_t added = 0;
+  int64_t layers = 0;
   for (const v1::LayerPlan& layer : plan.layers()) {
-    entries += int64_t{layer.update_rank()} * (method.has_lte() ? 2 : 1);
+    added += CostOfUpdate(plan, layer).per_token;
     layers += layer.has_update_rank() ? 1 : 0;
   }
-  const bool causal = plan.spec().task() == v1::TASK_CAUSAL_LM;
-  if (method.has_low_rank_ipa() &&
-      method.low_rank_ipa().sampler() != v1::SAMPLER_OPTIMAL &&
-      layers >= (causal ? 7 : 6) * model.blocks()) {
-    // An encoder keeps its blocks' inputs anyway, for its norms.
-    entries -= int64_t{model.blocks() - (causal ? 0 : 1)} *
-               ((causal ? 3 : 1) * model.width() + model.feed_forward());
+  if (RulesOf(plan.spec()).KeepsInputs(plan.spec().method())) return added;
+  const std::vector<TransformerBlock>& blocks = graph.transformer()->blocks;
+  int64_t saved = 0;
+  for (const TransformerBlock& block : blocks) {
+    layers -= block.gate ? 7 : 6;
+    if (block.kind == TransformerBlock::Kind::kPreNorm) {
+      saved += 3 * graph.width + block.up.columns;
+    } else if (&block != &blocks.back()) {
+      // Such a block keeps its inputs anyway, for its norms.
+      saved += graph.width + block.up.columns;
+    }
   }
-  return entries;
+  // An input is kept as long as one of its layers has no update.
+  return layers >= 0 ? added - saved : added;
 }
 
-int64_t TransformerEntries(const v1::Plan& plan, const Ranks& rank,
-                           int64_t rows) {
+Activations PerToken(const v1::Plan& plan, const ModelGraph& graph,
+                     const MiddleRanks& ranks) {
+  const Transformer& body = *graph.transformer();
+  const bool first_only = graph.head.readout == Head::Readout::kFirstToken;
+  Activations sum{
+      (first_only ? 2 : 3) * graph.width + AddedByUpdates(plan, graph),
+      2 * graph.width};
+  for (const TransformerBlock& block : body.blocks) {
+    if (block.kind == TransformerBlock::Kind::kPreNorm) {
+      AddPreNormBlock(block, RanksOf(block, ranks), body.heads, sum);
+    } else {
+      AddPostNormBlock(block, RanksOf(block, ranks), body.heads,
+                       first_only && &block == &body.blocks.back(),
+                       OnGpu(plan.spec()), sum);
+    }
+  }
+  return sum;
+}
+
+int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
+                           const MiddleRanks& ranks, int64_t rows) {
   const v1::JobSpec& spec = plan.spec();
-  const v1::ModelSpec& model = spec.model();
-  const int64_t width = model.width();
-  Activations each = spec.task() == v1::TASK_CAUSAL_LM ? OfLlama(plan, rank)
-                                                       : OfEncoder(plan, rank);
-  each.kept += AddedByUpdates(plan);
+  const Transformer& body = *graph.transformer();
+  const Head& head = graph.head;
+  const int64_t width = graph.width;
+  const int64_t blocks = std::ssize(body.blocks);
+  const int64_t hidden = body.blocks.back().up.columns;
+  const bool first_only = head.readout == Head::Readout::kFirstToken;
+  Activations each = PerToken(plan, graph, ranks);
   // A GPU rounds the largest batch up.
   int64_t tokens = plan.data().batch_tokens() + (OnGpu(spec) ? 128 : 0);
   if (!spec.resources().custom_kernels()) {
     // The references pad every row, and keep every wide activation.
     tokens = rows * spec.data().max_length();
-    each.kept += model.blocks() *
-                 (16 * width + 4 * int64_t{model.feed_forward()} +
-                  4 * int64_t{model.heads()} * spec.data().max_length());
+    each.kept += blocks * (16 * width + 4 * hidden +
+                           4 * int64_t{body.heads} * spec.data().max_length());
   }
-  // A classifier's last block is not in the sum.
+  // With `first_only`, the last block is not in the sum.
   const int64_t block =
-      each.kept /
-      std::max(1, model.blocks() -
-                      (HasMaskedHead(spec) || spec.task() == v1::TASK_CAUSAL_LM
-                           ? 0
-                           : 1));
-  if (!Trains(spec) || spec.method().has_low_rank_lr()) {
+      each.kept / std::max<int64_t>(1, blocks - (first_only ? 1 : 0));
+  if (!Trains(spec) || RulesOf(spec).traits().forward_only) {
     each.kept = block;
   } else if (spec.training().recompute()) {
-    each.kept = std::min(each.kept, block + (model.blocks() + 3) * width);
+    each.kept = std::min(each.kept, block + (blocks + 3) * width);
   }
-  const int64_t body = tokens * (each.kept + each.passing);
-  if (!IsLanguageModel(spec.task())) {
-    return body + rows * (12 * width + 3 * int64_t{model.feed_forward()} +
-                          3 * int64_t{plan.data().labels_size()});
+  const int64_t entries = tokens * (each.kept + each.passing);
+  int64_t outputs = head.output ? head.output->columns : body.words.rows;
+  if (!head.scored_tokens.empty()) outputs = std::ssize(head.scored_tokens);
+  if (first_only || !head.scored_tokens.empty()) {
+    return entries + rows * (12 * width + 3 * hidden + 3 * outputs);
   }
   // A chunk of logits and their softmax, and the output layer's gradient. The
-  // size is that of Logits::Chunk, which the server cannot link.
-  const int64_t classes = plan.data().vocabulary_size();
+  // size is that of LazyLogits::Chunk, which the server cannot link.
   const int64_t chunk =
       spec.resources().custom_kernels()
-          ? std::min(tokens, std::max<int64_t>(256, (1 << 20) / classes))
+          ? std::min(tokens, std::max<int64_t>(256, (1 << 20) / outputs))
           : 2 * tokens;
-  return body + 2 * classes * (chunk + width);
+  return entries + 2 * outputs * (chunk + width);
 }
 
-int64_t DlrmEntriesPerRow(const v1::Plan& plan) {
-  const int64_t vectors = plan.data().table_rows_size() + 1;
+int64_t InteractionEntriesPerRow(const v1::Plan& plan,
+                                 const ModelGraph& graph) {
+  const int64_t vectors =
+      std::ssize(std::get<FeatureInteractions>(graph.body).tables) + 1;
   // The vectors and their gradient; their products and gradients.
-  int64_t entries =
-      vectors * (int64_t{2} * plan.spec().model().width() + 3 * vectors);
+  int64_t entries = vectors * (2 * graph.width + 3 * vectors);
   for (const v1::LayerPlan& layer : plan.layers()) {
     if (!layer.embedding()) entries += 2 * layer.columns() + MiddleRank(layer);
   }
@@ -191,12 +214,15 @@ int64_t DlrmEntriesPerRow(const v1::Plan& plan) {
 int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   const v1::DataSummary& data = plan.data();
   const v1::JobSpec& spec = plan.spec();
-  Ranks ranks;
+  const ModelGraph graph = GraphOf(plan);
+  MiddleRanks ranks;
   int64_t factors = 0;
   int64_t largest_gradient = 0;
   int64_t largest_matrix = 0;
   for (const v1::LayerPlan& layer : plan.layers()) {
-    ranks[layer.name()] = MiddleRank(layer);
+    if (layer.format() != v1::LayerPlan::FORMAT_DENSE) {
+      ranks[layer.name()] = MiddleRank(layer);
+    }
     factors += FactorEntries(layer);
     // Each thread sums its own share of a factor's gradient.
     largest_gradient =
@@ -210,14 +236,14 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
       std::min<int64_t>(spec.training().micro_batch_size(),
                         std::max(data.train_rows(), data.eval_rows()));
   int64_t step = 2 * factors + largest_gradient +
-                 (spec.task() == v1::TASK_CLICK_PREDICTION
-                      ? rows * DlrmEntriesPerRow(plan)
-                      : TransformerEntries(plan, ranks, rows));
+                 (graph.transformer() == nullptr
+                      ? rows * InteractionEntriesPerRow(plan, graph)
+                      : TransformerEntries(plan, graph, ranks, rows));
   step += ExchangeEntries(plan);
   if (!OnGpu(spec)) {
     // Loading holds a matrix, its rearranged copy, and their approximation.
-    step =
-        std::max(step, (spec.method().has_comera() ? 5 : 2) * largest_matrix);
+    step = std::max(
+        step, (RulesOf(spec).traits().factorises ? 5 : 2) * largest_matrix);
   }
   // The tokenizer's files, which pass through to the model.
   const int64_t host_bytes =

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/plan/pretrained.h"
+#include "core/pretrained/pretrained.h"
 #include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {

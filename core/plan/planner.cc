@@ -1,57 +1,32 @@
 #include "core/plan/planner.h"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "core/plan/layer_choice.h"
+#include "core/families/registry.h"
+#include "core/methods/registry.h"
 #include "core/plan/memory_estimate.h"
-#include "core/plan/model_size.h"
-#include "core/plan/shapes.h"
-#include "core/plan/spec.h"
+#include "core/plan/planned_model.h"
+#include "core/plan/warm_start.h"
+#include "core/tasks/registry.h"
 
 namespace rankfold {
 namespace {
 
-constexpr int64_t kShortRun = 200;
-constexpr double kSlowRate = 2e-4;
-
 int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
-  const int usual = spec.task() == v1::TASK_CLICK_PREDICTION ? 2 : 3;
+  const int usual = TaskOf(spec.task()).traits().epochs;
   if (!spec.model().pretrained().empty()) return usual;
   // From scratch, a few dozen steps learn next to nothing.
   return static_cast<int>(
       std::clamp<int64_t>(CeilDivide(100, steps_per_epoch), usual, 10));
-}
-
-double UsualGateRate(const v1::JobSpec& spec, int64_t steps) {
-  // The late stage shrinks the gates that stay too. So short a run could not
-  // make up for that, and leaves the pruning to the deadline.
-  if (steps < kShortRun) return 0.01;
-  // Adam moves a gate by at most its rate in a step, and a gate has to travel
-  // from 1 to 0 in a part of the late stage.
-  const double per_step = 1 / static_cast<double>(steps);
-  const double rate = std::clamp(20 * per_step, 1e-3, 0.05);
-  if (spec.optimizer().learning_rate() > kSlowRate ||
-      spec.method().comera().target_ratio() == 1) {
-    return rate;
-  }
-  // Slow cores cannot make up for fast gates either: whole layers go silent.
-  // The gates must still move enough to show the deadline which are weakest.
-  return std::min(rate, std::max(0.003, 2 * per_step));
-}
-
-double UsualLateFraction(const v1::JobSpec& spec, int64_t steps) {
-  // A new decoder recovers slowly from a cut, so a short run is cut sooner.
-  const bool new_decoder =
-      spec.task() == v1::TASK_CAUSAL_LM && spec.model().pretrained().empty();
-  return new_decoder && steps < kShortRun ? 1 : 0.5;
 }
 
 absl::Status PlanSteps(v1::Plan& plan) {
@@ -80,71 +55,28 @@ absl::Status PlanSteps(v1::Plan& plan) {
     spec.mutable_optimizer()->set_warmup_steps(
         std::min<int64_t>(100, steps / 10));
   }
-  if (!spec.method().has_comera()) return absl::OkStatus();
-  v1::ComeraSpec& comera = *spec.mutable_method()->mutable_comera();
-  if (!comera.has_gate_learning_rate()) {
-    comera.set_gate_learning_rate(UsualGateRate(spec, steps));
-  }
-  if (!comera.has_late_fraction()) {
-    comera.set_late_fraction(UsualLateFraction(spec, steps));
-  }
   return absl::OkStatus();
 }
 
-// RoBERTa numbers its positions from one past the padding token's id.
-absl::Status PlanRobertaPositions(v1::Plan& plan) {
-  v1::ModelSpec& model = *plan.mutable_spec()->mutable_model();
-  const int needed = plan.data().pad_id() + 1 + plan.spec().data().max_length();
-  if (!plan.data().has_pad_id() || plan.data().pad_id() > 1000) {
-    return FieldError("data.tokenizer",
-                      "RoBERTa needs a padding token among the first ids; give "
-                      "such a tokenizer, or set model.architecture to bert");
+absl::Status PlanLayers(const PlanSources& sources, v1::Plan& plan) {
+  ASSIGN_OR_RETURN(std::vector<v1::LayerPlan> layers,
+                   RulesOf(plan.spec()).PlanLayers(sources, plan.spec()));
+  for (const Matrix& matrix : sources.graph.Matrices()) {
+    v1::LayerPlan& layer = layers.at(plan.layers_size());
+    layer.set_embedding(matrix.embedding);
+    layer.set_bias(matrix.bias);
+    *plan.add_layers() = std::move(layer);
   }
-  if (model.pretrained().empty()) {
-    model.set_positions(std::max(model.positions(), needed));
-  } else if (model.positions() < needed) {
-    return FieldError("data.max_length",
-                      absl::StrCat("is more than the pretrained model's ",
-                                   model.positions() - plan.data().pad_id() - 1,
-                                   "; lower it"));
-  }
+  *plan.mutable_size() = MeasureModel(sources.graph, plan, InitialRanks(plan));
   return absl::OkStatus();
 }
 
-void WarnOfUnreachableTarget(v1::Plan& plan) {
-  const v1::ComeraSpec& comera = plan.spec().method().comera();
-  LayerRanks least = InitialRanks(plan);
-  for (const v1::LayerPlan& layer : plan.layers()) {
-    if (!least.contains(layer.name())) continue;
-    for (int& rank : least[layer.name()]) {
-      rank = std::min(rank, LeastRank(layer, comera.min_rank()));
-    }
-  }
-  const v1::ModelSize smallest = MeasureModel(plan, least);
-  const double least_ratio = static_cast<double>(smallest.core_parameters()) /
-                             static_cast<double>(plan.size().core_parameters());
-  if (comera.has_target_bytes() &&
-      comera.target_bytes() < smallest.model_bytes()) {
-    plan.add_warnings(absl::StrCat(
-        "method.comera.target_bytes cannot be met: at the lowest ranks the "
-        "model still has ",
-        smallest.model_bytes(),
-        " bytes. Raise it, or choose a smaller model."));
-  } else if (comera.has_target_ratio() && comera.target_ratio() < least_ratio) {
-    plan.add_warnings(absl::StrFormat(
-        "method.comera.target_ratio cannot be met: the lowest ranks keep %.3g "
-        "of the core entries. Raise it, or lower min_rank.",
-        least_ratio));
-  }
-}
-
-void WarnOfMethod(v1::Plan& plan) {
+void WarnOfOptimizer(v1::Plan& plan) {
   const v1::JobSpec& spec = plan.spec();
-  if (spec.method().has_low_rank_lr() &&
-      (spec.model().pretrained().empty() || !plan.new_tensors().empty())) {
-    plan.add_warnings(
-        "low_rank_lr learns next to nothing from random weights or through a "
-        "new head. Set model.pretrained, and for a classifier data.prompt.");
+  if (spec.optimizer().warmup_steps() > plan.total_steps()) {
+    plan.add_warnings(absl::StrCat(
+        "optimizer.warmup_steps is more than the run's ", plan.total_steps(),
+        " steps, so the learning rate never reaches its peak. Lower it."));
   }
   if (spec.precision() == v1::PRECISION_COLLAGE_LIGHT &&
       spec.optimizer().beta2() > 0.99 && !spec.optimizer().fp8_moments()) {
@@ -189,42 +121,17 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
   *plan.mutable_spec() = spec;
   *plan.mutable_data() = data;
   if (Trains(spec)) RETURN_IF_ERROR(PlanSteps(plan));
-  if (spec.model().architecture() == v1::ModelSpec::ARCHITECTURE_ROBERTA) {
-    RETURN_IF_ERROR(PlanRobertaPositions(plan));
+  RETURN_IF_ERROR(FamilyOf(spec.model()).FitToData(plan));
+  const ModelGraph graph = GraphOf(plan);
+  const PlanSources sources{
+      graph, *PresetOrDefault(spec.model().preset(), HeadOf(plan).kind).preset,
+      pretrained};
+  RETURN_IF_ERROR(PlanLayers(sources, plan));
+  if (pretrained != nullptr) {
+    RETURN_IF_ERROR(MatchPretrained(*pretrained, graph, plan));
   }
-  RETURN_IF_ERROR(PlanLayers(pretrained, plan));
-  *plan.mutable_size() = MeasureModel(plan, InitialRanks(plan));
-  if (pretrained != nullptr) RETURN_IF_ERROR(pretrained->Match(plan));
-  if (Trains(spec) && spec.method().has_comera()) {
-    if (plan.size().core_parameters() == 0) {
-      return FieldError("method.comera.max_rank",
-                        "no layer is smaller as a tensor train at this rank; "
-                        "lower it, or use `method: dense`");
-    }
-    WarnOfUnreachableTarget(plan);
-    if (pretrained != nullptr && pretrained->tensorised().empty() &&
-        plan.size().tensorised_compression_ratio() > 10) {
-      plan.add_warnings(absl::StrFormat(
-          "The pretrained matrices become %.0f times smaller, which loses most "
-          "of what they know. Raise method.comera.max_rank, choose fewer "
-          "method.comera.layers, or use `method: dense`.",
-          plan.size().tensorised_compression_ratio()));
-    }
-  }
-  if (spec.optimizer().warmup_steps() > plan.total_steps()) {
-    plan.add_warnings(absl::StrCat(
-        "optimizer.warmup_steps is more than the run's ", plan.total_steps(),
-        " steps, so the learning rate never reaches its peak. Lower it."));
-  }
-  if (pretrained != nullptr && spec.task() == v1::TASK_TEXT_CLASSIFICATION &&
-      spec.data().prompt().empty() &&
-      !pretrained->config().spec.data().prompt().empty()) {
-    plan.add_warnings(
-        "The pretrained model classifies through a prompt, and this job gives "
-        "it a new head. To keep what it has learnt, copy data.prompt and "
-        "data.label_words from its config.json.");
-  }
-  WarnOfMethod(plan);
+  if (Trains(spec)) RETURN_IF_ERROR(RulesOf(spec).CompletePlan(sources, plan));
+  WarnOfOptimizer(plan);
   WarnOfData(plan);
   plan.set_estimated_memory_bytes(EstimateMemory(plan, pretrained));
   return plan;

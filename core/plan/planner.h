@@ -2,7 +2,7 @@
 #define RANKFOLD_CORE_PLAN_PLANNER_H_
 
 #include "absl/status/statusor.h"
-#include "core/plan/pretrained.h"
+#include "core/pretrained/pretrained.h"
 #include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "common/text.h"
-#include "core/plan/spec_checks.h"
+#include "core/schema/spec_checks.h"
 
 namespace rankfold {
 namespace {

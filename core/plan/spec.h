@@ -1,14 +1,11 @@
 #ifndef RANKFOLD_CORE_PLAN_SPEC_H_
 #define RANKFOLD_CORE_PLAN_SPEC_H_
 
-#include <cstdint>
-
 #include "absl/status/statusor.h"
+#include "core/schema/spec_checks.h"
 #include "rankfold/v1/spec.pb.h"
 
 namespace rankfold {
-
-inline constexpr int64_t kMaxSteps = 1'000'000'000;
 
 struct ServerDefaults {
   int threads = 1;
@@ -19,6 +16,9 @@ struct ServerDefaults {
 // An error lists the fields at fault.
 absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
                                         const ServerDefaults& server);
+
+// Whether the spec's method, which is resolved, can have its replicas.
+void CheckReplicas(const v1::JobSpec& spec, SpecChecks& checks);
 
 }  // namespace rankfold
 

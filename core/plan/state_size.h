@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "core/methods/rules.h"
 #include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {
@@ -10,6 +11,9 @@ namespace rankfold {
 // The weights, gradients and optimizer's state at a job's start, less a few
 // scalars and CoMERA's gates.
 int64_t StateBytes(const v1::Plan& plan);
+
+// All zero for a layer without an `update_rank`.
+UpdateCost CostOfUpdate(const v1::Plan& plan, const v1::LayerPlan& layer);
 
 // The FP32 entries that working on a dense layer's matrix adds for a moment: a
 // widened copy, a gradient that has no buffer, or a decomposition's workspace.

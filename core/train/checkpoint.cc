@@ -6,17 +6,23 @@
 #include <array>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/files.h"
+#include "common/mapped_file.h"
 #include "common/status.h"
 
 namespace rankfold {
 namespace {
 
-constexpr int64_t kFormatVersion = 1;
+// Version 1 has no phases, and so reads as the first phase of a job.
+constexpr int64_t kFormatVersion = 2;
+constexpr std::string_view kOutputs = "outputs/";
 constexpr std::array<char, 8> kMagic = {'R', 'F', 'O', 'L', 'D', 'C', 'K', 'P'};
 
 struct Preamble {
@@ -87,10 +93,16 @@ absl::StatusOr<at::Tensor> ReadTensor(
 
 }  // namespace
 
-absl::Status WriteCheckpoint(internal::CheckpointHeader header,
-                             const LearnerState& learned, Host::Append append) {
+absl::Status WriteCheckpoint(const JobState& state, Host::Append append) {
+  NamedTensors tensors = state.learner.tensors;
+  for (const auto& [output, own] : state.outputs) {
+    for (const auto& [name, tensor] : own) {
+      tensors[absl::StrCat(kOutputs, output, "/", name)] = tensor;
+    }
+  }
+  internal::CheckpointHeader header = state.header;
   header.clear_tensors();
-  for (const auto& [name, tensor] : learned.tensors) {
+  for (const auto& [name, tensor] : tensors) {
     const auto type =
         std::ranges::find(kTypes, tensor.scalar_type(), &Type::type);
     if (type == kTypes.end()) {
@@ -102,20 +114,21 @@ absl::Status WriteCheckpoint(internal::CheckpointHeader header,
     entry.set_type(type->name);
     entry.mutable_shape()->Assign(tensor.sizes().begin(), tensor.sizes().end());
   }
-  *header.mutable_numbers() = {learned.numbers.begin(), learned.numbers.end()};
+  *header.mutable_numbers() = {state.learner.numbers.begin(),
+                               state.learner.numbers.end()};
   const std::string text = header.SerializeAsString();
   const Preamble preamble{.header_bytes = text.size()};
   RETURN_IF_ERROR(
       append({reinterpret_cast<const char*>(&preamble), sizeof(preamble)}));
   RETURN_IF_ERROR(append(text));
   RETURN_IF_ERROR(append(PaddingAfter(text.size())));
-  for (const auto& [name, tensor] : learned.tensors) {
+  for (const auto& [name, tensor] : tensors) {
     RETURN_IF_ERROR(WriteTensor(tensor, append));
   }
   return absl::OkStatus();
 }
 
-absl::StatusOr<Checkpoint> ReadCheckpoint(std::string_view bytes) {
+absl::StatusOr<JobState> ReadCheckpoint(std::string_view bytes) {
   Preamble preamble;
   if (bytes.size() < sizeof(preamble) || bytes.size() % 8 != 0) {
     return Damaged();
@@ -126,10 +139,10 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(std::string_view bytes) {
   if (preamble.version > kFormatVersion) {
     return Error(absl::StatusCode::kFailedPrecondition, "CHECKPOINT_TOO_NEW",
                  absl::StrCat("the checkpoint has format ", preamble.version,
-                              ", and this worker knows only ", kFormatVersion,
-                              "; run a newer one"));
+                              ", and this worker knows only those up to ",
+                              kFormatVersion, "; run a newer one"));
   }
-  Checkpoint saved;
+  JobState saved;
   if (preamble.header_bytes > bytes.size() ||
       !saved.header.ParseFromString(bytes.substr(0, preamble.header_bytes))) {
     return Damaged();
@@ -137,12 +150,27 @@ absl::StatusOr<Checkpoint> ReadCheckpoint(std::string_view bytes) {
   bytes.remove_prefix(preamble.header_bytes +
                       PaddingAfter(preamble.header_bytes).size());
   for (const auto& entry : saved.header.tensors()) {
-    ASSIGN_OR_RETURN(saved.learned.tensors[entry.name()],
-                     ReadTensor(entry, bytes));
+    ASSIGN_OR_RETURN(const at::Tensor tensor, ReadTensor(entry, bytes));
+    std::string_view name = entry.name();
+    if (absl::ConsumePrefix(&name, kOutputs)) {
+      const std::pair<std::string, std::string> parts =
+          absl::StrSplit(name, absl::MaxSplits('/', 1));
+      saved.outputs[parts.first][parts.second] = tensor.clone();
+    } else {
+      saved.learner.tensors[entry.name()] = tensor;
+    }
   }
   if (!bytes.empty()) return Damaged();
-  saved.learned.numbers = {saved.header.numbers().begin(),
+  saved.learner.numbers = {saved.header.numbers().begin(),
                            saved.header.numbers().end()};
+  return saved;
+}
+
+absl::StatusOr<JobState> OpenCheckpoint(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
+  const auto file = std::make_shared<MappedFile>(std::move(mapped));
+  ASSIGN_OR_RETURN(JobState saved, ReadCheckpoint(file->bytes()));
+  saved.storage = file;
   return saved;
 }
 

@@ -1,28 +1,25 @@
 #ifndef RANKFOLD_CORE_TRAIN_CHECKPOINT_H_
 #define RANKFOLD_CORE_TRAIN_CHECKPOINT_H_
 
+#include <filesystem>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "core/train/host.h"
-#include "core/train/learner.h"
-#include "rankfold/internal/checkpoint.pb.h"
+#include "core/train/job_state.h"
 
 namespace rankfold {
 
-// docs/reliability.md has the format. Whoever stores the file checks its hash.
+// docs/formats.md has the format. Whoever stores the file checks its hash.
 
-// Sets the header's tensors and numbers. No copy of the state is made.
-absl::Status WriteCheckpoint(internal::CheckpointHeader header,
-                             const LearnerState& learned, Host::Append append);
+// No copy of the tensors is made.
+absl::Status WriteCheckpoint(const JobState& state, Host::Append append);
 
-struct Checkpoint {
-  internal::CheckpointHeader header;
-  LearnerState learned;
-};
+// The learner's tensors point into `bytes`, which must be aligned to 8.
+absl::StatusOr<JobState> ReadCheckpoint(std::string_view bytes);
 
-// The tensors point into `bytes`, which must be aligned to 8.
-absl::StatusOr<Checkpoint> ReadCheckpoint(std::string_view bytes);
+// The same for a file, which stays mapped as long as the result's `storage`.
+absl::StatusOr<JobState> OpenCheckpoint(const std::filesystem::path& path);
 
 }  // namespace rankfold
 

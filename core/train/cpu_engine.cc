@@ -8,15 +8,16 @@ namespace {
 
 class CpuEngine : public Engine {
  public:
-  CpuEngine(const v1::Plan& plan, MemoryMeter& memory)
+  CpuEngine(const Recipe& recipe, MemoryMeter& memory)
       : memory_(memory),
-        learner_(plan, KernelsFor(plan.spec().resources().custom_kernels())) {}
+        learner_(recipe,
+                 KernelsFor(recipe.plan.spec().resources().custom_kernels())) {}
 
   Learner& learner() override { return learner_; }
 
-  void Submit(std::vector<PackedBatch> passes) override {
-    std::vector<Batch> batches(passes.size());
-    std::ranges::transform(passes, batches.begin(), Batch::From);
+  void Submit(Shard shard) override {
+    std::vector<Batch> batches(shard.micro_batches.size());
+    std::ranges::transform(shard.micro_batches, batches.begin(), Batch::From);
     const auto loss = learner_.Step(batches).item<double>();
     finished_.push_back(
         {loss, learner_.optimizer().learning_rate().item<double>()});
@@ -45,9 +46,9 @@ class CpuEngine : public Engine {
 
 }  // namespace
 
-std::unique_ptr<Engine> MakeCpuEngine(const v1::Plan& plan,
+std::unique_ptr<Engine> MakeCpuEngine(const Recipe& recipe,
                                       MemoryMeter& memory) {
-  return std::make_unique<CpuEngine>(plan, memory);
+  return std::make_unique<CpuEngine>(recipe, memory);
 }
 
 }  // namespace rankfold

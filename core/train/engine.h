@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "core/data/batches.h"
+#include "core/plan/shards.h"
 #include "core/train/learner.h"
 #include "core/train/memory_meter.h"
 #include "kernels/graph/accelerator.h"
@@ -26,13 +26,13 @@ class Engine {
 
   virtual Learner& learner() = 0;
 
-  // Takes the micro-batches of one step. The step may still be running when
+  // Takes this replica's part of one step. The step may still be running when
   // this returns.
-  virtual void Submit(std::vector<PackedBatch> passes) = 0;
+  virtual void Submit(Shard shard) = 0;
   // The steps that have finished since the last call. With `wait`, all of them.
   virtual std::vector<StepFigures> Collect(bool wait) = 0;
 
-  // Call it when the method has replaced tensors that a step uses.
+  // Call it when a schedule has replaced tensors that a step uses.
   virtual void Reshaped() = 0;
 
   // Sets the memory, and whatever else this kind of device has to report.
@@ -40,15 +40,15 @@ class Engine {
   virtual std::optional<int64_t> PeakMemory() = 0;
 };
 
-// The arguments of both must outlive the engine.
+// All arguments but the recipe must outlive the engine.
 
-std::unique_ptr<Engine> MakeCpuEngine(const v1::Plan& plan,
+std::unique_ptr<Engine> MakeCpuEngine(const Recipe& recipe,
                                       MemoryMeter& memory);
 
 // First checks the kernels and the graphs that the plan asks for, emits the
 // outcome, and does without whichever failed, on this or another of the
 // `replicas`.
-std::unique_ptr<Engine> MakeGpuEngine(const v1::Plan& plan,
+std::unique_ptr<Engine> MakeGpuEngine(const Recipe& recipe,
                                       const Corpus& corpus,
                                       Accelerator& accelerator,
                                       const EventSink& emit,

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <utility>
 
+#include "core/tasks/registry.h"
 #include "core/train/engine.h"
 #include "core/train/self_check.h"
 #include "kernels/graph/step_runner.h"
@@ -11,30 +12,35 @@
 namespace rankfold {
 namespace {
 
+std::vector<std::string> FieldsOf(const Corpus& corpus) {
+  return Batch::From(Pack(corpus, corpus.train.first(1), 0, 0)).Names();
+}
+
 class GpuEngine : public Engine {
  public:
-  GpuEngine(const v1::Plan& plan, Accelerator& accelerator,
-            const v1::GpuCheck& check)
-      : plan_(plan),
-        accelerator_(accelerator),
-        learner_(plan, KernelsFor(check.custom_kernels()),
+  GpuEngine(const Recipe& recipe, const Corpus& corpus,
+            Accelerator& accelerator, const v1::GpuCheck& check)
+      : accelerator_(accelerator),
+        learner_(recipe, KernelsFor(check.custom_kernels()),
                  accelerator.device()),
-        runner_(accelerator, learner_.AsTrainable(), check.cuda_graphs()) {}
+        runner_(accelerator, learner_.AsTrainable(FieldsOf(corpus)),
+                check.cuda_graphs()) {}
 
   Learner& learner() override { return learner_; }
 
-  void Submit(std::vector<PackedBatch> passes) override {
+  void Submit(Shard shard) override {
+    const v1::Plan& plan = learner_.plan();
     // One capacity for all passes keeps the graphs few. One for all replicas
     // has them warm up together, which their exchanges need.
-    int64_t tokens = passes[0].most_tokens;
-    for (const PackedBatch& pass : passes) {
-      tokens = std::max<int64_t>(tokens, std::ssize(pass.ids));
+    int64_t tokens = shard.most_tokens;
+    for (const PackedBatch& pass : shard.micro_batches) {
+      tokens = std::max(tokens, pass.tokens());
     }
     std::vector<at::Tensor> inputs;
-    for (PackedBatch& pass : passes) {
-      pass.PadTo(std::min<int64_t>(plan_.spec().training().micro_batch_size(),
-                                   plan_.data().train_rows()),
-                 Capacity(tokens, plan_.data().batch_tokens()));
+    for (PackedBatch& pass : shard.micro_batches) {
+      pass.PadTo(std::min<int64_t>(plan.spec().training().micro_batch_size(),
+                                   plan.data().train_rows()),
+                 Capacity(tokens, plan.data().batch_tokens()));
       std::ranges::copy(Batch::From(pass).Tensors(),
                         std::back_inserter(inputs));
     }
@@ -76,7 +82,6 @@ class GpuEngine : public Engine {
   }
 
  private:
-  const v1::Plan& plan_;
   Accelerator& accelerator_;
   Learner learner_;
   StepRunner runner_;
@@ -103,18 +108,19 @@ void Agree(Replicas& replicas, at::Device device, v1::GpuCheck& check) {
 
 }  // namespace
 
-std::unique_ptr<Engine> MakeGpuEngine(const v1::Plan& plan,
+std::unique_ptr<Engine> MakeGpuEngine(const Recipe& recipe,
                                       const Corpus& corpus,
                                       Accelerator& accelerator,
                                       const EventSink& emit,
                                       Replicas* replicas) {
   v1::Event event;
-  *event.mutable_gpu_check() = CheckGpu(plan, corpus, accelerator);
+  *event.mutable_gpu_check() = CheckGpu(recipe, corpus, accelerator);
   if (replicas != nullptr) {
     Agree(*replicas, accelerator.device(), *event.mutable_gpu_check());
   }
   emit(event);
-  return std::make_unique<GpuEngine>(plan, accelerator, event.gpu_check());
+  return std::make_unique<GpuEngine>(recipe, corpus, accelerator,
+                                     event.gpu_check());
 }
 
 }  // namespace rankfold

@@ -3,65 +3,84 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <deque>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
-#include "core/data/corpus.h"
+#include "core/infer/network.h"
 #include "core/optim/optimizer.h"
-#include "core/train/network.h"
+#include "core/train/job_state.h"
+#include "core/train/recipe.h"
 #include "kernels/graph/trainable.h"
 
 namespace rankfold {
 
-// All that training needs to go on from between two steps, bit for bit.
-struct LearnerState {
-  NamedTensors tensors;
-  HostState::Numbers numbers;
-};
-
-// A network with its optimizer. Throws what LibTorch throws.
+// Trains a recipe's student. Throws what LibTorch throws.
 class Learner {
  public:
-  // The arguments must outlive this.
-  Learner(const v1::Plan& plan, const Kernels& kernels,
-          at::Device device = at::kCPU);
+  // All weights start random. `kernels` must outlive this.
+  Learner(Recipe recipe, const Kernels& kernels, at::Device device = at::kCPU);
+
+  // Every attempt calls the first, and then one of the other two. The second
+  // returns nothing if the recipe has no initializer.
+  absl::Status LoadFrozenModels();
+  absl::StatusOr<std::optional<v1::WarmStart>> Initialize();
+  void Restore(const LearnerState& saved);
+  // The tensors are the learner's own, and change with the next step.
+  LearnerState Save();
 
   // Forward and backward for each of a batch's micro-batches, and one update.
-  // Returns the task's loss as a scalar. This is a function of tensors alone,
-  // so a graph can capture it, unless the method says otherwise.
+  // Returns the objective's loss as a scalar. This is a function of tensors
+  // alone, so a graph can capture it, unless the method says otherwise.
   at::Tensor Step(std::span<const Batch> passes);
   at::Tensor Step(const Batch& batch) { return Step({&batch, 1}); }
-  // Step, for a graph. Its figures are the loss and the learning rate.
-  Trainable AsTrainable();
+  // Step, for a graph, on batches with these fields. Its figures are the loss
+  // and the learning rate.
+  Trainable AsTrainable(std::vector<std::string> fields);
+
+  // As in Schedule, for all schedules together.
+  bool ActsAfter(int64_t steps_taken) const;
+  bool BetweenSteps(int64_t steps_taken, const EventSink& emit);
+  bool TargetMet() const;
+  // Sets the optimizer's and the schedules' figures, for which it waits.
+  void Describe(v1::Progress& progress);
+
   // Gives every replica the first one's state. All later steps are shared.
   // Throws ReplicasFailed if this one has another checkpoint.
   void Join(Replicas& replicas, int64_t steps_taken);
   // Call it after each step, before BetweenSteps. It makes sure that the
   // replicas decide alike. `factorised` says that the step was not capturable.
-  void Meet(int64_t steps_taken, bool factorised);
+  void SyncReplicas(int64_t steps_taken, bool factorised);
   // 0 for the one that evaluates and saves.
   int replica() const { return replicas_ == nullptr ? 0 : replicas_->index(); }
 
-  // Sets the optimizer's and the method's figures, for which it waits.
-  void Describe(v1::Progress& progress);
-
-  // The tensors are the learner's own, and change with the next step.
-  LearnerState Save();
-  // For a new learner with the same plan.
-  void Restore(const LearnerState& saved);
-
-  Network& network() { return network_; }
-  const Parameters& parameters() { return network_.parameters(); }
-  Method& method() { return network_.method(); }
+  bool has_initializer() const { return recipe_.initializer != nullptr; }
+  const v1::Plan& plan() const { return student_.plan(); }
+  Network& network() { return student_; }
+  const Parameters& parameters() { return student_.parameters(); }
+  Method& method() { return student_.method(); }
   const Optimizer& optimizer() const { return optimizer_; }
 
  private:
+  at::Tensor Loss(const Batch& batch);
+  at::Tensor CountTargets(std::span<const Batch> passes) const;
+  at::Tensor PassWeights(std::span<const Batch> passes) const;
   NamedTensors Tensors(bool whole);
+  void SerializeState(HostState& state);
 
-  const v1::JobSpec& spec_;
+  const Recipe recipe_;
   const Kernels& kernels_;
-  Network network_;
+  // Dropout would only add to the noise of an estimate from forward passes.
+  const bool dropout_;
+  Network student_;
   Optimizer optimizer_;
+  std::deque<Network> frozen_;
+  std::vector<std::unique_ptr<Schedule>> added_schedules_;
+  // The method, and then those.
+  std::vector<Schedule*> schedules_;
   Replicas* replicas_ = nullptr;
   // A replayed step exchanges what its capture did.
   int64_t bytes_in_step_ = 0;

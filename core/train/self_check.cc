@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "core/data/batches.h"
+#include "core/tasks/registry.h"
 #include "core/train/learner.h"
 #include "kernels/checked_kernels.h"
 #include "kernels/graph/step_runner.h"
@@ -27,14 +27,15 @@ Batch TwoRows(const v1::Plan& plan, const Corpus& corpus, int64_t step) {
 
 }  // namespace
 
-v1::GpuCheck CheckGpu(const v1::Plan& plan, const Corpus& corpus,
+v1::GpuCheck CheckGpu(const Recipe& recipe, const Corpus& corpus,
                       Accelerator& accelerator) {
+  const v1::Plan& plan = recipe.plan;
   const v1::ResourceSpec& resources = plan.spec().resources();
   v1::GpuCheck check;
   if (resources.custom_kernels()) {
     KernelErrors errors;
     const auto kernels = MakeCheckedKernels(FusedKernels(), errors);
-    Learner(plan, *kernels, accelerator.device())
+    Learner(recipe, *kernels, accelerator.device())
         .Step(TwoRows(plan, corpus, 0).To(accelerator.device()));
     for (const auto& [name, error] : errors) {
       if (error <= kTf32KernelTolerance) continue;
@@ -45,13 +46,13 @@ v1::GpuCheck CheckGpu(const v1::Plan& plan, const Corpus& corpus,
     check.set_custom_kernels(check.kernel_mismatches().empty());
   }
   if (resources.cuda_graphs()) {
-    Learner learner(plan, KernelsFor(check.custom_kernels()),
+    Learner learner(recipe, KernelsFor(check.custom_kernels()),
                     accelerator.device());
+    const Batch first = TwoRows(plan, corpus, 0);
     // A frozen rate or step count shows only in the second replay.
-    check.set_graph_mismatch(
-        CompareReplayWithEager(accelerator, learner.AsTrainable(),
-                               {TwoRows(plan, corpus, 0).Tensors(),
-                                TwoRows(plan, corpus, 1).Tensors()}));
+    check.set_graph_mismatch(CompareReplayWithEager(
+        accelerator, learner.AsTrainable(first.Names()),
+        {first.Tensors(), TwoRows(plan, corpus, 1).Tensors()}));
     check.set_cuda_graphs(check.graph_mismatch().empty());
   }
   return check;

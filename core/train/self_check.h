@@ -2,14 +2,15 @@
 #define RANKFOLD_CORE_TRAIN_SELF_CHECK_H_
 
 #include "core/data/corpus.h"
+#include "core/train/recipe.h"
 #include "kernels/graph/accelerator.h"
 #include "rankfold/v1/job.pb.h"
 
 namespace rankfold {
 
-// Trains throwaway copies of the plan's model on two rows, to compare each
+// Trains throwaway copies of the recipe's student on two rows, to compare each
 // custom kernel with its reference, and replayed steps with eager ones.
-v1::GpuCheck CheckGpu(const v1::Plan& plan, const Corpus& corpus,
+v1::GpuCheck CheckGpu(const Recipe& recipe, const Corpus& corpus,
                       Accelerator& accelerator);
 
 }  // namespace rankfold

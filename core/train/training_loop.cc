@@ -10,9 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/status.h"
-#include "core/data/shares.h"
+#include "core/infer/predictor.h"
+#include "core/plan/shards.h"
 #include "core/train/checkpoint.h"
-#include "core/train/evaluation.h"
 #include "core/train/learner.h"
 #include "core/train/pace.h"
 
@@ -36,17 +36,18 @@ absl::Status CheckFinite(double loss, std::string_view kind, int64_t step) {
 
 class TrainingLoop {
  public:
-  TrainingLoop(const v1::Plan& plan, const Corpus& corpus, Engine& engine,
-               internal::CheckpointHeader start, Host& host)
-      : plan_(plan),
-        training_(plan.spec().training()),
+  TrainingLoop(const Corpus& corpus, Engine& engine, const JobState& start,
+               Host& host)
+      : plan_(engine.learner().plan()),
+        training_(plan_.spec().training()),
         corpus_(corpus),
         engine_(engine),
         host_(host),
         emit_([&host](v1::Event event) { host.Emit(std::move(event)); }),
         schedule_(corpus, training_),
         learner_(engine.learner()),
-        state_(std::move(start)),
+        start_(start),
+        state_(start.header),
         step_(state_.step()),
         earlier_seconds_(state_.train_seconds()) {
     pace_.Restore(state_);
@@ -62,7 +63,7 @@ class TrainingLoop {
       const bool evaluate =
           next == last || next % training_.eval_every_steps() == 0;
       const bool due = next == first || evaluate;
-      RETURN_IF_ERROR(Step(next, /*wait=*/due || method().ActsAfter(next)));
+      RETURN_IF_ERROR(Step(next, /*wait=*/due || learner_.ActsAfter(next)));
       // The others wait for the first in their next exchange.
       if (learner_.replica() > 0) continue;
       if (due || pace_.unreported_seconds() >= kReportSeconds) Report();
@@ -89,17 +90,17 @@ class TrainingLoop {
 
   absl::Status Begin() {
     if (step_ == 0) {
-      method().BetweenSteps(0, emit_);
+      learner_.BetweenSteps(0, emit_);
     } else if (const LayerRanks ranks = method().Ranks(); !ranks.empty()) {
       v1::Event event;
       event.mutable_ranks()->set_step(step_);
       CopyRanks(ranks, *event.mutable_ranks()->mutable_layers());
-      *event.mutable_ranks()->mutable_size() = MeasureModel(plan_, ranks);
+      *event.mutable_ranks()->mutable_size() =
+          MeasureModel(learner_.network().graph(), plan_, ranks);
       emit_(std::move(event));
     }
     engine_.Reshaped();
-    if (step_ == 0 && learner_.replica() == 0 &&
-        !plan_.spec().model().pretrained().empty()) {
+    if (step_ == 0 && learner_.replica() == 0 && learner_.has_initializer()) {
       RETURN_IF_ERROR(Evaluate());
       *state_.mutable_initial_evaluation() = evaluation_;
     }
@@ -114,14 +115,14 @@ class TrainingLoop {
     const Clock::time_point start = Clock::now();
     // A step that cannot be captured has an SVD, which may take any time.
     const bool plain = method().NextStepIsCapturable();
-    host_.Enter(plain ? Phase::kStep : Phase::kFactorising);
+    host_.Enter(plain ? Activity::kStep : Activity::kFactorising);
     const std::span<const Example> rows = schedule_.RowsOf(number - 1);
     engine_.Submit(
-        PackShare(corpus_, rows, plan_.spec(), number - 1, learner_.replica()));
+        PackShard(corpus_, rows, plan_.spec(), number - 1, learner_.replica()));
     ASSIGN_OR_RETURN(const std::vector<StepFigures> finished, Collect(wait));
-    if (method().ActsAfter(number)) host_.Enter(Phase::kFactorising);
-    learner_.Meet(number, /*factorised=*/!plain);
-    if (method().BetweenSteps(number, emit_)) engine_.Reshaped();
+    if (learner_.ActsAfter(number)) host_.Enter(Activity::kFactorising);
+    learner_.SyncReplicas(number, /*factorised=*/!plain);
+    if (learner_.BetweenSteps(number, emit_)) engine_.Reshaped();
     submitted_.push_back(
         {SecondsSince(start), std::ssize(rows), CountTokens(rows)});
     Record(finished);
@@ -161,13 +162,13 @@ class TrainingLoop {
     ASSIGN_OR_RETURN(const auto finished, Collect(/*wait=*/true));
     Record(finished);
     if (pace_.unreported_seconds() > 0) Report();
-    host_.Enter(Phase::kSaving);
+    host_.Enter(Activity::kSaving);
     const Clock::time_point start = Clock::now();
     NoteTotals();
     pace_.Save(state_);
-    const LearnerState learned = learner_.Save();
+    const JobState saved{state_, start_.outputs, learner_.Save()};
     RETURN_IF_ERROR(host_.SaveCheckpoint(step_, [&](Host::Append append) {
-      return WriteCheckpoint(state_, learned, append);
+      return WriteCheckpoint(saved, append);
     }));
     save_seconds_ = SecondsSince(start);
     saved_ = Clock::now();
@@ -190,8 +191,8 @@ class TrainingLoop {
     progress.set_epoch(static_cast<double>(step_) /
                        static_cast<double>(plan_.steps_per_epoch()));
     progress.set_learning_rate(learning_rate_);
-    progress.set_stage(method().stage());
-    *progress.mutable_size() = MeasureModel(plan_, method().Ranks());
+    *progress.mutable_size() =
+        MeasureModel(learner_.network().graph(), plan_, method().Ranks());
     engine_.Describe(progress);
     learner_.Describe(progress);
     pace_.Report(progress);
@@ -213,9 +214,9 @@ class TrainingLoop {
 
   absl::Status Evaluate() {
     const Clock::time_point start = Clock::now();
-    const auto enter = [&] { host_.Enter(Phase::kEvaluation); };
+    const auto enter = [&] { host_.Enter(Activity::kEvaluation); };
     enter();
-    evaluation_ = rankfold::Evaluate(learner_.network(), corpus_, enter);
+    evaluation_ = Predictor(learner_.network(), corpus_).Evaluate(enter);
     evaluation_seconds_ = SecondsSince(start);
     evaluation_.set_step(step_);
     RETURN_IF_ERROR(CheckFinite(evaluation_.loss(), "evaluation", step_));
@@ -227,7 +228,7 @@ class TrainingLoop {
 
   v1::Result Summarise() {
     NoteTotals();
-    v1::Result result = DescribeModel(plan_, method());
+    v1::Result result = DescribeModel(learner_.network());
     *result.mutable_eval() = evaluation_;
     if (state_.has_initial_evaluation()) {
       *result.mutable_initial_eval() = state_.initial_evaluation();
@@ -238,13 +239,12 @@ class TrainingLoop {
     if (state_.has_peak_memory_bytes()) {
       result.set_peak_memory_bytes(state_.peak_memory_bytes());
     }
-    result.set_target_met(method().TargetMet());
+    result.set_target_met(learner_.TargetMet());
     result.set_steps(step_);
     if (const auto median = pace_.MedianStepSeconds()) {
       result.set_step_seconds(*median);
     }
     result.set_train_seconds(state_.train_seconds());
-
     return result;
   }
 
@@ -258,6 +258,7 @@ class TrainingLoop {
   Learner& learner_;
   Pace pace_;
   std::deque<Submitted> submitted_;
+  const JobState& start_;
   internal::CheckpointHeader state_;
   // The steps that have finished.
   int64_t step_;
@@ -268,20 +269,21 @@ class TrainingLoop {
   double save_seconds_ = 0;
   double learning_rate_ = 0;
   v1::Evaluation evaluation_;
-
   std::optional<double> evaluation_seconds_;
 };
 
 }  // namespace
 
-v1::Result DescribeModel(const v1::Plan& plan, const Method& method) {
+v1::Result DescribeModel(Network& network) {
+  const v1::Plan& plan = network.plan();
+  const LayerRanks ranks = network.method().Ranks();
   v1::Result result;
   *result.mutable_spec() = plan.spec();
   result.set_train_rows(plan.data().train_rows());
   result.set_eval_rows(plan.data().eval_rows());
   result.set_skipped_rows(plan.data().skipped_rows());
   *result.mutable_data_rates() = plan.data().rates();
-  const v1::ModelSize size = MeasureModel(plan, method.Ranks());
+  const v1::ModelSize size = MeasureModel(network.graph(), plan, ranks);
   result.set_parameters(size.parameters());
   result.set_dense_parameters(size.dense_parameters());
   result.set_compression_ratio(size.compression_ratio());
@@ -291,16 +293,14 @@ v1::Result DescribeModel(const v1::Plan& plan, const Method& method) {
         size.tensorised_compression_ratio());
   }
   result.set_model_bytes(size.model_bytes());
-  CopyRanks(method.Ranks(), *result.mutable_ranks());
+  CopyRanks(ranks, *result.mutable_ranks());
   result.set_estimated_memory_bytes(plan.estimated_memory_bytes());
   return result;
 }
 
-absl::StatusOr<v1::Result> RunTrainingLoop(const v1::Plan& plan,
-                                           const Corpus& corpus, Engine& engine,
-                                           internal::CheckpointHeader start,
-                                           Host& host) {
-  return TrainingLoop(plan, corpus, engine, std::move(start), host).Run();
+absl::StatusOr<v1::Result> RunTrainingLoop(const Corpus& corpus, Engine& engine,
+                                           const JobState& start, Host& host) {
+  return TrainingLoop(corpus, engine, start, host).Run();
 }
 
 }  // namespace rankfold

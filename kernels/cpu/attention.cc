@@ -55,8 +55,8 @@ void CpuPasses::Forward(const Attention& layer, Matrix output) const {
   ForEachKeySet(layer,
                 [&](KeySet& set, const Part& keys, const auto& for_each_head) {
                   set.Load(keys.Of(layer.keys), keys.Of(layer.values));
-                  for_each_head([&](const Part& head, const Queries& asked) {
-                    set.Attend(asked, head.Of(output));
+                  for_each_head([&](const Part& head, const Queries& queries) {
+                    set.Attend(queries, head.Of(output));
                   });
                 });
 }
@@ -66,8 +66,8 @@ void CpuPasses::Backward(const Attention& layer, ConstMatrix output_gradient,
   ForEachKeySet(
       layer, [&](KeySet& set, const Part& keys, const auto& for_each_head) {
         set.LoadForBackward(keys.Of(layer.keys), keys.Of(layer.values));
-        for_each_head([&](const Part& head, const Queries& asked) {
-          set.AttendBackward(asked, head.Of(output_gradient), {},
+        for_each_head([&](const Part& head, const Queries& queries) {
+          set.AttendBackward(queries, head.Of(output_gradient), {},
                              head.Of(gradients.queries));
         });
         Copy(set.key_gradient(), keys.Of(gradients.keys));

@@ -112,14 +112,15 @@ class BackwardPass {
           buffers[2].Packed(tile.size, layer_.scoring.columns);
       Multiply(incoming, mixing_transposed_, context_gradient);
       walk.Begin(tile);
-      walk.ForEachRow([&](int64_t row, Range tokens, const Queries& asked) {
+      walk.ForEachRow([&](int64_t row, Range tokens,
+                          const Queries& row_queries) {
         const Range keys = layer_.layout.KeysOf(row);
         const Range whole = layer_.layout.QueriesOf(row);
         if (tokens.begin == std::max(whole.begin, queries.begin)) {
           set.LoadForBackward(RowsOf(layer_.keys, keys),
                               RowsOf(layer_.values, keys));
         }
-        set.AttendBackward(asked, walk.ByHead(context_gradient, tokens),
+        set.AttendBackward(row_queries, walk.ByHead(context_gradient, tokens),
                            walk.ByHead(context, tokens),
                            walk.ByHead(asked_gradient, tokens));
         if (tokens.end() == std::min(whole.end(), queries.end())) {
@@ -170,14 +171,15 @@ void CpuPasses::Forward(const RankAttention& layer, Matrix output) const {
     ForEachTile(queries, kTokenTile, [&](Range tile) {
       const Matrix context = buffer.Packed(tile.size, layer.mixing.rows);
       walk.Begin(tile);
-      walk.ForEachRow([&](int64_t row, Range tokens, const Queries& asked) {
-        if (tokens.begin ==
-            std::max(layout.QueriesOf(row).begin, queries.begin)) {
-          set.Load(RowsOf(layer.keys, layout.KeysOf(row)),
-                   RowsOf(layer.values, layout.KeysOf(row)));
-        }
-        set.Attend(asked, walk.ByHead(context, tokens));
-      });
+      walk.ForEachRow(
+          [&](int64_t row, Range tokens, const Queries& row_queries) {
+            if (tokens.begin ==
+                std::max(layout.QueriesOf(row).begin, queries.begin)) {
+              set.Load(RowsOf(layer.keys, layout.KeysOf(row)),
+                       RowsOf(layer.values, layout.KeysOf(row)));
+            }
+            set.Attend(row_queries, walk.ByHead(context, tokens));
+          });
       Multiply(context, layer.mixing, RowsOf(output, tile));
     });
   });

@@ -10,7 +10,7 @@
 
 namespace rankfold::fused::cpu {
 
-// Turns tokens' keys into the seeds of a tile's rows. One for each thread.
+// Derives from tokens' seeds those of a tile's rows. One for each thread.
 class DropoutSeeds {
  public:
   explicit DropoutSeeds(const TokenDropout& dropout) : dropout_(dropout) {}
@@ -21,7 +21,8 @@ class DropoutSeeds {
     seeds_.clear();
     for (int64_t token = tokens.begin; token < tokens.end(); ++token) {
       for (int64_t head = heads.begin; head < heads.end(); ++head) {
-        seeds_.push_back(StreamSeed(dropout_.keys[token], dropout_.site, head));
+        seeds_.push_back(
+            StreamSeed(dropout_.seeds[token], dropout_.site, head));
       }
     }
     return {seeds_.data(), DropThreshold(dropout_.probability),

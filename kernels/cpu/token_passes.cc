@@ -33,7 +33,7 @@ void CpuPasses::Backward(const RmsNorm& layer, ConstMatrix output_gradient,
 
 void CpuPasses::Forward(const Rotation& layer, Matrix output) const {
   InParallel(output.rows, kTokenTile, [&](int, Range tokens) {
-    Rotate({RowsOf(layer.input, tokens), RowsOf(layer.turns, tokens),
+    Rotate({RowsOf(layer.input, tokens), RowsOf(layer.cos_sin, tokens),
             layer.direction},
            RowsOf(output, tokens));
   });

@@ -263,9 +263,9 @@ Problem ProblemOf(const Attention& layer, Matrix context) {
 struct RankSpace {
   RankSpace(const Runtime& runtime, const RankAttention& layer)
       : scoring(layer.scoring.Rows(0, layer.queries.columns)),
-        asked(runtime, layer.queries.rows, scoring.columns),
+        head_queries(runtime, layer.queries.rows, scoring.columns),
         context(runtime, layer.queries.rows, layer.mixing.rows),
-        problem{Split<const float>(asked.view, layer.heads),
+        problem{Split<const float>(head_queries.view, layer.heads),
                 Whole(layer.keys),
                 Whole(layer.values),
                 Split(context.view, layer.heads),
@@ -274,13 +274,13 @@ struct RankSpace {
                 1,
                 Mask(layer.dropout),
                 layer.log_sums.data} {
-    Multiply(runtime, layer.queries, scoring, asked.view,
+    Multiply(runtime, layer.queries, scoring, head_queries.view,
              layer.scoring.Row(scoring.rows));
   }
 
   // Without its bias.
   ConstMatrix scoring;
-  Scratch asked, context;
+  Scratch head_queries, context;
   Problem problem;
 };
 
@@ -312,20 +312,22 @@ void CudaPasses::Backward(const RankAttention& layer,
                           const RankAttentionGradients& gradients) const {
   const RankSpace space(runtime_, layer);
   const Scratch context(runtime_, layer.queries.rows, layer.mixing.rows);
-  const Scratch asked(runtime_, layer.queries.rows, layer.scoring.columns);
+  const Scratch head_queries(runtime_, layer.queries.rows,
+                             layer.scoring.columns);
   MultiplyByTransposed(runtime_, output_gradient, layer.mixing, context.view);
-  Zero(runtime_, asked.view);
+  Zero(runtime_, head_queries.view);
   const Gradients split{Split<const float>(context.view, layer.heads),
-                        Split(asked.view, layer.heads), Whole(gradients.keys),
-                        Whole(gradients.values)};
+                        Split(head_queries.view, layer.heads),
+                        Whole(gradients.keys), Whole(gradients.values)};
   Run(runtime_, space.problem, &split);
   const int64_t rank = space.scoring.rows;
   SumOverTokens(runtime_, space.context.view, output_gradient,
                 gradients.mixing);
-  SumOverTokens(runtime_, layer.queries, asked.view,
+  SumOverTokens(runtime_, layer.queries, head_queries.view,
                 gradients.scoring.Rows(0, rank));
-  SumRows(runtime_, asked.view, gradients.scoring.Rows(rank, 1));
-  MultiplyByTransposed(runtime_, asked.view, space.scoring, gradients.queries);
+  SumRows(runtime_, head_queries.view, gradients.scoring.Rows(rank, 1));
+  MultiplyByTransposed(runtime_, head_queries.view, space.scoring,
+                       gradients.queries);
 }
 
 }  // namespace rankfold::fused::cuda

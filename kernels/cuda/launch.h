@@ -57,13 +57,13 @@ __device__ inline float WarpSum(float value) {
 class Mask {
  public:
   explicit Mask(const TokenDropout& dropout)
-      : keys_(dropout.keys),
+      : seeds_(dropout.seeds),
         site_(dropout.site),
         threshold_(DropThreshold(dropout.probability)),
         scale_(static_cast<float>(1 / (1 - dropout.probability))) {}
 
   __device__ uint32_t Seed(int64_t token, int64_t head = 0) const {
-    return StreamSeed(keys_[token], site_, head);
+    return StreamSeed(seeds_[token], site_, head);
   }
   __device__ bool Keeps(uint32_t seed, int64_t element) const {
     const uint32_t bits =
@@ -76,7 +76,7 @@ class Mask {
   __device__ float scale() const { return scale_; }
 
  private:
-  const int64_t* keys_;
+  const int64_t* seeds_;
   int64_t site_;
   int32_t threshold_;
   float scale_;

@@ -5,16 +5,16 @@ namespace {
 
 // A block has one token, and a thread one pair of entries at a time.
 __global__ void RotationKernel(Rotation layer, Matrix output) {
-  const int half = static_cast<int>(layer.turns.columns / 2);
+  const int half = static_cast<int>(layer.cos_sin.columns / 2);
   const float* from = layer.input.Row(blockIdx.x);
-  const float* turn = layer.turns.Row(blockIdx.x);
+  const float* cos_sin = layer.cos_sin.Row(blockIdx.x);
   float* to = output.Row(blockIdx.x);
   for (int pair = Thread(); pair < output.columns / 2; pair += kThreads) {
     const int angle = pair % half;
     const int first = 2 * pair - angle;
-    const float sine = turn[half + angle] * layer.direction;
-    to[first] = from[first] * turn[angle] - from[first + half] * sine;
-    to[first + half] = from[first + half] * turn[angle] + from[first] * sine;
+    const float sine = cos_sin[half + angle] * layer.direction;
+    to[first] = from[first] * cos_sin[angle] - from[first + half] * sine;
+    to[first + half] = from[first + half] * cos_sin[angle] + from[first] * sine;
   }
 }
 

@@ -16,7 +16,7 @@ using at::Tensor;
 // that is not made is empty.
 Tensors CrossEntropy(at::TensorList t, at::IntArrayRef wanted,
                      at::ArrayRef<double>) {
-  const Logits logits{t.at(0), t.at(1), t.at(2)};
+  const LazyLogits logits{t.at(0), t.at(1), t.at(2)};
   const Tensor counted = (t.at(3) >= 0).unsqueeze(1).to(logits.weight.dtype());
   const Tensor shares = counted / counted.sum().clamp_min(1);
   const Tensor labels = t[3].clamp_min(0).unsqueeze(1);

@@ -39,24 +39,24 @@ class RmsNormOperator {
 };
 
 // The backward pass needs only the angles, so the input is not kept for it.
-Tensors Turned(const Tensor& x, const Tensor& turns, float direction) {
-  const int64_t width = turns.size(1);
+Tensors Rotated(const Tensor& x, const Tensor& cos_sin, float direction) {
+  const int64_t width = cos_sin.size(1);
   TORCH_CHECK(width > 0 && width % 2 == 0 && x.size(1) % width == 0,
               "rotation needs whole heads of an even width");
   Tensor output = EmptyLike(x);
   PassesFor(x).Forward(
-      Rotation{View(x), View(turns, x.size(0), width), direction},
+      Rotation{View(x), View(cos_sin, x.size(0), width), direction},
       View(output));
   return {output};
 }
 
 Tensors Rotate(at::TensorList t, at::IntArrayRef, at::ArrayRef<double>) {
-  return Turned(t.at(0), t.at(1), 1);
+  return Rotated(t.at(0), t.at(1), 1);
 }
 
 Tensors RotateBackward(at::TensorList t, at::IntArrayRef,
                        at::ArrayRef<double>) {
-  return Turned(t.at(1), t.at(0), -1);
+  return Rotated(t.at(1), t.at(0), -1);
 }
 
 class GatedOperator {

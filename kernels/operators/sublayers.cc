@@ -10,9 +10,9 @@ namespace {
 using at::Tensor;
 
 // `weights` is b, its bias, and the norm's weight and bias.
-ResidualNorm Ending(const Tensor& thin, at::TensorList weights,
-                    const Tensor& residual, double epsilon,
-                    const TokenDropout& dropout) {
+ResidualNorm ResidualNormOf(const Tensor& thin, at::TensorList weights,
+                            const Tensor& residual, double epsilon,
+                            const TokenDropout& dropout) {
   const int64_t width = residual.size(1);
   return {View(thin, residual.size(0), thin.size(1)),
           View(weights[0], thin.size(1), width),
@@ -22,18 +22,18 @@ ResidualNorm Ending(const Tensor& thin, at::TensorList weights,
           dropout};
 }
 
-struct EndingGradients {
+struct OutputGradients {
   Tensor thin, residual, b, bias, norm;
 };
 
-EndingGradients EndingBackward(const ResidualNorm& ending,
-                               const Tensor& incoming) {
-  const int64_t width = ending.b.columns;
-  EndingGradients out{
-      incoming.new_empty({ending.input.rows, ending.b.rows}),
-      EmptyLike(incoming), incoming.new_empty({ending.b.rows, width}),
-      incoming.new_empty({width}), incoming.new_empty({2, width})};
-  PassesFor(incoming).Backward(ending, View(incoming, ending.input.rows, width),
+OutputGradients ResidualNormBackward(const ResidualNorm& layer,
+                                     const Tensor& incoming) {
+  const int64_t width = layer.b.columns;
+  OutputGradients out{
+      incoming.new_empty({layer.input.rows, layer.b.rows}), EmptyLike(incoming),
+      incoming.new_empty({layer.b.rows, width}), incoming.new_empty({width}),
+      incoming.new_empty({2, width})};
+  PassesFor(incoming).Backward(layer, View(incoming, layer.input.rows, width),
                                {View(out.thin), View(out.b), View(out.bias),
                                 View(out.residual), View(out.norm)});
   return out;
@@ -54,7 +54,7 @@ class FeedForwardSublayer {
         up_(t.at(2)),
         bias_(t.at(3)),
         down_(t.at(4)),
-        ending_(t.slice(5, 4)),
+        output_weights_(t.slice(5, 4)),
         epsilon_(reals.at(0)),
         dropout_(DropoutOf(t.at(9), x_.size(0), reals.at(1), integers.at(0))) {}
 
@@ -63,15 +63,17 @@ class FeedForwardSublayer {
     const Tensor after = x_.new_empty({x_.size(0), down_.size(1)});
     const Tensor output = EmptyLike(x_);
     PassesFor(x_).Forward(Middle(before), View(after));
-    PassesFor(x_).Forward(Ending(after, ending_, x_, epsilon_, dropout_),
-                          View(output));
+    PassesFor(x_).Forward(
+        ResidualNormOf(after, output_weights_, x_, epsilon_, dropout_),
+        View(output));
     return {output, before, after};
   }
 
   Tensors RunBackward(at::TensorList rest) const {
     const Tensor& before = rest.at(0);
-    const EndingGradients end = EndingBackward(
-        Ending(rest.at(1), ending_, x_, epsilon_, dropout_), rest.at(2));
+    const OutputGradients end = ResidualNormBackward(
+        ResidualNormOf(rest.at(1), output_weights_, x_, epsilon_, dropout_),
+        rest.at(2));
     const Tensor thin = EmptyLike(before);
     const Tensor a = EmptyLike(a_);
     const Tensor up = EmptyLike(up_);
@@ -95,7 +97,7 @@ class FeedForwardSublayer {
   }
 
   const Tensor &x_, &a_, &up_, &bias_, &down_;
-  at::TensorList ending_;
+  at::TensorList output_weights_;
   double epsilon_;
   TokenDropout dropout_;
 };
@@ -108,7 +110,7 @@ class AttentionSublayer {
         a_(t.at(1)),
         scoring_(t.at(2)),
         mixing_(t.at(3)),
-        ending_(t.slice(4, 4)),
+        output_weights_(t.slice(4, 4)),
         heads_(integers.at(0)),
         layout_(LayoutOf(t.at(8), x_.size(0), integers.at(1) != 0)),
         firsts_(layout_.first_only ? FirstTokens(t[8], x_.size(0)) : Tensor()),
@@ -133,26 +135,29 @@ class AttentionSublayer {
 
   Tensor Output(const Tensor& after) const {
     Tensor output = EmptyLike(residual_);
-    PassesFor(x_).Forward(Ending(after, ending_, residual_, epsilon_, dropout_),
-                          View(output));
+    PassesFor(x_).Forward(
+        ResidualNormOf(after, output_weights_, residual_, epsilon_, dropout_),
+        View(output));
     return output;
   }
 
   Tensors RunBackward(at::TensorList rest) const {
     const Tensor& before = rest.at(0);
-    const EndingGradients end = EndingBackward(
-        Ending(rest.at(2), ending_, residual_, epsilon_, dropout_), rest.at(3));
+    const OutputGradients end =
+        ResidualNormBackward(ResidualNormOf(rest.at(2), output_weights_,
+                                            residual_, epsilon_, dropout_),
+                             rest.at(3));
     const Tensor thin = ZerosLike(before);
-    const Tensor asked = OfQueries(thin);
+    const Tensor query_gradients = OfQueries(thin);
     const Tensor scoring = EmptyLike(scoring_);
     const Tensor mixing = EmptyLike(mixing_);
     PassesFor(x_).Backward(Middle(OfQueries(before), before, rest.at(1)),
                            View(end.thin),
-                           {QueryPart(asked), KeyPart(thin), ValuePart(thin),
-                            View(scoring), View(mixing)});
+                           {QueryPart(query_gradients), KeyPart(thin),
+                            ValuePart(thin), View(scoring), View(mixing)});
     Tensor x = end.residual;
     if (layout_.first_only) {
-      thin.index_add_(0, firsts_, asked);
+      thin.index_add_(0, firsts_, query_gradients);
       x = ZerosLike(x_).index_add_(0, firsts_, end.residual);
     }
     const Tensor a = EmptyLike(a_);
@@ -179,9 +184,9 @@ class AttentionSublayer {
     return View(thin).Columns(query_rank_ + key_rank_, value_rank_);
   }
 
-  RankAttention Middle(const Tensor& asking, const Tensor& thin,
+  RankAttention Middle(const Tensor& query_tokens, const Tensor& thin,
                        const Tensor& log_sums) const {
-    return {QueryPart(asking),
+    return {QueryPart(query_tokens),
             KeyPart(thin),
             ValuePart(thin),
             View(scoring_, query_rank_ + 1, heads_ * key_rank_),
@@ -193,7 +198,7 @@ class AttentionSublayer {
   }
 
   const Tensor &x_, &a_, &scoring_, &mixing_;
-  at::TensorList ending_;
+  at::TensorList output_weights_;
   int64_t heads_;
   RowLayout layout_;
   Tensor firsts_, residual_;

@@ -47,9 +47,9 @@ NormWeights NormOf(const at::Tensor& weight, const at::Tensor& bias,
           static_cast<float>(epsilon)};
 }
 
-TokenDropout DropoutOf(const at::Tensor& keys, int64_t tokens,
+TokenDropout DropoutOf(const at::Tensor& seeds, int64_t tokens,
                        double probability, int64_t site) {
-  return {Indices(keys, tokens, int64_t{1} << 32).data(), probability, site};
+  return {Indices(seeds, tokens, int64_t{1} << 32).data(), probability, site};
 }
 
 RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only) {

@@ -24,7 +24,7 @@ std::span<const int64_t> Indices(const at::Tensor& tensor, int64_t count,
 
 NormWeights NormOf(const at::Tensor& weight, const at::Tensor& bias,
                    int64_t width, double epsilon);
-TokenDropout DropoutOf(const at::Tensor& keys, int64_t tokens,
+TokenDropout DropoutOf(const at::Tensor& seeds, int64_t tokens,
                        double probability, int64_t site);
 RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only);
 

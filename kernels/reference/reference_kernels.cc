@@ -24,7 +24,7 @@ Tensor DropElements(const Tensor& x, const Tensor& elements, int64_t head,
                     const Dropout& dropout) {
   if (dropout.probability == 0) return x;
   const Tensor seeds =
-      MixTensor(dropout.keys ^ int64_t{StreamSalt(dropout.site, head)});
+      MixTensor(dropout.seeds ^ int64_t{StreamSalt(dropout.site, head)});
   const Tensor bits = MixTensor(
       (seeds.unsqueeze(1) + elements * int64_t{kElementStride}) & kLow32);
   const Tensor kept =
@@ -102,13 +102,13 @@ class Reference : public Kernels {
     const Tensor real = unclamped < layout.offsets.slice(0, 1).unsqueeze(1);
     const Tensor token = unclamped.clamp_max(tokens - 1).flatten();
     const int64_t rows = real.size(0);
-    const Tensor asking =
+    const Tensor query_tokens =
         layout.first_only ? at::arange(rows, token.options()) : token;
     Tensor visible =
         real.unsqueeze(1) &
         real.slice(1, 0, layout.first_only ? 1 : tokens).unsqueeze(2);
     if (layout.causal) visible = visible & (places <= places.unsqueeze(1));
-    const Dropout by_query{dropout.keys.index_select(0, asking),
+    const Dropout by_query{dropout.seeds.index_select(0, query_tokens),
                            dropout.probability, dropout.site};
     const int64_t width = queries.size(1) / layout.heads;
     std::vector<Tensor> heads;
@@ -120,7 +120,8 @@ class Reference : public Kernels {
             .unflatten(0, {rows, -1});
       };
       const Tensor scores =
-          part(queries, asking).bmm(part(keys, token).mT()) / std::sqrt(width);
+          part(queries, query_tokens).bmm(part(keys, token).mT()) /
+          std::sqrt(width);
       const Tensor weights =
           scores.masked_fill(~visible, -1e30).softmax(2) * visible;
       heads.push_back(
@@ -129,21 +130,23 @@ class Reference : public Kernels {
               .bmm(part(values, token)));
     }
     return queries.new_zeros(queries.sizes())
-        .index_add(0, asking, at::stack(heads, 2).flatten(2).flatten(0, 1));
+        .index_add(0, query_tokens,
+                   at::stack(heads, 2).flatten(2).flatten(0, 1));
   }
 
   Tensor AttentionSublayer(const Tensor& x, const AttentionFactors& factors,
                            const Norm& norm, const AttentionLayout& layout,
                            const Dropout& probability_dropout,
                            const Dropout& dropout) const override {
-    const Tensor asking =
+    const Tensor query_tokens =
         layout.first_only
             ? x.index_select(0, FirstTokens(layout.offsets, x.size(0)))
             : x;
     const Tensor context =
-        Attention(Apply(factors.query, asking), Apply(factors.key, x),
+        Attention(Apply(factors.query, query_tokens), Apply(factors.key, x),
                   Apply(factors.value, x), layout, probability_dropout);
-    return DropAddNorm(Apply(factors.output, context), asking, norm, dropout);
+    return DropAddNorm(Apply(factors.output, context), query_tokens, norm,
+                       dropout);
   }
 
   Tensor FeedForwardSublayer(const Tensor& x, const LowRank& in,
@@ -158,10 +161,11 @@ class Reference : public Kernels {
            weight;
   }
 
-  Tensor Rotate(const Tensor& x, const Tensor& turns) const override {
+  Tensor Rotate(const Tensor& x, const Tensor& cos_sin) const override {
     const auto halves =
-        x.unflatten(1, {x.size(1) / turns.size(1), turns.size(1)}).chunk(2, 2);
-    const auto by = turns.unsqueeze(1).chunk(2, 2);
+        x.unflatten(1, {x.size(1) / cos_sin.size(1), cos_sin.size(1)})
+            .chunk(2, 2);
+    const auto by = cos_sin.unsqueeze(1).chunk(2, 2);
     return at::cat({halves[0] * by[0] - halves[1] * by[1],
                     halves[1] * by[0] + halves[0] * by[1]},
                    2)
@@ -174,7 +178,7 @@ class Reference : public Kernels {
     return Apply(down, at::silu(Apply(gate, x)) * Apply(up, x));
   }
 
-  Tensor CrossEntropy(const Logits& logits,
+  Tensor CrossEntropy(const LazyLogits& logits,
                       const Tensor& labels) const override {
     const Tensor counted = labels >= 0;
     const Tensor picked = logits.Form()

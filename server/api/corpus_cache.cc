@@ -8,6 +8,7 @@
 #include "common/log.h"
 #include "common/sha256.h"
 #include "common/status.h"
+#include "core/tasks/registry.h"
 
 namespace rankfold {
 namespace {
@@ -72,15 +73,17 @@ absl::StatusOr<HeldFile> CorpusCache::Get(const v1::JobSpec& spec,
   }
   ASSIGN_OR_RETURN(const ScratchDirectory scratch,
                    ScratchDirectory::Create(state_.scratch, "corpus-"));
-  ASSIGN_OR_RETURN(HeldFile held, files.Add([&](FileStore::Append append)
-                                                -> absl::StatusOr<std::string> {
-    RETURN_IF_ERROR(BuildCorpus(
-        spec, paths, pretrained, scratch.path(), [&](std::string_view bytes) {
-          RETURN_IF_ERROR(state_.disk->CheckRoom(std::ssize(bytes)));
-          return append(bytes);
-        }));
-    return "";
-  }));
+  ASSIGN_OR_RETURN(
+      HeldFile held,
+      files.Add([&](FileStore::Append append) -> absl::StatusOr<std::string> {
+        RETURN_IF_ERROR(BuildCorpus(
+            TaskOf(spec.task()), spec, paths, pretrained, scratch.path(),
+            [&](std::string_view bytes) {
+              RETURN_IF_ERROR(state_.disk->CheckRoom(std::ssize(bytes)));
+              return append(bytes);
+            }));
+        return "";
+      }));
   Log(Level::kInfo, "tokenised a data set", {{"sha256", held.file.sha256()}});
   // So that it is kept for as long as an upload. No caller with a name has this
   // one.

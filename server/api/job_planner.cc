@@ -9,13 +9,13 @@
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
-#include "core/data/shares.h"
+#include "core/methods/registry.h"
 #include "core/plan/alternatives.h"
 #include "core/plan/memory_estimate.h"
-#include "core/plan/method_spec.h"
-#include "core/plan/method_traits.h"
 #include "core/plan/planner.h"
+#include "core/plan/shards.h"
 #include "core/plan/spec.h"
+#include "core/plan/warm_start.h"
 #include "server/api/access.h"
 
 namespace rankfold {
@@ -117,7 +117,9 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
     pretrained = std::make_unique<const Pretrained>(std::move(opened));
   }
   const auto resolve = [&](v1::JobSpec own) -> absl::StatusOr<v1::JobSpec> {
-    if (pretrained != nullptr) RETURN_IF_ERROR(pretrained->FillSpec(own));
+    if (pretrained != nullptr) {
+      RETURN_IF_ERROR(FillFromPretrained(*pretrained, own));
+    }
     return ResolveSpec(std::move(own),
                        {machine_.default_threads, machine_.gpu_bytes > 0});
   };
@@ -147,12 +149,12 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
   job.corpus_sha256 = tokenised.file.sha256();
   job.leases.push_back(tokenised.lease);
   ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(tokenised.path));
-  // LTE's replicas divide a batch in a way of their own.
+  // A method with heads divides a batch in a way of its own.
   std::map<std::pair<int, bool>, int64_t> largest_batches;
   const auto plan = [&](v1::JobSpec own) {
     *own.mutable_data() = corpus.info.detected();
     int64_t& largest = largest_batches[{own.training().micro_batch_size(),
-                                        own.method().has_lte()}];
+                                        HeadsOf(own).has_value()}];
     if (largest == 0) largest = LargestBatch(corpus, own);
     v1::DataSummary summary = corpus.info.summary();
     summary.set_batch_tokens(largest);
@@ -183,11 +185,12 @@ absl::StatusOr<v1::Plan> JobPlanner::Resize(const JobRecord& record,
   v1::JobSpec& spec = *plan.mutable_spec();
   spec.mutable_resources()->set_replicas(replicas);
   FieldErrors errors;
-  CheckReplicas(spec, errors);
+  SpecChecks checks(spec.task(), errors);
+  CheckReplicas(spec, checks);
   RETURN_IF_ERROR(errors.ToStatus());
   // Never larger, because the job may have had replicas in order to fit.
   spec.mutable_training()->set_micro_batch_size(
-      std::min(spec.training().micro_batch_size(), MostRowsInPass(spec)));
+      std::min(spec.training().micro_batch_size(), LargestMicroBatch(spec)));
   ASSIGN_OR_RETURN(const HeldFile tokenised,
                    state_.files->Find(record.corpus_sha256()));
   ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(tokenised.path));

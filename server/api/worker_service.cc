@@ -38,9 +38,9 @@ grpc::Status WorkerService::ForAttempt(
   return ToGrpc(status);
 }
 
-grpc::Status WorkerService::Meet(Context* context,
-                                 const internal::Meeting* request,
-                                 internal::Meeting* response) {
+grpc::Status WorkerService::ExchangeGroupId(Context* context,
+                                            const internal::GroupId* request,
+                                            internal::GroupId* response) {
   const absl::StatusOr<std::string> id =
       scheduler_.ExchangeGroupId(TokenOf(*context), request->group_id());
   response->set_group_id(id.value_or(""));

@@ -19,8 +19,9 @@ class WorkerService final : public internal::WorkerService::Service {
 
   using Context = grpc::ServerContext;
   using Empty = google::protobuf::Empty;
-  grpc::Status Meet(Context* context, const internal::Meeting* request,
-                    internal::Meeting* response) override;
+  grpc::Status ExchangeGroupId(Context* context,
+                               const internal::GroupId* request,
+                               internal::GroupId* response) override;
   grpc::Status Claim(Context* context, const internal::ClaimRequest* request,
                      internal::Assignment* response) override;
   grpc::Status ReadInput(Context* context, const v1::GetFileRequest* request,

@@ -6,9 +6,11 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//server:parts"],
     deps = [
+        "//common:base",
         "//common:environment",
         "//common:http_request",
         "//server/launch",
+        "@env//:absl",
         "@env//:json",
     ],
 )

@@ -6,5 +6,8 @@ cc_library(
     hdrs = glob(["*.h"]),
     linkopts = ["-ldl"],
     visibility = ["//server:parts"],
-    deps = ["//common:base"],
+    deps = [
+        "//common:base",
+        "@env//:absl",
+    ],
 )

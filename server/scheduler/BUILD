@@ -6,9 +6,14 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//server:parts"],
     deps = [
+        "//common:base",
+        "//common:messages",
         "//core/plan",
+        "//proto:messages",
         "//server/launch",
         "//server/store",
         "//server/telemetry",
+        "@env//:absl",
+        "@env//:protobuf",
     ],
 )

@@ -49,7 +49,7 @@ struct Attempt {
   std::string waiting;
   // The replicas that have called with this worker's token.
   std::set<int> joined;
-  // See internal::Meeting.
+  // See internal::GroupId.
   std::string group_id;
   // The memory that is reserved for it, which may grow unless it has a limit.
   int64_t reserved_bytes = 0;

@@ -6,7 +6,12 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//server:parts"],
     deps = [
+        "//common:base",
         "//common:local_token",
+        "//common:messages",
         "//common:rpc",
+        "@env//:absl",
+        "@env//:crypto",
+        "@env//:grpc",
     ],
 )

@@ -6,9 +6,14 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//server:parts"],
     deps = [
+        "//common:base",
         "//common:hashed_file",
         "//common:messages",
+        "//proto:messages",
         "//proto:worker_messages",
+        "@env//:absl",
+        "@env//:json",
+        "@env//:protobuf",
         "@env//:sqlite",
     ],
 )

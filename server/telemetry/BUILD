@@ -6,7 +6,10 @@ cc_library(
     hdrs = glob(["*.h"]),
     visibility = ["//server:parts"],
     deps = [
+        "//common:base",
         "//common:messages",
+        "//proto:messages",
+        "@env//:absl",
         "@env//:httplib",
         "@env//:prometheus",
     ],

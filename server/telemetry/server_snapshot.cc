@@ -4,6 +4,7 @@
 #include <numeric>
 #include <string>
 
+#include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/version.h"
@@ -165,25 +166,10 @@ void AddRanks(const v1::Ranks& ranks, Gauges& out) {
 void AddEvaluation(const v1::Evaluation& evaluation, Gauges& out) {
   out.Set("job_eval_loss", "The loss of the latest evaluation.",
           evaluation.loss());
-  if (evaluation.has_accuracy()) {
-    out.Set("job_eval_accuracy_ratio", "The accuracy of the latest evaluation.",
-            evaluation.accuracy());
-  }
-  if (evaluation.has_auc()) {
-    out.Set("job_eval_auc_ratio", "The AUC of the latest evaluation.",
-            evaluation.auc());
-    out.Set("job_eval_normalised_cross_entropy",
-            "The latest evaluation's loss over that of its click rate.",
-            evaluation.normalised_cross_entropy());
-  }
-  if (evaluation.has_perplexity()) {
-    out.Set("job_eval_perplexity", "The perplexity of the latest evaluation.",
-            evaluation.perplexity());
-  }
-  if (evaluation.has_nats_per_byte()) {
-    out.Set("job_eval_nats_per_byte",
-            "The latest evaluation's loss for each byte of text.",
-            evaluation.nats_per_byte());
+  for (const EvalMetric& metric : kEvalMetrics) {
+    if (const auto value = metric.In(evaluation)) {
+      out.Set(metric.gauge, metric.help, *value);
+    }
   }
 }
 

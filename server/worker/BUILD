@@ -9,11 +9,18 @@ cc_library(
     ]),
     visibility = ["//tests:__pkg__"],
     deps = [
+        "//common:base",
         "//common:environment",
+        "//common:messages",
         "//common:rpc",
+        "//core/phases",
         "//core/train",
+        "//kernels",
+        "//proto:worker_messages",
         "//proto:worker_service",
         "//server/launch",
+        "@env//:absl",
+        "@env//:grpc",
     ],
 )
 

@@ -53,14 +53,14 @@ absl::StatusOr<TrainingJob> Fetch(const internal::Assignment& assignment,
                   .output = scratch / "model"};
   RETURN_IF_ERROR(CreateDirectories(job.output));
   RETURN_IF_ERROR(link.ReadInput(assignment.corpus_sha256(), job.corpus));
+  // A resumed attempt may need it too, for a frozen model or a later phase.
+  for (const auto& [name, sha256] : assignment.pretrained()) {
+    job.pretrained[name] = scratch / sha256;
+    RETURN_IF_ERROR(link.ReadInput(sha256, job.pretrained[name]));
+  }
   v1::Event event;
   event.mutable_resume();
-  if (assignment.checkpoints().empty()) {
-    for (const auto& [name, sha256] : assignment.pretrained()) {
-      job.pretrained[name] = scratch / sha256;
-      RETURN_IF_ERROR(link.ReadInput(sha256, job.pretrained[name]));
-    }
-  } else {
+  if (!assignment.checkpoints().empty()) {
     job.checkpoint = scratch / "checkpoint";
     ASSIGN_OR_RETURN(const int64_t step,
                      FetchCheckpoint(assignment, job.checkpoint, link, host));
@@ -82,7 +82,7 @@ absl::StatusOr<std::unique_ptr<Replicas>> JoinReplicas(
   if (gpu == nullptr) return JoinMpi(index, count, host);
   try {
     ASSIGN_OR_RETURN(const std::string id,
-                     link.Meet(index == 0 ? gpu->NewGroupId() : ""));
+                     link.ExchangeGroupId(index == 0 ? gpu->NewGroupId() : ""));
     return host.AwaitReplicas([&] { return gpu->JoinGroup(id, index, count); });
   } catch (const ReplicasFailed& error) {
     return Error(absl::StatusCode::kAborted, kReplicaLost, error.what());

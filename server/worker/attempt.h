@@ -3,7 +3,7 @@
 
 #include <filesystem>
 
-#include "core/train/train.h"
+#include "core/phases/trainer.h"
 #include "server/worker/server_host.h"
 #include "server/worker/server_link.h"
 

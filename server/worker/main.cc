@@ -23,7 +23,7 @@
 #include "common/process.h"
 #include "common/status.h"
 #include "common/version.h"
-#include "core/train/train.h"
+#include "core/phases/trainer.h"
 #include "server/launch/worker_token.h"
 #include "server/worker/attempt.h"
 #include "server/worker/mpi_replicas.h"

@@ -26,7 +26,7 @@ class ServerHost : public Host {
   void Emit(v1::Event event) override {
     if (first_replica_) reporter_.Add(std::move(event));
   }
-  void Enter(Phase phase) override { vitals_.Enter(phase); }
+  void Enter(Activity activity) override { vitals_.Enter(activity); }
   bool WantsStop() const override;
   absl::Status SaveCheckpoint(int64_t step, Writer write) override;
 

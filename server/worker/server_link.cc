@@ -74,12 +74,13 @@ absl::StatusOr<internal::Assignment> ServerLink::Claim(
   return assignment;
 }
 
-absl::StatusOr<std::string> ServerLink::Meet(const std::string& group_id) {
-  internal::Meeting request;
+absl::StatusOr<std::string> ServerLink::ExchangeGroupId(
+    const std::string& group_id) {
+  internal::GroupId request;
   request.set_group_id(group_id);
-  internal::Meeting response;
+  internal::GroupId response;
   RETURN_IF_ERROR(
-      FromGrpc(stub_->Meet(NewContext().get(), request, &response)));
+      FromGrpc(stub_->ExchangeGroupId(NewContext().get(), request, &response)));
   return response.group_id();
 }
 

@@ -20,8 +20,8 @@ class ServerLink {
              const std::string& certificate);
 
   absl::StatusOr<internal::Assignment> Claim(std::optional<int> replica);
-  // See internal::Meeting.
-  absl::StatusOr<std::string> Meet(const std::string& group_id);
+  // See internal::GroupId.
+  absl::StatusOr<std::string> ExchangeGroupId(const std::string& group_id);
   absl::Status ReadInput(const std::string& sha256,
                          const std::filesystem::path& path);
   absl::Status Report(const internal::ReportRequest& request);

@@ -10,13 +10,13 @@ namespace rankfold {
 
 Vitals::Vitals() { pthread_getcpuclockid(pthread_self(), &processor_clock_); }
 
-void Vitals::Enter(Phase phase) {
+void Vitals::Enter(Activity activity) {
   const Clock::time_point now = Clock::now();
   const absl::MutexLock lock(mutex_);
-  if (phase_ == Phase::kStep || phase_ == Phase::kEvaluation) {
-    longest_[phase_] = std::max(longest_[phase_], now - entered_);
+  if (activity_ == Activity::kStep || activity_ == Activity::kEvaluation) {
+    longest_[activity_] = std::max(longest_[activity_], now - entered_);
   }
-  phase_ = phase;
+  activity_ = activity;
   entered_ = now;
   moved_ = true;
 }
@@ -33,7 +33,7 @@ void Vitals::SetWaitingForReplicas(bool waiting) {
 }
 
 internal::PulseRequest Vitals::Take() {
-  // In the order of Phase.
+  // In the order of Activity.
   constexpr std::array kNames = {"loading", "step", "evaluation",
                                  "factorisation", "saving"};
   timespec time{};
@@ -43,11 +43,11 @@ internal::PulseRequest Vitals::Take() {
   // A thread that only wakes to poll takes less.
   const bool computing =
       computed - std::exchange(computed_, computed) > absl::Milliseconds(2);
-  const auto longest = longest_.find(phase_);
+  const auto longest = longest_.find(activity_);
   const bool overdue = longest != longest_.end() &&
                        Clock::now() - entered_ > 10 * longest->second;
   internal::PulseRequest pulse;
-  pulse.set_phase(kNames[static_cast<size_t>(phase_)]);
+  pulse.set_phase(kNames[static_cast<size_t>(activity_)]);
   pulse.set_progressed(std::exchange(moved_, false) || waiting_ ||
                        (computing && !overdue && !spinning_));
   return pulse;

@@ -19,7 +19,7 @@ class Vitals {
   // Call this on the thread that trains.
   Vitals();
 
-  void Enter(Phase phase);
+  void Enter(Activity activity);
   void SetWaitingForServer(bool waiting);
   // MPI spins meanwhile, which must not pass for computing. The replica that is
   // waited for shows the progress, if there is any.
@@ -33,9 +33,9 @@ class Vitals {
 
   clockid_t processor_clock_{};
   absl::Mutex mutex_;
-  Phase phase_ ABSL_GUARDED_BY(mutex_) = Phase::kLoading;
+  Activity activity_ ABSL_GUARDED_BY(mutex_) = Activity::kLoading;
   Clock::time_point entered_ ABSL_GUARDED_BY(mutex_) = Clock::now();
-  std::map<Phase, Clock::duration> longest_ ABSL_GUARDED_BY(mutex_);
+  std::map<Activity, Clock::duration> longest_ ABSL_GUARDED_BY(mutex_);
   bool moved_ ABSL_GUARDED_BY(mutex_) = true;
   bool waiting_ ABSL_GUARDED_BY(mutex_) = false;
   bool spinning_ ABSL_GUARDED_BY(mutex_) = false;

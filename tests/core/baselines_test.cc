@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "core/methods/folding.h"
-#include "core/methods/galore.h"
-#include "core/methods/samplers.h"
+#include "core/methods/common/folding.h"
+#include "core/methods/common/samplers.h"
+#include "core/methods/galore/method.h"
 #include "core/optim/adalomo.h"
 #include "core/train/memory_meter.h"
 #include "tests/support/small_job.h"
@@ -39,7 +39,7 @@ struct Job {
 
   v1::Plan plan;
   Corpus corpus = SmallCorpus(16, 0, plan);
-  Learner learner{plan, FusedKernels()};
+  Learner learner{TaskRecipe(plan), FusedKernels()};
 };
 
 TEST(GaloreTest, EachUpdateHasALowRankInABasisThatChangesOnSchedule) {
@@ -119,7 +119,8 @@ TEST(GaloreTest, TheSvdOfALongMatrixFormsNoSquareOfItsLongSide) {
     shape.set_columns(outputs);
     shape.set_update_rank(4);
     Parameters parameters(1);
-    const auto method = MakeGalore(plan, parameters);
+    const ModelGraph graph = GraphOf(plan);
+    const auto method = MakeGalore({plan, graph, parameters, FusedKernels()});
     const auto layer = method->MakeLinear(shape);
     Optimizer optimizer(plan.spec().optimizer(), 10, parameters,
                         FusedKernels());

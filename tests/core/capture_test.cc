@@ -28,18 +28,19 @@ constexpr std::array kMethods = {
 // The two steps differ in their data, rate, step count and stage.
 void ExpectTheSameTrace(const v1::Plan& plan, const Kernels& kernels) {
   const Corpus corpus = SmallCorpus(12, 0, plan);
-  Learner learner(plan, kernels);
+  Learner learner(TaskRecipe(plan), kernels);
   std::vector<Tensor> inputs;
   const auto trace = [&](int step, size_t rows) {
     PackedBatch packed =
         Pack(corpus, std::span(corpus.train).last(rows), 1, step);
     packed.PadTo(8, 160);
     const std::vector<Tensor> fresh = Batch::From(packed).Tensors();
+    const std::vector<std::string> names = Batch::From(packed).Names();
     if (inputs.empty()) inputs = fresh;
     for (size_t i = 0; i < inputs.size(); ++i) inputs[i].copy_(fresh[i]);
     EXPECT_FALSE(learner.method().BetweenSteps(step, [](const v1::Event&) {}));
-    learner.Step(Batch::Split(inputs));
-    return Tape([&] { learner.Step(Batch::Split(inputs)); }).lines();
+    learner.Step(Batch::Split(names, inputs));
+    return Tape([&] { learner.Step(Batch::Split(names, inputs)); }).lines();
   };
   const std::vector<std::string> early = trace(0, 8);
   EXPECT_THAT(trace(100, 5), testing::ContainerEq(early));
@@ -77,7 +78,7 @@ TEST(CaptureTest, SoHaveThoseOfEverySaverBetweenItsChangesOfSubspace) {
     // Its compactions replace tensors.
     if (plan.spec().method().has_comera()) continue;
     const Corpus corpus = SmallCorpus(16, 0, plan);
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     const std::vector<Batch> passes =
         PassesOf(plan, corpus, corpus.train.first(8), 0);
     const auto trace = [&](int64_t begin, int64_t end) {
@@ -128,9 +129,9 @@ int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
       EXPECT_EQ(event.gpu_check().graph_mismatch(), "");
     };
     SimulatedGpu gpu;
-    const auto engine = MakeGpuEngine(plan, corpus, gpu, emit);
+    const auto engine = MakeGpuEngine(TaskRecipe(plan), corpus, gpu, emit);
     RecordingHost host(emit);
-    Must(RunTrainingLoop(plan, corpus, *engine, {}, host));
+    Must(RunTrainingLoop(corpus, *engine, {}, host));
     return engine->learner().method().Export();
   };
   const NamedTensors eager = train(false);

@@ -24,15 +24,15 @@ NamedTensors Attempt(const v1::Plan& plan, const std::string& saved,
   SimulatedGpu gpu;
   const std::unique_ptr<Engine> engine =
       plan.spec().resources().device() == v1::ResourceSpec::DEVICE_CUDA
-          ? MakeGpuEngine(plan, corpus, gpu, [](const v1::Event&) {})
-          : MakeCpuEngine(plan, meter);
-  internal::CheckpointHeader start;
+          ? MakeGpuEngine(TaskRecipe(plan), corpus, gpu,
+                          [](const v1::Event&) {})
+          : MakeCpuEngine(TaskRecipe(plan), meter);
+  JobState start;
   if (!saved.empty()) {
-    const Checkpoint checkpoint = Must(ReadCheckpoint(saved));
-    engine->learner().Restore(checkpoint.learned);
-    start = checkpoint.header;
+    start = Must(ReadCheckpoint(saved));
+    engine->learner().Restore(start.learner);
   }
-  const auto result = RunTrainingLoop(plan, corpus, *engine, start, host);
+  const auto result = RunTrainingLoop(corpus, *engine, start, host);
   if (absl::IsCancelled(result.status())) return {};
   EXPECT_EQ(Must(result).steps(), plan.total_steps());
   NamedTensors model = engine->learner().method().Export();
@@ -96,7 +96,7 @@ TEST(CheckpointTest, ComesAtItsStepsButNotAfterTheLast) {
           "", host);
   EXPECT_THAT(host.checkpoints,
               testing::ElementsAre(testing::Key(3), testing::Key(6)));
-  EXPECT_EQ(host.phases[Phase::kStep], 6)
+  EXPECT_EQ(host.activities[Activity::kStep], 6)
       << "a step with an SVD is not held to the others' pace";
 }
 
@@ -114,8 +114,8 @@ TEST(CheckpointTest, ACutOrNewerFileIsRefused) {
   }
   EXPECT_TRUE(
       absl::IsDataLoss(ReadCheckpoint(whole + std::string(8, '\0')).status()));
-  whole[8] = 2;
-  EXPECT_THAT(ReadCheckpoint(whole), FailsWith("has format 2"));
+  whole[8] = 3;
+  EXPECT_THAT(ReadCheckpoint(whole), FailsWith("has format 3"));
 }
 
 }  // namespace

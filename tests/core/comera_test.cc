@@ -1,6 +1,4 @@
-#include "core/methods/comera.h"
-
-#include "core/train/evaluation.h"
+#include "core/methods/comera/method.h"
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
 
@@ -45,7 +43,8 @@ TEST(ComeraTest, TheBranchFollowsTheReleasedRule) {
 TEST(ComeraTest, EachStageAndBranchHasItsWeights) {
   const v1::Plan plan = ComeraPlan("", 100);
   Parameters parameters(1);
-  Comera method(plan, parameters, FusedKernels());
+  const ModelGraph graph = GraphOf(plan);
+  Comera method({plan, graph, parameters, FusedKernels()});
   parameters.Pack();
   // The weights of the loss and the size, once the average has reached `loss`.
   const auto settle = [&](float loss) {
@@ -91,13 +90,14 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
   for (const int seed : {1, 2, 3}) {
     const v1::Plan true_plan = plan_with("[2, 2, 2]");
     Parameters true_parameters(100 + seed);
-    Comera truth(true_plan, true_parameters, FusedKernels(), 1);
+    const ModelGraph graph{};
+    Comera truth({true_plan, graph, true_parameters, FusedKernels()}, 1);
     Tensor target = matrix(truth, *truth.MakeLinear(true_plan.layers(0)));
     target = target / target.square().mean().sqrt();
 
     const v1::Plan plan = plan_with("[4, 6, 4]");
     Parameters parameters(seed);
-    Comera method(plan, parameters, FusedKernels(), 1);
+    Comera method({plan, graph, parameters, FusedKernels()}, 1);
     const auto linear = method.MakeLinear(plan.layers(0));
     // So long a schedule keeps the rate constant.
     Optimizer adam(plan.spec().optimizer(), 1'000'000'000, parameters,
@@ -119,7 +119,7 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
 TEST(ComeraTest, ReachesARatioAndStillLearns) {
   const v1::Plan plan = ComeraPlan("target_ratio: 0.4", 1000);
   const Corpus corpus = SmallCorpus(5000, 37);
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   const History history = TrainSmall(plan, corpus, learner);
   EXPECT_THAT(Stages(history), ElementsAre(v1::STAGE_EARLY, v1::STAGE_LATE,
                                            v1::STAGE_FINE_TUNE));
@@ -156,7 +156,7 @@ TEST(ComeraTest, RunsOfAnyLengthReachTheirTarget) {
           std::string("target_ratio: 0.04 min_rank: 0")}) {
       SCOPED_TRACE(absl::StrCat(target, " in ", steps));
       const v1::Plan plan = ComeraPlan(target, steps);
-      Learner learner(plan, FusedKernels());
+      Learner learner(TaskRecipe(plan), FusedKernels());
       TrainSmall(plan, corpus, learner);
       EXPECT_TRUE(learner.method().TargetMet());
       EXPECT_LE(MeasureModel(plan, learner.method().Ranks()).model_bytes(),
@@ -171,7 +171,7 @@ TEST(ComeraTest, AnImpossibleTargetIsReportedAsMissed) {
     const v1::Plan plan = ComeraPlan(target, 10);
     EXPECT_THAT(plan.warnings(),
                 ElementsAre(testing::HasSubstr("cannot be met")));
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     const History history = TrainSmall(plan, SmallCorpus(100, 3), learner);
     EXPECT_TRUE(std::ranges::any_of(history.events, [](const v1::Event& event) {
       return event.notice().message().ends_with("Raise the target.");
@@ -185,7 +185,7 @@ TEST(ComeraTest, AnImpossibleTargetIsReportedAsMissed) {
 
 TEST(ComeraTest, ARatioOfOneHasNoLateStage) {
   const v1::Plan plan = ComeraPlan("target_ratio: 1", 10);
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   EXPECT_THAT(Stages(TrainSmall(plan, SmallCorpus(100, 3), learner)),
               ElementsAre(v1::STAGE_EARLY));
   EXPECT_TRUE(learner.method().TargetMet());

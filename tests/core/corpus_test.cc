@@ -10,9 +10,10 @@
 #include "common/status.h"
 #include "core/data/batches.h"
 #include "core/data/corpus_builder.h"
-#include "core/data/shares.h"
 #include "core/data/wordpiece.h"
+#include "core/plan/shards.h"
 #include "core/plan/spec.h"
+#include "core/tasks/registry.h"
 #include "tests/support/checks.h"
 
 namespace rankfold {
@@ -38,8 +39,8 @@ absl::StatusOr<Corpus> Build(v1::JobSpec spec, const Files& files) {
   }
   ASSIGN_OR_RETURN(spec, ResolveSpec(spec, {}));
   std::string bytes;
-  RETURN_IF_ERROR(BuildCorpus(spec, paths, nullptr, scratch.path(),
-                              [&](std::string_view more) {
+  RETURN_IF_ERROR(BuildCorpus(TaskOf(spec.task()), spec, paths, nullptr,
+                              scratch.path(), [&](std::string_view more) {
                                 bytes += more;
                                 return absl::OkStatus();
                               }));
@@ -104,12 +105,13 @@ TEST(CorpusTest, TheOrderOfTheFileChangesNothing) {
   EXPECT_EQ(a.vocabulary, b.vocabulary);
   const PackedBatch first = Pack(a.corpus, a.corpus.train, 1, 1);
   const PackedBatch second = Pack(b.corpus, b.corpus.train, 1, 1);
-  EXPECT_EQ(first.ids, second.ids);
-  EXPECT_EQ(first.labels, second.labels);
-  EXPECT_EQ(first.keys, second.keys);
+  EXPECT_EQ(first.ints(field::kIds), second.ints(field::kIds));
+  EXPECT_EQ(first.ints(field::kLabels), second.ints(field::kLabels));
+  EXPECT_EQ(first.ints(field::kDropoutSeeds),
+            second.ints(field::kDropoutSeeds));
 }
 
-TEST(CorpusTest, EachEpochDealsEveryRowOnceInANewOrder) {
+TEST(CorpusTest, EachEpochVisitsEveryRowOnceInANewOrder) {
   const Corpus corpus = Must(Load(HundredRows())).corpus;
   BatchSchedule schedule(corpus, FromText<v1::TrainingSpec>("batch_size: 32"));
   ASSERT_EQ(schedule.steps_per_epoch(), 3);
@@ -135,16 +137,16 @@ TEST(CorpusTest, ReplicasGetEveryRowOnceAndNearlyEqualTokens) {
       rows[i].length = static_cast<int>(1 + random() % 40);
       rows[i].label = static_cast<int>(i);
     }
-    const Shares shares = Deal(
+    const ShardRows shards = SplitIntoShards(
         rows,
         FromText<v1::JobSpec>(absl::StrCat(
             "training { batch_size: 64 } resources { replicas: ", count, "}")));
-    ASSERT_EQ(shares.size(), count);
+    ASSERT_EQ(shards.size(), count);
     std::vector<int> times(rows.size());
-    for (const std::vector<Example>& share : shares) {
-      for (const Example& row : share) ++times[row.label];
-      EXPECT_LE(share.size(), (rows.size() + count - 1) / count);
-      EXPECT_LE(std::abs(CountTokens(share) - CountTokens(shares[0])), 40);
+    for (const std::vector<Example>& shard : shards) {
+      for (const Example& row : shard) ++times[row.label];
+      EXPECT_LE(shard.size(), (rows.size() + count - 1) / count);
+      EXPECT_LE(std::abs(CountTokens(shard) - CountTokens(shards[0])), 40);
     }
     EXPECT_THAT(times, testing::Each(1));
   }
@@ -225,7 +227,8 @@ TEST(CorpusTest, ACausalModelPredictsEveryByteOnceAndIsScoredOnTheLast) {
   for (const auto& [begin, example] : in_order) {
     EXPECT_LE(example->length, 7);
     // The bytes follow four special tokens.
-    for (const int64_t id : Pack(corpus, {example, 1}, 1, 1).labels) {
+    const PackedBatch batch = Pack(corpus, {example, 1}, 1, 1);
+    for (const int64_t id : batch.ints(field::kLabels)) {
       predicted += static_cast<char>(id - 4);
     }
   }
@@ -283,13 +286,18 @@ TEST(CorpusTest, MaskingHidesItsShareOfTheTextAndNoSpecialToken) {
   for (Example& row : rows) row.hash = row.begin;
   for (const int64_t step : {kEvaluation, int64_t{3}}) {
     const PackedBatch batch = Pack(corpus, rows, 1, step);
-    EXPECT_EQ(batch.labels, std::vector<int64_t>(15'000, 'a' + 4));
-    EXPECT_EQ(std::set(batch.places.begin(), batch.places.end()).size(),
+    EXPECT_EQ(batch.ints(field::kLabels),
+              std::vector<int64_t>(15'000, 'a' + 4));
+    EXPECT_EQ(std::set(batch.ints(field::kTargetTokens).begin(),
+                       batch.ints(field::kTargetTokens).end())
+                  .size(),
               15'000U);
-    EXPECT_NEAR(std::ranges::count(batch.ids, corpus.info.mask_id()),
-                step == kEvaluation ? 15'000 : 12'000, 200);
+    EXPECT_NEAR(
+        std::ranges::count(batch.ints(field::kIds), corpus.info.mask_id()),
+        step == kEvaluation ? 15'000 : 12'000, 200);
   }
-  EXPECT_NE(Pack(corpus, rows, 1, 1).places, Pack(corpus, rows, 1, 2).places);
+  EXPECT_NE(Pack(corpus, rows, 1, 1).ints(field::kTargetTokens),
+            Pack(corpus, rows, 1, 2).ints(field::kTargetTokens));
 }
 
 TEST(CorpusTest, CriteosExtremeValuesGiveFiniteNumbersAndIdsInRange) {
@@ -310,8 +318,8 @@ TEST(CorpusTest, CriteosExtremeValuesGiveFiniteNumbersAndIdsInRange) {
   EXPECT_EQ(Hashes(resaved.train), Hashes(corpus.train));
   const PackedBatch batch = Pack(corpus, corpus.train, 1, 1);
   EXPECT_THAT(corpus.info.summary().table_rows(), testing::Each(2));
-  EXPECT_EQ(batch.ids, std::vector<int64_t>(size_t{4} * 26, 1));
-  EXPECT_THAT(batch.numbers,
+  EXPECT_EQ(batch.ints(field::kIds), std::vector<int64_t>(size_t{4} * 26, 1));
+  EXPECT_THAT(batch.reals(field::kNumbers),
               testing::AllOf(testing::SizeIs(4 * 13),
                              testing::Each(testing::FloatNear(0, 10))));
 }
@@ -349,6 +357,24 @@ TEST(CorpusTest, AmbiguousFeaturesAreRefusedByLine) {
         FailsWith("t, line 2: in \"x\""));
   }
   EXPECT_THAT(build("9;1;s1;2\n"), FailsWith("click_prediction needs two"));
+}
+
+TEST(BatchTest, PaddingGivesEachFieldItsSizeAndNoTarget) {
+  PackedBatch batch;
+  batch.AddRow(2);
+  batch.AddInput<PackedBatch::Ints>("tokens", {.per_token = 1}) = {7, 8};
+  batch.AddTarget<PackedBatch::Ints>("tags", {.per_token = 1}) = {1, 0};
+  batch.AddTarget<PackedBatch::Reals>("scores", {.per_row = 2}) = {0.5, 2};
+  batch.PadTo(2, 3);
+  EXPECT_THAT(batch.offsets(), ElementsAre(0, 2, 2));
+  EXPECT_THAT(batch.ints("tokens"), ElementsAre(7, 8, 0));
+  EXPECT_THAT(batch.ints("tags"), ElementsAre(1, 0, kNoLabel));
+  EXPECT_THAT(batch.reals("scores"),
+              ElementsAre(0.5, 2, testing::IsNan(), testing::IsNan()));
+  batch.IgnoreTargets();
+  EXPECT_THAT(batch.ints("tokens"), ElementsAre(7, 8, 0));
+  EXPECT_THAT(batch.ints("tags"), testing::Each(kNoLabel));
+  EXPECT_THAT(batch.reals("scores"), testing::Each(testing::IsNan()));
 }
 
 TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {

@@ -7,9 +7,9 @@
 #include <functional>
 #include <vector>
 
-#include "core/methods/decompose.h"
-#include "core/methods/folding.h"
-#include "core/methods/samplers.h"
+#include "core/methods/common/decompose.h"
+#include "core/methods/common/folding.h"
+#include "core/methods/common/samplers.h"
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
 
@@ -144,11 +144,12 @@ TEST(IpaTest, ItsGradientIsTheDenseOneTimesTheSubspace) {
   const v1::Plan plan = SmallLlama("method { low_rank_ipa { rank: 5 } }");
   const Corpus corpus = SmallCorpus(8, 0, plan);
   const Batch batch = Batch::From(Pack(corpus, corpus.train, 1, 0));
-  Learner dense(dense_plan, FusedKernels());
-  Learner ipa(plan, FusedKernels());
+  Learner dense(TaskRecipe(dense_plan), FusedKernels());
+  Learner ipa(TaskRecipe(plan), FusedKernels());
   for (Learner* learner : {&dense, &ipa}) {
     FusedKernels()
-        .CrossEntropy(learner->network().Forward(batch, true), batch.labels)
+        .CrossEntropy(learner->network().Forward(batch, true),
+                      batch[field::kLabels])
         .backward();
   }
   EXPECT_TRUE(Close(Named(ipa, absl::StrCat(kLayer, ".up")).value.grad(),
@@ -161,7 +162,7 @@ TEST(IpaTest, AtFullRankItsSgdIsDenseSgd) {
   const v1::Plan dense_plan =
       SmallLlama(absl::StrCat("method { dense {} }", kPlainSgd));
   const Corpus corpus = SmallCorpus(16, 0, dense_plan);
-  Learner dense(dense_plan, FusedKernels());
+  Learner dense(TaskRecipe(dense_plan), FusedKernels());
   const Tensor start = CopyOf(dense, kMatrix);
   TrainSmall(dense_plan, corpus, dense);
   for (const char* sampler : {"HAAR_STIEFEL", "COORDINATE", "OPTIMAL"}) {
@@ -169,7 +170,7 @@ TEST(IpaTest, AtFullRankItsSgdIsDenseSgd) {
         SmallLlama(absl::StrCat("method { low_rank_ipa { rank: 99 "
                                 "redraw_every_steps: 4 sampler: SAMPLER_",
                                 sampler, " } }", kPlainSgd));
-    Learner ipa(plan, FusedKernels());
+    Learner ipa(TaskRecipe(plan), FusedKernels());
     TrainSmall(plan, corpus, ipa);
     EXPECT_TRUE(Close(CopyOf(ipa, kMatrix) - start,
                       CopyOf(dense, kMatrix) - start, 1e-3))
@@ -182,7 +183,7 @@ TEST(IpaTest, AFoldKeepsTheOutputsAddsALowRankAndStartsAfresh) {
       "method { low_rank_ipa { rank: 5 } } training { batch_size: 8 }");
   const Corpus corpus = SmallCorpus(8, 0, plan);
   const Batch batch = Batch::From(Pack(corpus, corpus.train, 1, 0));
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   const Tensor start = CopyOf(learner, kMatrix);
   const Tensor subspace = SubspaceOf(learner);
   TrainSmall(plan, corpus, learner, 0, 20);
@@ -208,14 +209,15 @@ TEST(IpaTest, TheOptimalSamplerFollowsTheGradient) {
         sampler, " } } training { batch_size: 1 }"));
     // Its one row has three tokens, so the gradient has rank three.
     const Corpus corpus = SmallCorpus(1, 0, plan);
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     TrainSmall(plan, corpus, learner, 0, 1);
     const Tensor basis = std::get<0>(at::linalg_qr(SubspaceOf(learner)));
     const v1::Plan dense_plan = SmallLlama("method { dense {} }");
-    Learner dense(dense_plan, FusedKernels());
+    Learner dense(TaskRecipe(dense_plan), FusedKernels());
     const Batch batch = Batch::From(Pack(corpus, corpus.train, 1, 0));
     FusedKernels()
-        .CrossEntropy(dense.network().Forward(batch, true), batch.labels)
+        .CrossEntropy(dense.network().Forward(batch, true),
+                      batch[field::kLabels])
         .backward();
     const Tensor gradient = Named(dense, kMatrix).value.grad();
     return (gradient.mm(basis).norm() / gradient.norm()).item<double>();
@@ -229,7 +231,7 @@ TEST(LowRankLrTest, TheSlopeOfAQuadraticLossIsExactAtAnySigma) {
     const v1::Plan plan = SmallLlama(absl::StrCat(
         "method { low_rank_lr { rank: 20 layers: '*.0.mlp.up_proj' sigma: ",
         sigma, " } }"));
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     auto& method = dynamic_cast<FoldingMethod&>(learner.method());
     const Tensor target = Random().Normal({53, 36});
     std::vector<Tensor> changes;
@@ -261,7 +263,7 @@ TEST(LowRankLrTest, ItHasNoGradientsAndAtRateZeroChangesNothing) {
       "method { low_rank_lr { redraw_every_steps: 2 } } training { batch_size: "
       "8 max_steps: 5 }");
   plan.mutable_spec()->mutable_optimizer()->set_learning_rate(0);
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   const Tensor start = CopyOf(learner, kMatrix);
   TrainSmall(plan, SmallCorpus(8, 0, plan), learner);
   EXPECT_TRUE(CopyOf(learner, kMatrix).equal(start));

@@ -4,9 +4,10 @@
 #include "common/hash.h"
 #include "core/data/rows.h"
 #include "core/data/tokenizer_json.h"
-#include "core/plan/model_size.h"
-#include "core/plan/safetensors.h"
-#include "core/plan/stored_config.h"
+#include "core/pretrained/config_reader.h"
+#include "core/pretrained/safetensors.h"
+#include "core/schema/model_size.h"
+#include "core/tasks/registry.h"
 #include "simdjson.h"
 #include "tests/support/checks.h"
 
@@ -74,9 +75,10 @@ TEST(FuzzTest, TablesAndTexts) {
       v1::JobSpec spec;
       spec.set_task(task);
       spec.mutable_data()->set_max_length(1);
-      absl::Status detected = DetectColumns(file, spec);
+      const RowFormat format = TaskOf(task).row_format();
+      absl::Status detected = DetectColumns(file, format, spec);
       if (!detected.ok()) return detected;
-      return ForEachRow(spec, file,
+      return ForEachRow(spec, format, file,
                         [](const Row& row) {
                           for (const std::string& field : row.fields) {
                             EXPECT_TRUE(simdjson::validate_utf8(field));

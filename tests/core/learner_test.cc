@@ -1,7 +1,7 @@
 #include "core/train/learner.h"
 
 #include "common/mapped_file.h"
-#include "core/train/evaluation.h"
+#include "core/tasks/click_prediction/roc_curve.h"
 #include "core/train/memory_meter.h"
 #include "core/train/pace.h"
 #include "tests/support/small_job.h"
@@ -32,8 +32,8 @@ TEST(LearnerTest, FusedAndReferenceKernelsTrainAlike) {
   const Corpus corpus = SmallCorpus(50, 5);
   for (const char* method : kMethods) {
     const v1::Plan plan = SmallPlan(absl::StrCat(method, kShortRun));
-    Learner fused(plan, FusedKernels());
-    Learner reference(plan, ReferenceKernels());
+    Learner fused(TaskRecipe(plan), FusedKernels());
+    Learner reference(TaskRecipe(plan), ReferenceKernels());
     EXPECT_TRUE(Close(at::tensor(TrainSmall(plan, corpus, fused).losses),
                       at::tensor(TrainSmall(plan, corpus, reference).losses),
                       1e-4))
@@ -47,7 +47,7 @@ TEST(LearnerTest, ASeedDecidesTheWeightsBitForBit) {
     v1::Plan plan =
         SmallPlan(absl::StrCat("method { comera { max_rank: 6 } }", kShortRun));
     plan.mutable_spec()->mutable_training()->set_seed(seed);
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     TrainSmall(plan, corpus, learner);
     return Weights(learner);
   };
@@ -60,8 +60,8 @@ TEST(LearnerTest, PaddingAndRowOrderChangeNothingEvenWithDropout) {
   std::vector<Example> reversed(corpus.train.rbegin(), corpus.train.rend());
   for (const char* method : kMethods) {
     const v1::Plan plan = SmallPlan(absl::StrCat(method, kShortRun), 0.3);
-    Learner plain(plan, FusedKernels());
-    Learner padded(plan, FusedKernels());
+    Learner plain(TaskRecipe(plan), FusedKernels());
+    Learner padded(TaskRecipe(plan), FusedKernels());
     for (int step = 0; step < 3; ++step) {
       PackedBatch other = Pack(corpus, reversed, 1, step);
       other.PadTo(9, 128);
@@ -81,8 +81,8 @@ TEST(LearnerTest,
     const Corpus corpus = SmallCorpus(6, 0, plan);
     const std::vector<Example> reversed(corpus.train.rbegin(),
                                         corpus.train.rend());
-    Learner fused(plan, FusedKernels());
-    Learner reference(plan, ReferenceKernels());
+    Learner fused(TaskRecipe(plan), FusedKernels());
+    Learner reference(TaskRecipe(plan), ReferenceKernels());
     std::vector<double> losses;
     for (int step = 0; step < 8; ++step) {
       PackedBatch padded = Pack(corpus, reversed, 1, 0);
@@ -122,7 +122,7 @@ TEST(LearnerTest, TheRateRisesThenFalls) {
       "method { dense {} } optimizer { learning_rate: 0.008 warmup_steps: 2 } "
       "training { max_steps: 6 }");
   const Corpus corpus = SmallCorpus(4, 0);
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   for (const double rate : {0.004, 0.008, 0.008, 0.006, 0.004, 0.002}) {
     const Tensor before = Weights(learner);
     learner.Step(Batch::From(Pack(corpus, corpus.train, 1, 0)));
@@ -137,7 +137,7 @@ TEST(LearnerTest, ClippingScalesTheGradientToItsLimit) {
   const Corpus corpus = SmallCorpus(4, 0);
   const v1::Plan plan = SmallPlan(
       "method { dense {} } optimizer { max_gradient_norm: 0.001 beta1: 0 }");
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   learner.Step(Batch::From(Pack(corpus, corpus.train, 1, 0)));
   double squares = 0;
   for (const ParameterGroup& group : learner.parameters().groups()) {

@@ -1,7 +1,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
-#include "core/plan/model_size.h"
-#include "core/plan/shapes.h"
+#include "core/plan/planned_model.h"
+#include "core/schema/fusion.h"
+#include "core/schema/model_size.h"
+#include "core/schema/shapes.h"
 #include "tests/support/plans.h"
 
 namespace rankfold {
@@ -191,6 +193,27 @@ TEST(PlanTest, PatternsChooseTheLayers) {
   EXPECT_EQ(tensorised("'*.attention.*', '!*.layer.0.*'"), 4U);
   EXPECT_THAT(PlanOf("method { comera { layers: 'query' } }"),
               FailsWith("\"query\" matches no layer"));
+}
+
+TEST(PlanTest, OnlyFactorisedHalvesOfABlockFuse) {
+  const TransformerBlock encoder =
+      GraphOf(Must(PlanOf(""))).transformer()->blocks[0];
+  const TransformerBlock decoder =
+      GraphOf(Must(PlanOf("task: TASK_CAUSAL_LM"))).transformer()->blocks[0];
+  BlockRanks ranks{.query = 99,
+                   .key = 8,
+                   .value = 8,
+                   .attention_output = 99,
+                   .up = 4,
+                   .down = 0};
+  EXPECT_TRUE(FusesAttention(encoder, ranks, 8));
+  EXPECT_FALSE(FusesAttention(encoder, ranks, 7));
+  EXPECT_FALSE(FusesAttention(decoder, ranks, 8));
+  EXPECT_TRUE(FusesFeedForward(encoder, ranks));
+  EXPECT_FALSE(FusesFeedForward(decoder, ranks));
+  ranks.query = ranks.down = std::nullopt;
+  EXPECT_FALSE(FusesAttention(encoder, ranks, 8));
+  EXPECT_FALSE(FusesFeedForward(encoder, ranks));
 }
 
 TEST(PlanTest, ASettingOfAnotherTaskIsRefused) {

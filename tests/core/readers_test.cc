@@ -16,13 +16,15 @@ using testing::ElementsAre;
 absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
                           std::string_view spec = "") {
   const Folder folder;
-  const InputFile file{name, folder.Write("file", content)};
   auto job = FromText<v1::JobSpec>(
       absl::StrCat("task: TASK_TEXT_CLASSIFICATION data {", spec, "}"));
-  RETURN_IF_ERROR(DetectColumns(file, job));
+  const InputFile file{name, folder.Write("file", content),
+                       job.data().encoding()};
+  RETURN_IF_ERROR(DetectColumns(file, RowFormat(), job));
   Rows rows;
   ASSIGN_OR_RETURN(
-      const ReadReport report, ForEachRow(job, file, [&](const Row& row) {
+      const ReadReport report,
+      ForEachRow(job, RowFormat(), file, [&](const Row& row) {
         rows.push_back(absl::StrJoin(row.fields, "|") + "=" + row.label);
         return absl::OkStatus();
       }));
@@ -60,7 +62,6 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
       u"\uFEFFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0";
   for (const std::string& content :
        Rows{tsv, Gzip(tsv), Utf16(kWide, false), Utf16(kWide, true),
-            Utf16(kWide.substr(1), false),
             "\xEF\xBB\xBFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0",
             "text\tlabel\rcafé, 😀\t1\rplain\t0\r",
             "\n Text \tLABEL\t\n\ncafé, 😀 \t 1\t\n\t\t\nplain\t0.0\n\n",
@@ -76,15 +77,35 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
   }
 }
 
-TEST(ReadersTest, RepairsWindows1252AndStrayBytesAndSaysSo) {
-  EXPECT_THAT(Must(Read("f", "text,label\ncaf\xE9 \x93x\x94,1\n")),
-              ElementsAre("café “x”=1",
-                          testing::StartsWith("f, line 2: is not UTF-8")));
-  EXPECT_THAT(Must(Read("f",
-                        "text,label\nété à Nîmes,0\nca\xFF"
-                        "fé,1\n")),
-              ElementsAre("été à Nîmes=0", "café=1",
-                          testing::StartsWith("f, line 3: is not UTF-8")));
+TEST(ReadersTest, TheEncodingIsTheMarksOrElseTheDeclaredOne) {
+  const std::string western = "encoding: 'Windows-1252'";
+  EXPECT_THAT(Must(Read("f", "text,label\ncaf\xE9 \x93x\x94,1\n", western)),
+              ElementsAre("café “x”=1"));
+  EXPECT_THAT(Must(Read("f", "text,label\n\x93\x8C\x8B\x9E,1\n",
+                        "encoding: 'shift_jis'")),
+              ElementsAre("東京=1"));
+  EXPECT_THAT(Must(Read("f", Utf16(u"text,label\né,1\n", false),
+                        "encoding: 'utf-16le'")),
+              ElementsAre("é=1"));
+  EXPECT_THAT(Must(Read("f", "\xEF\xBB\xBFtext,label\né,1\n", western)),
+              ElementsAre("é=1"));
+}
+
+TEST(ReadersTest, InvalidBytesNameTheirLineAndTheKey) {
+  const std::string many = absl::StrJoin(Rows(100'000, "é,0\n"), "");
+  for (const auto& [content, message] :
+       std::vector<std::pair<std::string, const char*>>{
+           {"text,label\ncaf\xE9,1\nb,0\n", "f, line 2: is not valid UTF-8"},
+           {"text,label\ra,0\rb,0\rc,0\r\xFF,1\r",
+            "f, line 5: is not valid UTF-8"},
+           {"text,label\n" + many + "\xFF,1\n", "f, line 100002: is not valid"},
+           {"label,text\n1,a\n0,\xC3", "f, line 3: is not valid UTF-8"},
+           {Utf16(u"\uFEFFtext,label\n\xD83D,1\n", false),
+            "f, line 2: is not valid UTF-16LE"},
+           {Utf16(u"text,label\na,1\n", false), "f, line 1: has a NUL byte"}}) {
+    EXPECT_THAT(Read("f", content),
+                testing::AllOf(FailsWith(message), FailsWith("data.encoding")));
+  }
 }
 
 TEST(ReadersTest, QuotesAreLiteralInTsvAndSyntaxInCsv) {
@@ -145,7 +166,7 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {"text,label\n\"a\"b,1\n",
             "f, line 2: text follows a closing quote"},
            {"text,label\n\xCF\xF0\xE8\xE2\xE5\xF2,1\n",
-            "f, line 2: is not UTF-8"},
+            "f, line 2: is not valid UTF-8"},
            {std::string("text,\0label", 11), "f, line 1: has a NUL byte"},
            {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
            {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},

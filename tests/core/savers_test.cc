@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "core/layers/autograd.h"
-#include "core/plan/model_size.h"
 #include "core/plan/state_size.h"
+#include "core/schema/model_size.h"
 #include "core/train/engine.h"
-#include "core/train/evaluation.h"
 #include "core/train/memory_meter.h"
 #include "core/train/training_loop.h"
 #include "tests/support/recording_host.h"
@@ -53,7 +52,7 @@ TEST(SaversTest, EachPrecisionHasItsBytesPerParameter) {
     const v1::Plan plan =
         SmallLlama(absl::StrCat("method { dense {} } precision: PRECISION_",
                                 precision, " ", kShortRun));
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     TrainSmall(plan, SmallCorpus(8, 0, plan), learner, 0, 1);
     EXPECT_EQ(AllocatedBytes(learner), bytes * plan.size().parameters())
         << precision;
@@ -72,14 +71,14 @@ TEST(SaversTest, EachMethodHasItsEntriesForAMatrix) {
     const v1::Plan plan = SmallLlama(
         absl::StrCat("method { ", method,
                      " { rank: 4 layers: '*.0.mlp.up_proj' } } ", kShortRun));
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     EXPECT_EQ(AllocatedBytes(learner),
               16 * plan.size().parameters() + 4 * (entries - 3 * kM * kN))
         << method;
   }
   const v1::Plan plan = SmallLlama(
       "method { low_rank_lr { rank: 4 layers: '*.0.mlp.up_proj' } }");
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   EXPECT_EQ(AllocatedBytes(learner),
             4 * (plan.size().parameters() + kR * (kM + kN)));
 }
@@ -90,7 +89,7 @@ TEST(SaversTest, EachLearnsWithEveryModelInTheBytesThatWerePlanned) {
     SCOPED_TRACE(plan.spec().DebugString());
     Corpus corpus = SmallCorpus(8, 0, plan);
     corpus.eval = corpus.train;
-    Learner learner(plan, FusedKernels());
+    Learner learner(TaskRecipe(plan), FusedKernels());
     const double before = Evaluate(learner.network(), corpus).loss();
     TrainSmall(plan, corpus, learner);
     // Through a new DLRM, a slope is too small for FP32 to measure.
@@ -125,15 +124,15 @@ TEST(SaversTest, EachLearnsWithEveryModelInTheBytesThatWerePlanned) {
 void ExpectToResume(const v1::Plan& plan, const std::vector<int64_t>& stops) {
   SCOPED_TRACE(plan.spec().DebugString());
   const Corpus corpus = SmallCorpus(21, 0, plan);
-  Learner whole(plan, FusedKernels());
+  Learner whole(TaskRecipe(plan), FusedKernels());
   TrainSmall(plan, corpus, whole);
 
-  auto learner = std::make_unique<Learner>(plan, FusedKernels());
+  auto learner = std::make_unique<Learner>(TaskRecipe(plan), FusedKernels());
   int64_t begin = 0;
   for (const int64_t stop : stops) {
     TrainSmall(plan, corpus, *learner, std::exchange(begin, stop), stop);
     const LearnerState saved = learner->Save();
-    learner = std::make_unique<Learner>(plan, FusedKernels());
+    learner = std::make_unique<Learner>(TaskRecipe(plan), FusedKernels());
     learner->Restore(saved);
   }
   TrainSmall(plan, corpus, *learner, begin);
@@ -163,7 +162,7 @@ constexpr char kMatrix[] = "model.layers.0.mlp.up_proj.weight";
 // The matrix before and after a short run.
 std::pair<Tensor, Tensor> Trained(const std::string& rest) {
   const v1::Plan plan = SmallLlama(rest + kShortRun);
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   const Tensor start = Widened(CopyOf(learner, kMatrix));
   TrainSmall(plan, SmallCorpus(8, 0, plan), learner);
   return {start, Widened(CopyOf(learner, kMatrix))};
@@ -204,13 +203,14 @@ TEST(SaversTest, AFoldIntoOneBf16PartKeepsASmallChangeOnAverage) {
 TEST(SaversTest, AnotherJobsStateIsRefused) {
   const v1::Plan first = SmallLlama("method { lora { rank: 2 } }");
   const v1::Plan second = SmallLlama("method { lora { rank: 3 } }");
-  Learner learner(first, FusedKernels());
-  EXPECT_THROW(Learner(second, FusedKernels()).Restore(learner.Save()),
-               c10::Error);
+  Learner learner(TaskRecipe(first), FusedKernels());
+  EXPECT_THROW(
+      Learner(TaskRecipe(second), FusedKernels()).Restore(learner.Save()),
+      c10::Error);
 }
 
 std::vector<double> Losses(const v1::Plan& plan) {
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   return TrainSmall(plan, SmallCorpus(21, 0, plan), learner).losses;
 }
 
@@ -270,7 +270,7 @@ TEST(SaversTest, NanEndsEachByNameAtItsStep) {
     v1::Plan often = plan;
     often.mutable_spec()->mutable_training()->set_eval_every_steps(1);
     MemoryMeter meter;
-    const auto engine = MakeCpuEngine(often, meter);
+    const auto engine = MakeCpuEngine(TaskRecipe(often), meter);
     // Step 4 takes an SVD, and step 6 draws an optimal subspace.
     const int64_t step = plan.spec().method().has_galore() ? 4 : 6;
     const auto poison = [&](const v1::Event& event) {
@@ -281,7 +281,7 @@ TEST(SaversTest, NanEndsEachByNameAtItsStep) {
     };
     RecordingHost host(poison);
     EXPECT_THAT(
-        RunTrainingLoop(often, SmallCorpus(21, 4, plan), *engine, {}, host),
+        RunTrainingLoop(SmallCorpus(21, 4, plan), *engine, {}, host),
         FailsWith(absl::StrCat("training loss is not finite at step ", step)));
   }
 }

@@ -7,7 +7,7 @@
 #include <cmath>
 
 #include "core/layers/decomposition.h"
-#include "core/methods/rank_control.h"
+#include "core/methods/comera/rank_control.h"
 #include "tests/support/plans.h"
 #include "tests/support/tensors.h"
 

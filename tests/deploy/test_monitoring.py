@@ -33,8 +33,9 @@ def metrics_in(text):
 
 def registered():
     """Read from the source, because a metric has no series until it has a value."""
-    code = "".join(file.read_text() for file in (ROOT / "server" / "telemetry").glob("*.cc"))
-    names = re.findall(r'(?:\.Name\("rankfold_|\bout\.Set\(\s*")(\w+)"', code)
+    files = [*(ROOT / "server" / "telemetry").glob("*.cc"), ROOT / "common" / "eval_metrics.h"]
+    code = "".join(file.read_text() for file in files)
+    names = re.findall(r'(?:\.Name\("rankfold_|\bout\.Set\(\s*"|\.gauge = ")(\w+)"', code)
     return {f"rankfold_{name}" for name in names}
 
 

@@ -49,12 +49,12 @@ def test_an_upload_past_the_limit_is_refused_whether_announced_or_not(start, spe
     assert not any((service.state / "uploads").iterdir())
 
 
-@pytest.mark.parametrize("first", [b"", b"\xff\n"], ids=["utf-8", "needs repair"])
-def test_a_file_that_unpacks_without_end_is_refused(service, spec, tmp_path, first):
+@pytest.mark.parametrize(("first", "encoding"), [(b"", ""), (b"\xff\n", "windows-1252")])
+def test_a_file_that_unpacks_without_end_is_refused(service, spec, tmp_path, first, encoding):
     member = gzip.compress((b" " * 9999 + b"\n") * 1000)
     rows = tmp_path / "rows.txt.gz"
     rows.write_bytes(gzip.compress(b"some text\n" + first) + member * 1000)
-    task = sets("task=causal_lm", f"data.train={rows}")
+    task = sets("task=causal_lm", f"data.train={rows}", f"data.encoding={encoding}")
     assert "100 times its size" in service.run("plan", spec, *task, status=2).stderr
 
 

@@ -234,9 +234,9 @@ TEST_P(FusedKernelsTest, RmsNormAndRotation) {
                 [&](const Kernels& kernels, const Tensors& t) {
                   return kernels.RmsNorm(t[0], t[1], 0.01);
                 });
-    const Tensor turns = random_.Normal({tokens, width});
+    const Tensor cos_sin = random_.Normal({tokens, width});
     ExpectMatch({x}, [&](const Kernels& kernels, const Tensors& t) {
-      return kernels.Rotate(t[0], turns);
+      return kernels.Rotate(t[0], cos_sin);
     });
   }
 }
@@ -499,10 +499,10 @@ INSTANTIATE_TEST_SUITE_P(EachBackend, FusedKernelsTest,
 
 TEST(DropoutTest, KeepsTheStatedShareAndDiffersBySiteAndToken) {
   const Tensor ones = at::full({400, 500}, 1.0F);
-  // Neighbouring keys are the hardest case for a hash.
-  const Tensor keys = at::full({400}, 1, at::kLong).cumsum(0);
-  const Tensor first = FusedKernels().Drop(ones, {keys, 0.25, 0});
-  const Tensor second = FusedKernels().Drop(ones, {keys, 0.25, 1});
+  // Neighbouring seeds are the hardest case for a hash.
+  const Tensor seeds = at::full({400}, 1, at::kLong).cumsum(0);
+  const Tensor first = FusedKernels().Drop(ones, {seeds, 0.25, 0});
+  const Tensor second = FusedKernels().Drop(ones, {seeds, 0.25, 1});
   const auto mean = [](const Tensor& x) { return x.mean().item<double>(); };
   // Each mean has a standard error of 0.002 or less.
   EXPECT_NEAR(mean((first == 0).to(at::kFloat)), 0.25, 0.005);

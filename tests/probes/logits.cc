@@ -12,17 +12,16 @@ int main(int argc, char** argv) {
   if (argc != 3) return 2;
   const v1::Plan plan = SmallPlan(argv[2]);
   const Corpus corpus = SmallCorpus(200, 16);
-  Learner learner(plan, FusedKernels());
+  Learner learner(TaskRecipe(plan), FusedKernels());
   TrainSmall(plan, corpus, learner);
-  CHECK_OK(ExportModel(plan, learner.method().Ranks(),
-                       learner.method().Export(), corpus.info, argv[1]));
+  CHECK_OK(ExportModel(plan, learner.method().Export(), corpus.info, argv[1]));
   const PackedBatch batch = Pack(corpus, corpus.eval, 0, 0);
   const at::Tensor logits =
       learner.network().Forward(Batch::From(batch), /*training=*/false).Form();
   const float* first = logits.const_data_ptr<float>();
   std::cout << nlohmann::json{
-      {"ids", batch.ids},
-      {"types", batch.types},
-      {"offsets", batch.offsets},
+      {"ids", batch.ints(field::kIds)},
+      {"types", batch.ints(field::kTokenTypes)},
+      {"offsets", batch.offsets()},
       {"logits", std::vector(first, first + logits.numel())}};
 }

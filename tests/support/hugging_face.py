@@ -60,10 +60,11 @@ def compare(model, folder, scratch, spec="method { dense {} }"):
     batch = {
         "ids": torch.cat(rows).tolist(),
         "positions": [i for row in rows for i in range(len(row))],
-        "types": torch.cat(types).tolist(),
+        "dropout_seeds": torch.cat(rows).tolist(),
+        "token_types": torch.cat(types).tolist(),
         "offsets": [0, *itertools.accumulate(map(len, rows))],
         "labels": labels.tolist(),
-        "places": places,
+        "target_tokens": places,
     }
     out = scratch / "gradients.safetensors"
     subprocess.run(

@@ -18,7 +18,7 @@ class RecordingHost : public Host {
       : emit_(std::move(emit)) {}
 
   void Emit(v1::Event event) override { emit_(std::move(event)); }
-  void Enter(Phase phase) override { ++phases[phase]; }
+  void Enter(Activity activity) override { ++activities[activity]; }
   bool WantsStop() const override { return --steps_left == 0; }
 
   absl::Status SaveCheckpoint(int64_t step, Writer write) override {
@@ -31,7 +31,7 @@ class RecordingHost : public Host {
   // If positive, the job is stopped after this many steps.
   mutable int64_t steps_left = 0;
   std::map<int64_t, std::string> checkpoints;
-  std::map<Phase, int> phases;
+  std::map<Activity, int> activities;
 
  private:
   EventSink emit_;

@@ -10,6 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/hash.h"
 #include "core/data/batches.h"
+#include "core/infer/predictor.h"
+#include "core/plan/planned_model.h"
+#include "core/tasks/registry.h"
 #include "core/train/learner.h"
 #include "tests/support/plans.h"
 
@@ -196,14 +199,18 @@ inline History TrainSmall(const v1::Plan& plan, const Corpus& corpus,
     history.events.push_back(std::move(event));
   };
   BatchSchedule schedule(corpus, plan.spec().training());
-  if (begin == 0) learner.method().BetweenSteps(0, emit);
+  if (begin == 0) learner.BetweenSteps(0, emit);
   for (int64_t step = begin; step < end.value_or(plan.total_steps()); ++step) {
     history.losses.push_back(
         learner.Step(PassesOf(plan, corpus, schedule.RowsOf(step), step))
             .item<double>());
-    learner.method().BetweenSteps(step + 1, emit);
+    learner.BetweenSteps(step + 1, emit);
   }
   return history;
+}
+
+inline v1::Evaluation Evaluate(Network& network, const Corpus& corpus) {
+  return Predictor(network, corpus).Evaluate([] {});
 }
 
 inline const Parameter& Named(Learner& learner, const std::string& name) {

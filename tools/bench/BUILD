@@ -6,7 +6,11 @@ load("@rules_cc//cc:defs.bzl", "cc_binary")
         name + ".cc",
         "timing.h",
     ],
-    deps = ["//kernels"],
+    deps = [
+        "//kernels",
+        "@env//:absl",
+        "@env//:torch",
+    ],
 ) for name in [
     "kernel_rates",
     "optimizer_step",

@@ -74,7 +74,7 @@ Contender AttentionKernel(const Passes& passes, Matrices& random) {
   const auto scoring = [&] { return random(kRank + 1, kHeads * kRank, 0.03); };
   const auto mixing = [&] { return random(kHeads * (kRank + 1), kRank); };
   const Tensor offsets = at::arange(0, kTokens + 1, kLength, at::kLong);
-  const Tensor keys = at::arange(kTokens, at::kLong);
+  const Tensor seeds = at::arange(kTokens, at::kLong);
   const RankAttention layer{
       thin(),
       thin(),
@@ -83,14 +83,14 @@ Contender AttentionKernel(const Passes& passes, Matrices& random) {
       mixing(),
       kHeads,
       {{offsets.data_ptr<int64_t>(), static_cast<size_t>(offsets.numel())}},
-      {keys.data_ptr<int64_t>(), 0.1},
+      {seeds.data_ptr<int64_t>(), 0.1},
       random(kTokens, kHeads)};
   const RankAttentionGradients gradients{thin(), thin(), thin(), scoring(),
                                          mixing()};
   return {"Attention", 3 * kTokens * kHeads * 2 * kRank * (kLength + kRank),
           0.45,
           [=, &passes, output = thin(), incoming = thin(),
-           held = std::array{offsets, keys}] {
+           held = std::array{offsets, seeds}] {
             passes.Forward(layer, output);
             passes.Backward(layer, incoming, gradients);
           }};
@@ -109,7 +109,7 @@ bool Measure() {
       Contender{"oneDNN's product", kCube, 0,
                 [&] { at::mkldnn_linear(opaque, opaque); }},
       FeedForwardKernel(passes, random), AttentionKernel(passes, random)};
-  // They take turns, so that other load slows all alike.
+  // They are interleaved, so that other load slows all alike.
   for (int round = 0; round < kRounds; ++round) {
     for (Contender& one : contenders) one.timings.Time(one.run);
   }

@@ -85,7 +85,7 @@ bool Measure(const char* model, int64_t size, int rounds) {
       Contender{NewBuffers(size, at::kBFloat16), InOperators},
       Contender{NewBuffers(size, at::kFloat), InFusedFp32}};
   const Tensor gradients = at::randn({size}) * 1e-3;
-  // They take turns, so that other load slows all alike.
+  // They are interleaved, so that other load slows all alike.
   for (int round = 0; round < rounds; ++round) {
     for (Contender& one : contenders) {
       one.buffers.gradients.copy_(gradients);

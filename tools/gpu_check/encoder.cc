@@ -155,9 +155,9 @@ Tensor Encoder::Loss(const Tensors& inputs) const {
     return LowRank{half[-2].squeeze(0), half[-1].squeeze(2), *next++};
   };
   const auto norm = [&] { return Norm{*next++, *next++, 1e-12}; };
-  Tensor keys = inputs[3];
+  Tensor seeds = inputs[3];
   int64_t site = 0;
-  const auto dropout = [&] { return Dropout{keys, kDropout, site++}; };
+  const auto dropout = [&] { return Dropout{seeds, kDropout, site++}; };
   const auto words = [&](int side) {
     const int64_t* rows = &shape_.word_rows[size_t{2} * side];
     const int64_t* columns = &shape_.word_columns[size_t{2} * side];
@@ -176,19 +176,20 @@ Tensor Encoder::Loss(const Tensors& inputs) const {
       positions, types, norm(), dropout());
   AttentionLayout layout{inputs[4], shape_.heads, false, shape_.tokens};
   for (int64_t block = 0; block < shape_.blocks; ++block) {
-    Tensor asking = x;
+    Tensor query_tokens = x;
     if (block + 1 == shape_.blocks) {
       layout.first_only = true;
       const Tensor firsts = FirstTokens(layout.offsets, x.size(0));
-      keys = keys.index_select(0, firsts);
-      if (general_) asking = x.index_select(0, firsts);
+      seeds = seeds.index_select(0, firsts);
+      if (general_) query_tokens = x.index_select(0, firsts);
     }
     const AttentionFactors f{linear(), linear(), linear(), linear()};
     const Dropout on_weights = dropout();
     if (general_) {
-      x = kernels_.Attention(Apply(f.query, asking), Apply(f.key, x),
+      x = kernels_.Attention(Apply(f.query, query_tokens), Apply(f.key, x),
                              Apply(f.value, x), layout, on_weights);
-      x = kernels_.DropAddNorm(Apply(f.output, x), asking, norm(), dropout());
+      x = kernels_.DropAddNorm(Apply(f.output, x), query_tokens, norm(),
+                               dropout());
     } else {
       x = kernels_.AttentionSublayer(x, f, norm(), layout, on_weights,
                                      dropout());

@@ -35,7 +35,9 @@ def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
         try:
             if name in spec.tables or is_parquet(path):
                 rows = rows_of(spec.tables.get(name, path), name_labels)
-                write_json_lines(rows, path := scratch / key)
+                # The mark overrules data.encoding, which may be meant for the other file.
+                mark = bool(spec.message.data.encoding)
+                write_json_lines(rows, path := scratch / key, mark=mark)
             if not path.is_file() or path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError(f"{name} is not a file of at most 16 GiB; name one")
         except FileNotFoundError:

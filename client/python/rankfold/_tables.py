@@ -3,6 +3,7 @@
 No library is imported for a table in memory: whoever has one has imported its library already.
 """
 
+import codecs
 import json
 import math
 import sys
@@ -124,11 +125,16 @@ def cell(value: Any) -> Any:
     raise TypeError(type(value).__name__)
 
 
-def write_json_lines(rows: Iterable[Any], path: Path) -> None:
-    """The same rows always give the same bytes, so that a repeated submit attaches."""
+def write_json_lines(rows: Iterable[Any], path: Path, *, mark: bool) -> None:
+    """In UTF-8, with a byte-order mark if `mark`.
+
+    The same rows always give the same bytes, so that a repeated submit attaches.
+    """
     encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
     number = 0
     with path.open("wb") as file:
+        if mark:
+            file.write(codecs.BOM_UTF8)
         for number, row in enumerate(rows, 1):
             if not isinstance(row, Mapping):
                 raise ValueError(f"row {number} has no column names; give each row as a dict")

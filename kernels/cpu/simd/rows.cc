@@ -61,12 +61,13 @@ void DropTile(ConstMatrix from, RowDropout dropout, Matrix to) {
 }
 
 void RotateTile(const Rotation& rotation, Matrix output) {
-  const int64_t half = rotation.turns.columns / 2;
+  const int64_t half = rotation.cos_sin.columns / 2;
   for (int64_t i = 0; i < output.rows; ++i) {
-    const float* turn = rotation.turns.Row(i);
+    const float* cos_sin = rotation.cos_sin.Row(i);
     ForEachPiece(half, [&](auto piece) HWY_ATTR {
-      const Vector cosine = piece.Load(turn);
-      const Vector sine = piece.Load(turn + half) * Splat(rotation.direction);
+      const Vector cosine = piece.Load(cos_sin);
+      const Vector sine =
+          piece.Load(cos_sin + half) * Splat(rotation.direction);
       for (int64_t head = 0; head < output.columns; head += 2 * half) {
         const Vector x = piece.Load(rotation.input.Row(i) + head);
         const Vector y = piece.Load(rotation.input.Row(i) + head + half);

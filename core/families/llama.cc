@@ -1,0 +1,165 @@
+// LLaMA (arXiv 2302.13971).
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/status.h"
+#include "core/families/transformer.h"
+
+namespace rankfold {
+namespace {
+
+constexpr char kWords[] = "model.embed_tokens";
+constexpr char kOutput[] = "lm_head";
+
+Preset Sized(std::string_view name, int blocks, int width, int heads,
+             int feed_forward, int rank) {
+  return {.name = name,
+          .blocks = blocks,
+          .width = width,
+          .heads = heads,
+          .feed_forward = feed_forward,
+          .linear_rank = rank,
+          .embedding_rank = rank,
+          .learning_rate = 1e-3,
+          .embedding_rate_scale = 3,
+          .batch_size = 16};
+}
+
+NormLayer RmsNorm(std::string name) {
+  return {std::move(name), NormLayer::Kind::kRmsNorm};
+}
+
+TransformerBlock DecoderBlock(const v1::ModelSpec& model,
+                              const std::string& at) {
+  const int width = model.width();
+  const int shared = width / model.heads() * model.key_value_heads();
+  const auto linear = [&](const char* name, int inputs, int outputs) {
+    return Matrix::Linear(at + name, inputs, outputs, /*bias=*/false);
+  };
+  return {.kind = TransformerBlock::Kind::kPreNorm,
+          .query = linear("self_attn.q_proj", width, width),
+          .key = linear("self_attn.k_proj", width, shared),
+          .value = linear("self_attn.v_proj", width, shared),
+          .attention_output = linear("self_attn.o_proj", width, width),
+          .attention_norm = RmsNorm(at + "input_layernorm"),
+          .gate = linear("mlp.gate_proj", width, model.feed_forward()),
+          .up = linear("mlp.up_proj", width, model.feed_forward()),
+          .down = linear("mlp.down_proj", model.feed_forward(), width),
+          .feed_forward_norm = RmsNorm(at + "post_attention_layernorm")};
+}
+
+class Llama : public Family {
+ public:
+  Llama()
+      : Family({.heads = {HeadKind::kCausalLm},
+                .keys = TransformerKeys({"norm_epsilon", "key_value_heads",
+                                         "tie_embeddings", "rope_theta"}),
+                // But for the first, these are the sizes of the GaLore paper.
+                .presets = {Sized("llama-tiny", 4, 128, 4, 344, 28),
+                            Sized("llama-20m", 4, 256, 4, 688, 48),
+                            Sized("llama-60m", 8, 512, 8, 1376, 64),
+                            Sized("llama-100m", 12, 640, 10, 1708, 64)},
+                .prefix = "model."}) {}
+
+  void Resolve(const Preset& preset, v1::JobSpec& spec,
+               SpecChecks& checks) const override {
+    ResolveTransformer(preset, spec, checks);
+    v1::ModelSpec& model = *spec.mutable_model();
+    SET_DEFAULT(model, key_value_heads, model.heads());
+    SET_DEFAULT(model, tie_embeddings, false);
+    SET_DEFAULT(model, rope_theta, 10000);
+    SET_DEFAULT(model, norm_epsilon, 1e-6);
+    checks.Whole("model.key_value_heads", model.key_value_heads(), 1, 256);
+    checks.Real("model.rope_theta", model.rope_theta(), 1, 1e12);
+    checks.Divides("model.key_value_heads", model.key_value_heads(),
+                   "model.heads", model.heads());
+    checks.RefuseIf(model.heads() > 0 && model.width() / model.heads() % 2 != 0,
+                    "model.heads",
+                    "rotary positions need an even width for each head; choose "
+                    "another number");
+  }
+
+  ModelGraph Graph(const v1::Plan& plan, const HeadSpec& spec) const override {
+    const v1::ModelSpec& model = plan.spec().model();
+    const int vocabulary = plan.data().vocabulary_size();
+    const Matrix words = Matrix::Embedding(kWords, vocabulary, model.width());
+    Transformer body{.heads = model.heads(),
+                     .causal = true,
+                     .dropout = model.dropout(),
+                     .words = model.tie_embeddings() ? words.TiedToOutput()
+                                                     : words.KeptDenseIfSmall(),
+                     .rope_theta = model.rope_theta(),
+                     .final_norm = RmsNorm("model.norm"),
+                     .head_before_blocks = true};
+    for (int i = 0; i < model.blocks(); ++i) {
+      body.blocks.push_back(
+          DecoderBlock(model, absl::StrCat("model.layers.", i, ".")));
+    }
+    Head head{.readout = Head::Readout::kEveryToken};
+    if (!model.tie_embeddings()) {
+      head.output =
+          Matrix::Linear(kOutput, model.width(), vocabulary, /*bias=*/false)
+              .AsOutput(Matrix::Choice::kOnRequest);
+    }
+    return {model.width(), model.norm_epsilon(), std::move(body), head};
+  }
+
+  absl::Status ReadConfig(const ConfigFile& file,
+                          StoredConfig& config) const override {
+    RETURN_IF_ERROR(ReadTransformer(file, {}, config));
+    const Json& json = file.json();
+    v1::ModelSpec& model = *config.spec.mutable_model();
+    RETURN_IF_ERROR(file.Require("hidden_act", "silu"));
+    RETURN_IF_ERROR(file.Require("attention_bias", false));
+    RETURN_IF_ERROR(file.Require("mlp_bias", false));
+    RETURN_IF_ERROR(
+        file.Require("head_dim", model.width() / std::max(model.heads(), 1)));
+    double theta = ValueOr(json, "rope_theta", 10000.0);
+    // The second is the name since transformers 5.
+    for (const char* key : {"rope_scaling", "rope_parameters"}) {
+      const Json rope = ValueOr(json, key, Json::object());
+      if (ValueOr(rope, "rope_type",
+                  ValueOr<std::string>(rope, "type", "default")) != "default") {
+        return file.Unsupported(key, "unscaled rotary positions");
+      }
+      theta = ValueOr(rope, "rope_theta", theta);
+    }
+    model.set_rope_theta(theta);
+    model.set_key_value_heads(
+        ValueOr(json, "num_key_value_heads", model.heads()));
+    model.set_tie_embeddings(ValueOr(json, "tie_word_embeddings", false));
+    model.set_norm_epsilon(ValueOr(json, "rms_norm_eps", 1e-6));
+    model.set_dropout(ValueOr(json, "attention_dropout", 0.0));
+    return absl::OkStatus();
+  }
+
+  OrderedJson WriteConfig(const v1::Plan& plan, HeadKind head,
+                          const SpecialTokens& tokens) const override {
+    const v1::ModelSpec& model = plan.spec().model();
+    OrderedJson config = WriteTransformer(plan, {}, "Llama", head, tokens);
+    config.update({{"num_key_value_heads", model.key_value_heads()},
+                   {"hidden_act", "silu"},
+                   {"attention_dropout", model.dropout()},
+                   {"rms_norm_eps", model.norm_epsilon()},
+                   {"rope_theta", model.rope_theta()},
+                   {"tie_word_embeddings", model.tie_embeddings()}});
+    return config;
+  }
+
+  std::map<std::string, std::string> TiedNames(
+      const v1::ModelSpec& model) const override {
+    if (!model.tie_embeddings()) return {};
+    return {
+        {absl::StrCat(kWords, ".weight"), absl::StrCat(kOutput, ".weight")}};
+  }
+};
+
+}  // namespace
+
+const Family& LlamaFamily() {
+  static const auto* const instance = new Llama();
+  return *instance;
+}
+
+}  // namespace rankfold

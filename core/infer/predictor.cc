@@ -1,0 +1,62 @@
+#include "core/infer/predictor.h"
+
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <span>
+
+#include "common/files.h"
+#include "common/status.h"
+#include "core/data/batches.h"
+#include "core/tasks/registry.h"
+
+namespace rankfold {
+
+void Predictor::Score(absl::FunctionRef<void(const ScoredBatch&)> visit) {
+  const c10::NoGradGuard no_gradients;
+  const v1::Plan& plan = network_.plan();
+  const size_t batch_size = plan.spec().training().micro_batch_size();
+  WeightStorage& weights = network_.method();
+  weights.BeforeForward();
+  for (std::span<const Example> rest = corpus_.eval; !rest.empty();) {
+    // No larger than a training batch, which is what the plan allowed for.
+    const auto rows = LeadingRows(rest.first(std::min(batch_size, rest.size())),
+                                  plan.data().batch_tokens());
+    rest = rest.subspan(rows.size());
+    const PackedBatch batch = Pack(corpus_, rows, 0, kEvaluation);
+    const LazyLogits logits =
+        batch.HasTargets()
+            ? network_.model().Forward(
+                  Batch::From(batch).To(network_.parameters().device()),
+                  /*training=*/false)
+            : LazyLogits();
+    visit({rows, batch, logits});
+  }
+  weights.AfterForward();
+}
+
+v1::Evaluation Predictor::Evaluate(absl::FunctionRef<void()> after_batch) {
+  const auto metrics = RuntimeOf(corpus_.info.task()).MakeMetrics(corpus_.info);
+  Score([&](const ScoredBatch& scored) {
+    metrics->Add(scored);
+    after_batch();
+  });
+  v1::Evaluation evaluation;
+  evaluation.set_rows(std::ssize(corpus_.eval));
+  metrics->Report(evaluation);
+  return evaluation;
+}
+
+absl::Status Predictor::WritePredictions(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Create(path));
+  const auto formatter =
+      RuntimeOf(corpus_.info.task()).MakeFormatter(corpus_.info);
+  absl::Status written;
+  Score([&](const ScoredBatch& scored) {
+    written.Update(file.Write(formatter->Add(scored)));
+  });
+  RETURN_IF_ERROR(written);
+  return file.Write(formatter->Finish());
+}
+
+}  // namespace rankfold

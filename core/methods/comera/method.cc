@@ -1,0 +1,266 @@
+#include "core/methods/comera/method.h"
+
+#include <ATen/TensorOperators.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+constexpr double kLossMemory = 0.95;
+
+// The weights of the loss and of the size in the late stage's two branches.
+struct Branch {
+  double loss, size;
+};
+constexpr Branch kLossBranch = {1.1, 0.01};
+constexpr Branch kSizeBranch = {0.1, 1.01};
+
+// Between these shares of the late stage, a ceiling on the size falls to the
+// target. What follows is left for fine-tuning.
+constexpr double kCeilingStart = 0.3;
+constexpr double kCeilingEnd = 0.6;
+
+double SumOfCoreSquares(const TensorTrains& trains) {
+  double sum = 0;
+  for (const auto& [name, core] : trains.GatedCores()) {
+    sum += core.square().sum().item<double>();
+  }
+  return sum;
+}
+
+int64_t LateStart(const v1::Plan& plan) {
+  const v1::ComeraSpec& spec = plan.spec().method().comera();
+  const int64_t total = plan.total_steps();
+  if (spec.target_ratio() == 1) return total + 1;
+  return total - std::max<int64_t>(1, std::llround(spec.late_fraction() *
+                                                   static_cast<double>(total)));
+}
+
+}  // namespace
+
+Tensor TakesSizeBranch(const Tensor& loss, const Tensor& target_loss,
+                       const Tensor& size, const Tensor& target_size) {
+  return target_loss * size > target_size * loss;
+}
+
+Comera::Comera(const MethodSources& sources, double sigma)
+    : Method(sources.parameters),
+      plan_(sources.plan),
+      graph_(sources.graph),
+      spec_(plan_.spec().method().comera()),
+      trains_({plan_.layers().begin(), plan_.layers().end()},
+              sources.parameters, sources.kernels, sigma),
+      control_(trains_, spec_.min_rank()),
+      initial_size_(static_cast<double>(Size())),
+      initial_squares_(SumOfCoreSquares(trains_)),
+      late_start_(LateStart(plan_)),
+      compact_every_(std::clamp<int64_t>(plan_.total_steps() / 100, 1, 50)) {
+  is_early_ = trains_.live().new_ones({});
+  target_size_ = control_.Size().zero_();
+  target_loss_ = trains_.gates().new_zeros({});
+  loss_sum_ = target_loss_.clone();
+  loss_weight_ = target_loss_.clone();
+}
+
+std::unique_ptr<Linear> Comera::MakeLinear(const v1::LayerPlan& plan) {
+  return plan.format() == v1::LayerPlan::FORMAT_DENSE
+             ? Method::MakeLinear(plan)
+             : trains_.MakeLinear(plan.name());
+}
+
+std::unique_ptr<Embedding> Comera::MakeEmbedding(const v1::LayerPlan& plan) {
+  return plan.format() == v1::LayerPlan::FORMAT_DENSE
+             ? Method::MakeEmbedding(plan)
+             : trains_.MakeEmbedding(plan.name());
+}
+
+Tensor Comera::Differentiate(size_t passes, PassLoss loss_of) {
+  if (passes == 1 && !plan_.spec().training().recompute()) {
+    // The backward pass then frees each half as it makes its gradient.
+    return Method::Differentiate(1, [&](size_t pass) {
+      trains_.Merge();
+      Tensor loss = loss_of(pass);
+      trains_.Release();
+      return loss;
+    });
+  }
+  Tensor loss;
+  trains_.WhileMerged([&] { loss = Method::Differentiate(passes, loss_of); });
+  return loss;
+}
+
+UpdateTerms Comera::Terms(const Tensor& loss) {
+  loss_sum_.lerp_(loss, 1 - kLossMemory);
+  loss_weight_.mul_(kLossMemory).add_(1 - kLossMemory);
+
+  // Each flag is 0 or 1, so that the stage and the branch are chosen by
+  // blending.
+  const auto flag = [&](const Tensor& truth) { return truth.to(loss.dtype()); };
+  const Tensor size = control_.Size();
+  const Tensor early = flag(is_early_);
+  const Tensor late = flag(~is_early_ & (size > target_size_));
+  const Tensor on_size =
+      late * flag(TakesSizeBranch(loss_sum_ / loss_weight_, target_loss_, size,
+                                  target_size_));
+  const Tensor on_loss = late - on_size;
+
+  const double penalty = spec_.size_penalty();
+  const Tensor size_weight =
+      early * penalty + on_loss * kLossBranch.size + on_size * kSizeBranch.size;
+  const Tensor l2 = (early + late) * (2 * penalty / initial_squares_);
+  UpdateTerms terms;
+  terms.loss_weight =
+      (1 - late) + on_loss * kLossBranch.loss + on_size * kSizeBranch.loss;
+  terms.groups[Role::kCore] = {.penalties = {l2}};
+  terms.groups[Role::kEmbeddingCore] = {
+      .rate_scale = spec_.embedding_rate_scale(), .penalties = {l2}};
+  terms.groups[Role::kGate] = {
+      .rate_scale =
+          spec_.gate_learning_rate() / plan_.spec().optimizer().learning_rate(),
+      .penalties = {
+          .pull = (control_.Pull() * (size_weight / initial_size_)).flatten()}};
+  return terms;
+}
+
+NamedTensors Comera::State() const {
+  return {{"live", trains_.live()},      {"is_early", is_early_},
+          {"target_size", target_size_}, {"target_loss", target_loss_},
+          {"loss_sum", loss_sum_},       {"loss_weight", loss_weight_}};
+}
+
+void Comera::SerializeState(HostState& state) {
+  state.Serialize("initial_squares", initial_squares_);
+  state.Serialize("stage", stage_);
+  state.Serialize("early_size", early_size_);
+  state.Serialize("target", target_);
+  state.Serialize("forced", forced_);
+  state.Serialize("at_least_ranks", at_least_ranks_);
+  std::vector<int64_t> ranks;
+  for (const TensorTrains::Train& train : trains_.trains()) {
+    for (const Parameter* core : std::span(train.cores).subspan(1)) {
+      state.Serialize(core->name, ranks.emplace_back(core->value.size(0)));
+    }
+  }
+  if (state.restoring()) trains_.ShrinkTo(ranks);
+}
+
+bool Comera::ActsAfter(int64_t steps_taken) const {
+  return steps_taken % compact_every_ == 0 || steps_taken == late_start_ ||
+         steps_taken == plan_.total_steps();
+}
+
+bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
+  if (!ActsAfter(steps_taken)) return false;
+  if (steps_taken == 0) {
+    // Pretrained values may have replaced the random ones.
+    initial_squares_ = SumOfCoreSquares(trains_);
+    Enter(v1::STAGE_EARLY, 0, emit);
+  }
+  if (stage_ == v1::STAGE_LATE) EnforceCeiling(steps_taken, emit);
+  const bool compacted = trains_.Compact();
+  if (compacted || steps_taken == 0) {
+    v1::Event event;
+    v1::Ranks& ranks = *event.mutable_ranks();
+    ranks.set_step(steps_taken);
+    CopyRanks(Ranks(), *ranks.mutable_layers());
+    *ranks.mutable_size() = MeasureModel(graph_, plan_, Ranks());
+    emit(std::move(event));
+  }
+  if (steps_taken == late_start_) StartLateStage(steps_taken, emit);
+  if (stage_ == v1::STAGE_LATE && Size() <= target_) {
+    Enter(v1::STAGE_FINE_TUNE, steps_taken, emit);
+  }
+  return compacted;
+}
+
+void Comera::StartLateStage(int64_t steps_taken, const EventSink& emit) {
+  early_size_ = Size();
+  if (spec_.has_target_bytes()) {
+    // The header only gets shorter as ranks fall, so this is enough.
+    const int64_t excess = MeasureModel(graph_, plan_, Ranks()).model_bytes() -
+                           spec_.target_bytes();
+    const auto entry = static_cast<int64_t>(sizeof(float));
+    target_ = std::clamp<int64_t>(early_size_ - (excess + entry - 1) / entry, 0,
+                                  early_size_);
+  } else {
+    target_ = static_cast<int64_t>(spec_.target_ratio() *
+                                   static_cast<double>(early_size_));
+  }
+  is_early_.fill_(false);
+  target_size_.fill_(target_);
+  // With no early stage there is no loss to keep to.
+  target_loss_.copy_(
+      (loss_sum_ / loss_weight_).nan_to_num(std::numeric_limits<float>::max()));
+  Enter(v1::STAGE_LATE, steps_taken, emit);
+}
+
+// The gates alone can be too slow, in a short run or for a hard target.
+void Comera::EnforceCeiling(int64_t steps_taken, const EventSink& emit) {
+  const double elapsed = static_cast<double>(steps_taken - late_start_) /
+                         static_cast<double>(plan_.total_steps() - late_start_);
+  const double allowed = std::clamp(
+      (kCeilingEnd - elapsed) / (kCeilingEnd - kCeilingStart), 0.0, 1.0);
+  const int64_t ceiling =
+      target_ +
+      std::llround(allowed * static_cast<double>(early_size_ - target_));
+  const int64_t before = Size();
+  control_.ForceDownTo(ceiling);
+  const auto notice = [&](std::string_view text) {
+    v1::Event event;
+    event.mutable_notice()->set_message(text);
+    emit(std::move(event));
+  };
+  if (Size() < before && !std::exchange(forced_, true)) {
+    notice(absl::StrCat(
+        "From step ", steps_taken,
+        ", the weakest ranks are cut to reach the size target in time."));
+  }
+  if (Size() > ceiling && !std::exchange(at_least_ranks_, true)) {
+    notice(absl::StrCat(
+        "The target of ", target_,
+        " core entries cannot be met: every bond is at its least rank, with ",
+        Size(), " entries left. Raise the target."));
+  }
+}
+
+void Comera::Enter(v1::Stage stage, int64_t steps_taken,
+                   const EventSink& emit) {
+  stage_ = stage;
+  v1::Event event;
+  v1::StageChange& change = *event.mutable_stage_change();
+  change.set_step(steps_taken);
+  change.set_stage(stage);
+  if (stage == v1::STAGE_LATE) change.set_target_core_parameters(target_);
+  emit(std::move(event));
+}
+
+bool Comera::TargetMet() const {
+  if (spec_.has_target_bytes()) {
+    return MeasureModel(graph_, plan_, Ranks()).model_bytes() <=
+           spec_.target_bytes();
+  }
+  return stage_ != v1::STAGE_LATE;
+}
+
+NamedTensors Comera::Export() const {
+  NamedTensors tensors = trains_.GatedCores();
+  // Adds only the names that are missing.
+  tensors.merge(Method::Export());
+  return tensors;
+}
+
+std::unique_ptr<Method> MakeComera(const MethodSources& sources) {
+  return std::make_unique<Comera>(sources);
+}
+
+}  // namespace rankfold

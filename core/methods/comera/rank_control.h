@@ -1,0 +1,56 @@
+#ifndef RANKFOLD_CORE_METHODS_COMERA_RANK_CONTROL_H_
+#define RANKFOLD_CORE_METHODS_COMERA_RANK_CONTROL_H_
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+
+#include "core/layers/tensor_trains.h"
+
+namespace rankfold {
+
+// A gate dies when it falls to this value.
+inline constexpr double kGateThreshold = 0.01;
+
+// Measures a model's size from its gates, and decides which gates die. Sizes
+// are FP64 scalars that count core entries.
+class RankControl {
+ public:
+  // `trains` must outlive this.
+  RankControl(const TensorTrains& trains, int min_rank);
+
+  // S: the entries that compaction would leave.
+  at::Tensor Size() const;
+  // The same sum with each rank replaced by the sum of its live gates.
+  at::Tensor RelaxedSize() const;
+  // The gradient of RelaxedSize, shaped like the gates. It is 0 for dead gates,
+  // and for the largest of each bond, which keep its least rank.
+  at::Tensor Pull() const;
+
+  // Kills the gates that have reached the threshold, but stops once the size is
+  // down to `floor`. Reads nothing back.
+  void Prune(const at::Tensor& floor);
+
+  // Kills the smallest gates until the size is at most `size`, or every bond is
+  // at its least rank. For use between steps.
+  void ForceDownTo(int64_t size);
+
+ private:
+  at::Tensor Counts() const;
+  at::Tensor Sums() const;
+  // Both take one number for each bond.
+  at::Tensor SizeAt(const at::Tensor& ranks) const;
+  at::Tensor SlopeAt(const at::Tensor& ranks) const;
+  at::Tensor Prunable() const;
+  void Kill(const at::Tensor& dying);
+
+  const TensorTrains& trains_;
+  int min_rank_;
+  // For each bond: the modes of the cores on its two sides, its neighbours, its
+  // layer and its least rank. A neighbour past the last bond has rank 1.
+  at::Tensor modes_before_, modes_after_, previous_, next_, layer_, least_;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_METHODS_COMERA_RANK_CONTROL_H_

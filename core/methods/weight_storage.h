@@ -1,0 +1,24 @@
+#ifndef RANKFOLD_CORE_METHODS_WEIGHT_STORAGE_H_
+#define RANKFOLD_CORE_METHODS_WEIGHT_STORAGE_H_
+
+#include "core/layers/layers.h"
+#include "core/schema/model_size.h"
+
+namespace rankfold {
+
+// How a method holds a model's matrices. A forward pass needs nothing else of
+// it.
+class WeightStorage : public LayerFactory {
+ public:
+  // These two enclose forward passes that are not part of a training step.
+  virtual void BeforeForward() {}
+  virtual void AfterForward() {}
+
+  virtual LayerRanks Ranks() const { return {}; }
+  // The tensors of `model.safetensors`.
+  virtual NamedTensors Export() const = 0;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_METHODS_WEIGHT_STORAGE_H_

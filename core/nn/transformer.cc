@@ -1,0 +1,167 @@
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/pow.h>
+#include <ATen/ops/zeros.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/layers/autograd.h"
+#include "core/nn/blocks.h"
+#include "core/nn/head_layers.h"
+#include "core/nn/model.h"
+
+namespace rankfold {
+namespace {
+
+using at::Tensor;
+
+// (positions, width): the cosines, then the sines, of each position times
+// frequencies that fall from 1 towards 1 / base.
+Tensor Sinusoids(int64_t positions, int64_t width, double base) {
+  // In single precision and in this order, as transformers has them.
+  const Tensor frequencies =
+      at::pow(base, at::arange(width / 2, at::kFloat) * 2 / width).reciprocal();
+  const Tensor angles = at::arange(positions, at::kFloat).outer(frequencies);
+  return at::cat({angles.cos(), angles.sin()}, 1);
+}
+
+const Parameter* AddTable(const Builder& builder, const DenseTable& table) {
+  return &builder.parameters.AddNormal(table.name + ".weight", Role::kMatrix,
+                                       {table.rows, builder.graph.width},
+                                       kDenseDeviation);
+}
+
+// Adds the position and token-type embeddings to the words', and normalises.
+class PositionEmbeddings {
+ public:
+  PositionEmbeddings(const Builder& builder,
+                     const Transformer::AbsolutePositions& input)
+      : kernels_(builder.kernels),
+        first_position_(input.first_position),
+        positions_(AddTable(builder, input.positions)),
+        types_(input.token_types ? AddTable(builder, *input.token_types)
+                                 : nullptr),
+        no_types_(
+            at::zeros({1, builder.graph.width}, builder.parameters.device())),
+        norm_(builder, input.norm) {
+    if (!input.sinusoidal_start) return;
+    const Tensor table = positions_->Stored().Read();
+    table.narrow(1, 0, table.size(1) / 2 * 2)
+        .copy_(Sinusoids(table.size(0), table.size(1), 100) *
+               (2 * kDenseDeviation));
+    positions_->Stored().Write(table);
+  }
+
+  Tensor AddTo(const Tensor& words, const Batch& batch,
+               const Dropout& dropout) const {
+    const Tensor types = types_ == nullptr ? no_types_ : ValueOf(types_);
+    return kernels_.EmbeddingNorm(
+        words,
+        {ValueOf(positions_), batch[field::kPositions] + first_position_},
+        {types, batch[field::kTokenTypes].clamp_max(types.size(0) - 1)},
+        norm_.Get(), dropout);
+  }
+
+ private:
+  const Kernels& kernels_;
+  int first_position_;
+  const Parameter* positions_;
+  const Parameter* types_;
+  Tensor no_types_;
+  NormWeights norm_;
+};
+
+class TransformerModel : public Model {
+ public:
+  TransformerModel(const Builder& builder, const Transformer& body)
+      : body_(body),
+        readout_(builder.graph.head.readout),
+        max_length_(builder.plan.spec().data().max_length()),
+        recompute_(builder.plan.spec().training().recompute()),
+        kernels_(builder.kernels),
+        words_(builder.MakeEmbedding(body.words)) {
+    if (body.absolute_positions) {
+      positions_.emplace(builder, *body.absolute_positions);
+    }
+    if (body.rope_theta) {
+      cos_sin_ = Sinusoids(max_length_, builder.graph.width / body.heads,
+                           *body.rope_theta)
+                     .to(builder.parameters.device());
+    }
+    if (body.final_norm) final_norm_.emplace(builder, *body.final_norm);
+    if (body.head_before_blocks) head_.emplace(builder, words_.get());
+    for (const TransformerBlock& block : body.blocks) {
+      blocks_.push_back(MakeBlock(builder, block));
+    }
+    if (!head_) head_.emplace(builder, words_.get());
+  }
+
+  LazyLogits Forward(const Batch& batch, bool training) const override {
+    DropoutSites sites{batch[field::kDropoutSeeds],
+                       training ? body_.dropout : 0};
+    TokenLayout layout{{.offsets = batch[field::kOffsets],
+                        .heads = body_.heads,
+                        .longest = max_length_,
+                        .causal = body_.causal}};
+    if (cos_sin_.defined()) {
+      layout.cos_sin = cos_sin_.index_select(0, batch[field::kPositions]);
+    }
+    Tensor x = words_->Lookup(batch[field::kIds]);
+    if (positions_) x = positions_->AddTo(x, batch, sites.Next());
+    // The backward pass needs the last block's activations at once, so that one
+    // is never recomputed.
+    for (const auto& block : std::span(blocks_).first(blocks_.size() - 1)) {
+      const auto run =
+          [&block = *block, layout,
+           first = sites.Take(block->dropout_sites())](const Tensor& input) {
+            DropoutSites own = first;
+            return block.FeedForward(block.Attend(input, layout, own), own);
+          };
+      x = recompute_ ? Recomputed(run, x) : run(x);
+    }
+    x = AttendForHead(x, batch, layout, sites);
+    x = blocks_.back()->FeedForward(x, sites);
+    if (final_norm_) x = final_norm_->Apply(kernels_, x, sites.seeds);
+    return head_->Apply(std::move(x), sites);
+  }
+
+ private:
+  // The last block's attention, at the tokens that the head reads. `sites` is
+  // left with their seeds.
+  Tensor AttendForHead(const Tensor& x, const Batch& batch, TokenLayout layout,
+                       DropoutSites& sites) const {
+    if (readout_ == Head::Readout::kFirstToken) {
+      layout.attention.first_only = true;
+      sites.seeds = sites.seeds.index_select(
+          0, FirstTokens(batch[field::kOffsets], x.size(0)));
+    }
+    Tensor attended = blocks_.back()->Attend(x, layout, sites);
+    if (readout_ != Head::Readout::kTargetTokens) return attended;
+    sites.seeds = sites.seeds.index_select(0, batch[field::kTargetTokens]);
+    return attended.index_select(0, batch[field::kTargetTokens]);
+  }
+
+  const Transformer& body_;
+  Head::Readout readout_;
+  int max_length_;
+  bool recompute_;
+  const Kernels& kernels_;
+  std::unique_ptr<Embedding> words_;
+  std::optional<PositionEmbeddings> positions_;
+  Tensor cos_sin_;
+  std::vector<std::unique_ptr<Block>> blocks_;
+  std::optional<NormWeights> final_norm_;
+  std::optional<HeadLayers> head_;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> MakeModel(const Builder& builder,
+                                 const Transformer& body) {
+  return std::make_unique<TransformerModel>(builder, body);
+}
+
+}  // namespace rankfold

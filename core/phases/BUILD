@@ -1,0 +1,22 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "phases",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:trainers"],
+    deps = [
+        "//common:base",
+        "//common:messages",
+        "//core/data",
+        "//core/infer",
+        "//core/io",
+        "//core/methods",
+        "//core/pretrained",
+        "//core/train",
+        "//kernels",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:torch",
+    ],
+)

@@ -1,0 +1,18 @@
+#ifndef RANKFOLD_CORE_PLAN_MODEL_CONFIG_H_
+#define RANKFOLD_CORE_PLAN_MODEL_CONFIG_H_
+
+#include <string>
+
+#include "core/schema/model_size.h"
+#include "rankfold/internal/corpus.pb.h"
+
+namespace rankfold {
+
+// config.json: Hugging Face's configuration, with Rankfold's part under
+// "rankfold". ReadStoredConfig reads it.
+std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
+                        const internal::CorpusInfo& corpus);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PLAN_MODEL_CONFIG_H_

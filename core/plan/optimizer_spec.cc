@@ -1,0 +1,119 @@
+#include "core/plan/optimizer_spec.h"
+
+#include <algorithm>
+#include <string>
+
+#include "common/job_states.h"
+#include "core/methods/registry.h"
+
+namespace rankfold {
+namespace {
+
+using v1::OptimizerSpec;
+
+double UsualRate(const Preset& preset, const v1::JobSpec& spec) {
+  const bool gentle =
+      !spec.model().pretrained().empty() && !preset.rate_suits_pretrained;
+  switch (spec.optimizer().kind()) {
+    case OptimizerSpec::KIND_SGD:
+      return gentle ? 1e-2 : 0.3;
+    case OptimizerSpec::KIND_ADALOMO:
+      // Its rate is a share of the weights' size, which starts at 1 / 50.
+      return gentle ? 5e-4 : 50 * preset.learning_rate;
+    default:
+      return gentle ? RulesOf(spec).traits().fine_tuning_rate
+                    : preset.learning_rate;
+  }
+}
+
+void ResolveMoments(OptimizerSpec& optimizer, SpecChecks& checks) {
+  if (optimizer.kind() != OptimizerSpec::KIND_ADAMW) {
+    const std::string when = "with " + ShortName(optimizer.kind());
+    checks.Unused("optimizer.beta1", optimizer.has_beta1(), when);
+    checks.Unused("optimizer.beta2", optimizer.has_beta2(), when);
+    checks.Unused("optimizer.epsilon", optimizer.has_epsilon(), when);
+    checks.Unused("optimizer.fp8_moments", optimizer.fp8_moments(), when);
+    return;
+  }
+  SET_DEFAULT(optimizer, beta1, 0.9);
+  SET_DEFAULT(optimizer, beta2, 0.999);
+  SET_DEFAULT(optimizer, epsilon, 1e-8);
+  SET_DEFAULT(optimizer, fp8_moments, false);
+  checks.Real("optimizer.beta1", optimizer.beta1(), 0, 0.99999);
+  checks.Real("optimizer.beta2", optimizer.beta2(), 0, 0.99999);
+  checks.Real("optimizer.epsilon", optimizer.epsilon(), 1e-30, 1);
+}
+
+void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
+                   SpecChecks& checks) {
+  OptimizerSpec& optimizer = *spec.mutable_optimizer();
+  checks.Known("optimizer.kind", OptimizerSpec::Kind_IsValid(optimizer.kind()));
+  if (optimizer.kind() == 0) optimizer.set_kind(OptimizerSpec::KIND_ADAMW);
+  SET_DEFAULT(optimizer, learning_rate, UsualRate(preset, spec));
+  SET_DEFAULT(optimizer, weight_decay, 0);
+  SET_DEFAULT(optimizer, max_gradient_norm, UpdatesInBackward(spec) ? 0 : 1);
+  checks.Real("optimizer.learning_rate", optimizer.learning_rate(), kTiny,
+              1e30);
+  checks.Real("optimizer.weight_decay", optimizer.weight_decay(), 0, 100);
+  checks.Real("optimizer.max_gradient_norm", optimizer.max_gradient_norm(), 0,
+              1e30);
+  checks.Whole("optimizer.warmup_steps", optimizer.warmup_steps(), 0,
+               kMaxSteps);
+  checks.RefuseIf(
+      UpdatesInBackward(spec) && optimizer.max_gradient_norm() > 0,
+      "optimizer.max_gradient_norm",
+      "needs the whole gradient, but updates inside the backward pass "
+      "free each part at once; remove it");
+  checks.RefuseIf(
+      optimizer.kind() == OptimizerSpec::KIND_ADALOMO &&
+          !RulesOf(spec).traits().plain_updates,
+      "optimizer.kind",
+      absl::StrCat(
+          "adalomo does away with the gradients and moments of full "
+          "matrices, and ",
+          MethodName(spec),
+          " has its own way to shrink them; use `method: dense`, or adamw"));
+  ResolveMoments(optimizer, checks);
+}
+
+void ResolvePrecision(v1::JobSpec& spec, SpecChecks& checks) {
+  checks.Known("precision", v1::Precision_IsValid(spec.precision()));
+  if (spec.precision() == 0) spec.set_precision(v1::PRECISION_FP32);
+  if (!IsNarrow(spec.precision())) return;
+  checks.Unused("precision", !Trains(spec), "unless the job trains");
+  checks.RefuseIf(spec.precision() == v1::PRECISION_COLLAGE_PLUS &&
+                      (spec.optimizer().kind() != OptimizerSpec::KIND_ADAMW ||
+                       spec.optimizer().fp8_moments()),
+                  "precision",
+                  "collage_plus extends adamw's BF16 second moments, and this "
+                  "optimizer has none; use collage_light");
+}
+
+void ResolveMicroBatches(v1::JobSpec& spec, SpecChecks& checks) {
+  v1::TrainingSpec& training = *spec.mutable_training();
+  const int share =
+      std::max(1, training.batch_size() / HeadsOf(spec).value_or(1));
+  SET_DEFAULT(training, micro_batch_size, share);
+  SET_DEFAULT(training, recompute, false);
+  const int size = training.micro_batch_size();
+  checks.Whole(
+      "training.micro_batch_size", size,
+      std::min(share, 1 + (training.batch_size() - 1) / kMaxMicroBatches),
+      share);
+  training.set_micro_batch_size(std::min(size, LargestMicroBatch(spec)));
+  checks.RefuseIf(
+      UpdatesInBackward(spec) && size < share, "training.micro_batch_size",
+      "adds gradients up, but updates inside the backward pass free them "
+      "at once; remove it, or set training.recompute");
+}
+
+}  // namespace
+
+void ResolveOptimizer(const Preset& preset, v1::JobSpec& spec,
+                      SpecChecks& checks) {
+  ResolveUpdate(preset, spec, checks);
+  ResolvePrecision(spec, checks);
+  ResolveMicroBatches(spec, checks);
+}
+
+}  // namespace rankfold

@@ -1,0 +1,17 @@
+#ifndef RANKFOLD_CORE_PLAN_OPTIMIZER_SPEC_H_
+#define RANKFOLD_CORE_PLAN_OPTIMIZER_SPEC_H_
+
+#include "core/schema/preset.h"
+#include "core/schema/spec_checks.h"
+#include "rankfold/v1/spec.pb.h"
+
+namespace rankfold {
+
+// Fills in and checks the optimizer, the precision and the ways to save
+// activations. The method's own keys are resolved already.
+void ResolveOptimizer(const Preset& preset, v1::JobSpec& spec,
+                      SpecChecks& checks);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PLAN_OPTIMIZER_SPEC_H_

@@ -1,0 +1,31 @@
+// What a plan's family, task and method make of its model together.
+
+#ifndef RANKFOLD_CORE_PLAN_PLANNED_MODEL_H_
+#define RANKFOLD_CORE_PLAN_PLANNED_MODEL_H_
+
+#include <string>
+
+#include "core/schema/head_spec.h"
+#include "core/schema/model_graph.h"
+#include "core/schema/model_size.h"
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+// These two need only the plan's spec and data.
+HeadSpec HeadOf(const v1::Plan& plan);
+ModelGraph GraphOf(const v1::Plan& plan);
+
+inline v1::ModelSize MeasureModel(const v1::Plan& plan,
+                                  const LayerRanks& ranks) {
+  return MeasureModel(GraphOf(plan), plan, ranks);
+}
+
+// Whether a tensor of the model keeps its first value. This does not cover the
+// matrices that have an `update_rank`.
+bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
+              const std::string& name);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PLAN_PLANNED_MODEL_H_

@@ -1,0 +1,135 @@
+#include "core/plan/warm_start.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/job_states.h"
+#include "common/json.h"
+#include "common/status.h"
+#include "core/families/registry.h"
+#include "core/methods/registry.h"
+#include "core/schema/model_size.h"
+#include "core/tasks/registry.h"
+#include "google/protobuf/util/message_differencer.h"
+
+namespace rankfold {
+namespace {
+
+absl::Status FillSizes(v1::ModelSpec own, v1::ModelSpec& model) {
+  FieldErrors errors;
+  own.set_pretrained(model.pretrained());
+  if (model.has_dropout()) own.set_dropout(model.dropout());
+  const auto& reflection = *v1::ModelSpec::GetReflection();
+  std::vector<const google::protobuf::FieldDescriptor*> given;
+  reflection.ListFields(model, &given);
+  for (const auto* field : given) {
+    if (!google::protobuf::util::MessageDifferencer().CompareWithFields(
+            model, own, {field}, {field})) {
+      errors.Add(absl::StrCat("model.", field->name()),
+                 "the pretrained model decides this; remove it");
+    }
+    reflection.ClearField(&model, field);
+  }
+  // Merging keeps a newer client's fields, for ResolveSpec to refuse.
+  model.MergeFrom(own);
+  return errors.ToStatus();
+}
+
+// A job that does not train uses the model as it was trained.
+absl::Status FillForInference(const Pretrained& model, v1::JobSpec& spec) {
+  const StoredConfig& stored = model.config();
+  if (spec.task() == 0) {
+    const std::optional<v1::Task> task = StoredTask(stored);
+    if (!task) {
+      return model.Fault(stored.head
+                             ? "has a head for no task of Rankfold's (see its "
+                               "problem_type); train it first"
+                             : "has no head for any task; train it first");
+    }
+    spec.set_task(*task);
+  }
+  if (const Task* task = FindTask(spec.task())) {
+    task->InheritSettings(stored.spec.data(), *spec.mutable_data());
+  }
+  const bool exports = spec.operation() == v1::OPERATION_EXPORT;
+  if (exports && !FamilyOf(spec.model()).traits().in_transformers) {
+    return model.Fault(absl::StrCat(
+        "is a ", absl::AsciiStrToUpper(ShortName(spec.model().architecture())),
+        ", which transformers does not have; use `rankfold predict`"));
+  }
+  ChooseStorage(!exports && !model.tensorised().empty(),
+                *spec.mutable_method());
+  return absl::OkStatus();
+}
+
+// `shape` is that of the matrix which the cores stand for.
+absl::Status MatchCores(const Pretrained& model, const v1::LayerPlan& stored,
+                        const Shape& shape, const v1::Plan& plan) {
+  const bool table =
+      std::ranges::any_of(plan.layers(), [&](const v1::LayerPlan& own) {
+        return own.name() == stored.name() && own.embedding();
+      });
+  if (table != (stored.format() == v1::LayerPlan::FORMAT_TTM) ||
+      shape != (table ? Shape{stored.rows(), stored.columns()}
+                      : Shape{stored.columns(), stored.rows()})) {
+    return model.Fault(absl::StrCat("has cores of another size than ",
+                                    stored.name(),
+                                    "; use the files of one model"));
+  }
+  const std::vector<Shape> shapes = CoreShapes(stored, stored.ranks());
+  for (size_t k = 0; k < shapes.size(); ++k) {
+    RETURN_IF_ERROR(model.Check(CoreName(stored.name(), k), shapes[k]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec) {
+  const v1::JobSpec& trained = model.config().spec;
+  RETURN_IF_ERROR(FillSizes(trained.model(), *spec.mutable_model()));
+  if (!spec.data().has_max_length() && spec.model().has_positions()) {
+    const int positions = spec.model().positions() -
+                          FamilyOf(spec.model()).traits().reserved_positions;
+    spec.mutable_data()->set_max_length(
+        trained.data().has_max_length()
+            ? trained.data().max_length()
+            : std::min(Trains(spec) ? 128 : 512, positions));
+  }
+  if (!Trains(spec)) RETURN_IF_ERROR(FillForInference(model, spec));
+  RulesOf(spec).AdaptToPretrained(model, spec);
+  return absl::OkStatus();
+}
+
+absl::Status MatchPretrained(const Pretrained& model, const ModelGraph& graph,
+                             v1::Plan& plan) {
+  const Task& task = TaskOf(plan.spec().task());
+  RETURN_IF_ERROR(task.CheckPretrained(model, graph, plan));
+  const bool new_output =
+      graph.head.output && !task.KeepsOutputLayer(model.config(), plan);
+  v1::Plan dense = plan;
+  for (v1::LayerPlan& layer : *dense.mutable_layers()) {
+    layer.set_format(v1::LayerPlan::FORMAT_DENSE);
+  }
+  for (const auto& [name, shape] : ExportedTensors(graph, dense, {})) {
+    const std::string owner = name.substr(0, name.rfind('.'));
+    if (name.ends_with(".weight") && model.tensorised().contains(owner)) {
+      RETURN_IF_ERROR(
+          MatchCores(model, model.tensorised().at(owner), shape, plan));
+    } else if (Trains(plan.spec()) &&
+               ((new_output && owner == graph.head.output->name) ||
+                (graph.IsHeadTensor(name) && model.Find(name) == nullptr))) {
+      plan.add_new_tensors(name);
+    } else {
+      RETURN_IF_ERROR(model.Check(name, shape));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace rankfold

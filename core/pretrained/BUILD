@@ -1,0 +1,16 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "pretrained",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:users"],
+    deps = [
+        "//common:base",
+        "//common:messages",
+        "//core/families",
+        "//core/schema",
+        "//proto:messages",
+        "@env//:absl",
+    ],
+)

@@ -1,0 +1,103 @@
+#include "core/pretrained/pretrained.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "common/errors.h"
+#include "common/files.h"
+#include "common/status.h"
+#include "common/text.h"
+#include "core/families/registry.h"
+#include "core/pretrained/config_reader.h"
+
+namespace rankfold {
+
+absl::Status Pretrained::Fault(std::string_view problem) const {
+  return FieldError("model.pretrained",
+                    absl::StrCat(Quote(name_), " ", problem), "INVALID_DATA");
+}
+
+absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
+                                            Files files) {
+  Pretrained model;
+  model.name_ = name;
+  model.files_ = std::move(files);
+  if (!model.files_.contains("config.json")) {
+    return model.Fault("has no config.json; name the folder of a saved model");
+  }
+  const auto text = ReadFile(model.files_["config.json"], 16 << 20);
+  if (!text.ok()) {
+    return model.Fault(
+        "has a config.json of more than 16 MiB; check that file");
+  }
+  ASSIGN_OR_RETURN(model.config_,
+                   ReadStoredConfig(name + "/config.json", *text));
+  for (const auto& [file, path] : model.files_) {
+    if (!file.ends_with(".safetensors")) continue;
+    ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
+    ASSIGN_OR_RETURN(
+        auto tensors,
+        ReadSafetensors(absl::StrCat(name, "/", file), mapped.bytes()));
+    model.tensors_.merge(tensors);
+    model.weights_.push_back(std::move(mapped));
+  }
+  if (model.weights_.empty()) {
+    return model.Fault(
+        "has no model.safetensors, and pickled weights are not read; load it "
+        "with transformers and call save_pretrained");
+  }
+  return model;
+}
+
+bool Pretrained::HasModesOf(const v1::LayerPlan& layer) const {
+  const auto found = tensorised().find(layer.name());
+  if (found == tensorised().end()) return false;
+  const v1::LayerPlan& stored = found->second;
+  return std::ranges::equal(stored.row_modes(), layer.row_modes()) &&
+         std::ranges::equal(stored.column_modes(), layer.column_modes()) &&
+         (std::ranges::min(stored.ranks()) > 0 ||
+          std::ranges::equal(stored.ranks(), layer.ranks()));
+}
+
+const StoredTensor* Pretrained::Find(const std::string& name) const {
+  const std::string old =
+      absl::StrReplaceAll(name, {{"LayerNorm.weight", "LayerNorm.gamma"},
+                                 {"LayerNorm.bias", "LayerNorm.beta"}});
+  const Family& family = FamilyOf(config_.spec.model());
+  const std::string_view prefix = family.traits().prefix;
+  std::vector<std::string> spellings = {
+      name, old, std::string(absl::StripPrefix(name, prefix)),
+      std::string(absl::StripPrefix(old, prefix))};
+  if (const auto tied = family.TiedNames(config_.spec.model());
+      tied.contains(name)) {
+    spellings.push_back(tied.at(name));
+  }
+  for (const std::string& spelling : spellings) {
+    const auto found = tensors_.find(spelling);
+    if (found != tensors_.end()) return &found->second;
+  }
+  return nullptr;
+}
+
+absl::Status Pretrained::Check(const std::string& name,
+                               const Shape& shape) const {
+  const StoredTensor* stored = Find(name);
+  if (stored == nullptr) {
+    return Fault(absl::StrCat("lacks the tensor ", name,
+                              "; check that all its files are there"));
+  }
+  if (stored->type == StoredTensor::Type::kOther) {
+    return Fault(absl::StrCat("stores ", name,
+                              " quantised; give FP32, FP16 or BF16 weights"));
+  }
+  if (stored->shape == shape) return absl::OkStatus();
+  return Fault(absl::StrCat(
+      "has ", name, " as ", absl::StrJoin(stored->shape, " x "),
+      ", but its config.json implies ", absl::StrJoin(shape, " x "),
+      "; use the files of one model"));
+}
+
+}  // namespace rankfold

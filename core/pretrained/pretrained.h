@@ -1,0 +1,56 @@
+#ifndef RANKFOLD_CORE_PRETRAINED_PRETRAINED_H_
+#define RANKFOLD_CORE_PRETRAINED_PRETRAINED_H_
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/mapped_file.h"
+#include "core/families/config.h"
+#include "core/pretrained/safetensors.h"
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+// A model that a job starts from. Its weights are mapped, not read.
+class Pretrained {
+ public:
+  // By their names within the model, such as "config.json".
+  using Files = std::map<std::string, std::filesystem::path>;
+
+  // `name` is the user's name for the model, which errors use.
+  static absl::StatusOr<Pretrained> Open(const std::string& name, Files files);
+
+  // Whether the layer is stored as cores with these modes and none is empty, so
+  // that its matrix need not be formed.
+  bool HasModesOf(const v1::LayerPlan& layer) const;
+
+  // By Rankfold's name, whichever of its spellings the files use. May be null.
+  const StoredTensor* Find(const std::string& name) const;
+
+  // An error unless the model has such a tensor, in a format that can be read.
+  absl::Status Check(const std::string& name, const Shape& shape) const;
+
+  // An error of `model.pretrained`, in which `problem` follows the name.
+  absl::Status Fault(std::string_view problem) const;
+
+  const std::string& name() const { return name_; }
+  const Files& files() const { return files_; }
+  const StoredConfig& config() const { return config_; }
+  const std::map<std::string, v1::LayerPlan>& tensorised() const {
+    return config_.tensorised;
+  }
+
+ private:
+  std::string name_;
+  Files files_;
+  StoredConfig config_;
+  std::vector<MappedFile> weights_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_PRETRAINED_PRETRAINED_H_

@@ -1,0 +1,36 @@
+#ifndef RANKFOLD_CORE_SCHEMA_HEAD_SPEC_H_
+#define RANKFOLD_CORE_SCHEMA_HEAD_SPEC_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace rankfold {
+
+enum class HeadKind : uint8_t {
+  // Some numbers for each text.
+  kSequence,
+  // A distribution over the vocabulary at chosen tokens.
+  kMaskedLm,
+  // One at every token, from the tokens before it.
+  kCausalLm,
+  // One logit for each row of numbers and categories.
+  kTabular
+};
+
+// What a task asks of a family. So neither needs to know the other.
+struct HeadSpec {
+  HeadKind kind = HeadKind::kSequence;
+  // For kSequence.
+  int outputs = 0;
+  // As in transformers' config.json. Empty for one label out of several.
+  std::string problem_type;
+  // See Head.
+  std::vector<int64_t> scored_tokens;
+  double output_scale = 1;
+  double output_shift = 0;
+};
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_SCHEMA_HEAD_SPEC_H_

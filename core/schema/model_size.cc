@@ -1,0 +1,103 @@
+#include "core/schema/model_size.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace rankfold {
+namespace {
+
+constexpr int64_t kEntryBytes = sizeof(float);
+
+}  // namespace
+
+LayerRanks InitialRanks(const v1::Plan& plan) {
+  LayerRanks ranks;
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (layer.format() == v1::LayerPlan::FORMAT_DENSE) continue;
+    ranks[layer.name()].assign(layer.ranks().begin(), layer.ranks().end());
+  }
+  return ranks;
+}
+
+int LeastRank(const v1::LayerPlan& layer, int min_rank) {
+  // An embedding has no bias to fall back on.
+  return std::max(min_rank,
+                  layer.format() == v1::LayerPlan::FORMAT_TTM ? 1 : 0);
+}
+
+std::string CoreName(const std::string& layer, size_t core) {
+  return absl::StrCat(layer, ".cores.", core);
+}
+
+TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
+                             const LayerRanks& ranks) {
+  TensorShapes tensors = graph.OtherTensors();
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (layer.bias()) tensors[layer.name() + ".bias"] = {layer.columns()};
+    if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
+      // PyTorch stores a linear layer as (outputs, inputs).
+      tensors[layer.name() + ".weight"] =
+          layer.embedding() ? Shape{layer.rows(), layer.columns()}
+                            : Shape{layer.columns(), layer.rows()};
+      continue;
+    }
+    const std::vector<Shape> cores = CoreShapes(layer, ranks.at(layer.name()));
+    for (size_t k = 0; k < cores.size(); ++k) {
+      tensors[CoreName(layer.name(), k)] = cores[k];
+    }
+  }
+  return tensors;
+}
+
+std::string SafetensorsHeader(const TensorShapes& tensors) {
+  // Tensor names are ours and need no escaping.
+  std::string json = R"({"__metadata__":{"format":"pt"})";
+  int64_t offset = 0;
+  for (const auto& [name, shape] : tensors) {
+    const int64_t end = offset + Product(shape) * kEntryBytes;
+    absl::StrAppend(&json, ",\"", name, R"(":{"dtype":"F32","shape":[)",
+                    absl::StrJoin(shape, ","), R"(],"data_offsets":[)", offset,
+                    ",", end, "]}");
+    offset = end;
+  }
+  json += '}';
+  json.resize((json.size() + 7) / 8 * 8, ' ');
+  const uint64_t length = json.size();
+  std::string header(sizeof(length), '\0');
+  std::memcpy(header.data(), &length, sizeof(length));
+  return header + json;
+}
+
+v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
+                           const LayerRanks& ranks) {
+  const TensorShapes tensors = ExportedTensors(graph, plan, ranks);
+  int64_t parameters = 0;
+  for (const auto& [name, shape] : tensors) parameters += Product(shape);
+  int64_t cores = 0;
+  int64_t replaced = 0;
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (layer.format() == v1::LayerPlan::FORMAT_DENSE) continue;
+    replaced += layer.rows() * layer.columns();
+    for (const Shape& core : CoreShapes(layer, ranks.at(layer.name()))) {
+      cores += Product(core);
+    }
+  }
+  v1::ModelSize size;
+  size.set_parameters(parameters);
+  size.set_dense_parameters(parameters - cores + replaced);
+  size.set_compression_ratio(static_cast<double>(size.dense_parameters()) /
+                             static_cast<double>(parameters));
+  size.set_core_parameters(cores);
+  if (cores > 0) {
+    size.set_tensorised_compression_ratio(static_cast<double>(replaced) /
+                                          static_cast<double>(cores));
+  }
+  size.set_model_bytes(static_cast<int64_t>(SafetensorsHeader(tensors).size()) +
+                       parameters * kEntryBytes);
+  return size;
+}
+
+}  // namespace rankfold

@@ -1,0 +1,37 @@
+#ifndef RANKFOLD_CORE_SCHEMA_MODEL_SIZE_H_
+#define RANKFOLD_CORE_SCHEMA_MODEL_SIZE_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/schema/model_graph.h"
+#include "core/schema/shapes.h"
+#include "rankfold/v1/plan.pb.h"
+
+namespace rankfold {
+
+// Each tensorised layer's bond ranks, by the layer's name.
+using LayerRanks = std::map<std::string, std::vector<int>>;
+
+LayerRanks InitialRanks(const v1::Plan& plan);
+
+// The least rank to which pruning can bring a bond of `layer`.
+int LeastRank(const v1::LayerPlan& layer, int min_rank);
+
+std::string CoreName(const std::string& layer, size_t core);
+
+// Every tensor of the exported model.
+TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
+                             const LayerRanks& ranks);
+
+// The bytes that precede the data in a safetensors file of FP32 `tensors`, in
+// name order. The exporter writes these, so reported sizes are exact.
+std::string SafetensorsHeader(const TensorShapes& tensors);
+
+v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
+                           const LayerRanks& ranks);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_SCHEMA_MODEL_SIZE_H_

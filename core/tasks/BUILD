@@ -1,0 +1,51 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+RUNTIME_SRCS = [
+    "**/runtime.cc",
+    "common/cross_entropy.cc",
+]
+
+RUNTIME_HDRS = [
+    "common/cross_entropy.h",
+    "objective.h",
+    "runtime.h",
+]
+
+# What the server needs.
+cc_library(
+    name = "tasks",
+    srcs = glob(
+        ["**/*.cc"],
+        exclude = RUNTIME_SRCS,
+    ),
+    hdrs = glob(
+        ["**/*.h"],
+        exclude = RUNTIME_HDRS,
+    ) + ["tasks.inc"],
+    visibility = ["//core:users"],
+    deps = [
+        "//common:base",
+        "//common:messages",
+        "//core/data",
+        "//core/schema",
+        "@env//:absl",
+        "@env//:zlib",
+    ],
+)
+
+# What needs LibTorch.
+cc_library(
+    name = "runtimes",
+    srcs = glob(RUNTIME_SRCS),
+    hdrs = RUNTIME_HDRS,
+    visibility = ["//core:trainers"],
+    deps = [
+        ":tasks",
+        "//core/data",
+        "//core/nn",
+        "//kernels",
+        "//proto:messages",
+        "@env//:json",
+        "@env//:torch",
+    ],
+)

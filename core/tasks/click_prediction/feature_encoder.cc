@@ -1,0 +1,233 @@
+#include "core/tasks/click_prediction/feature_encoder.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/files.h"
+#include "common/json_file.h"
+#include "common/status.h"
+#include "core/data/line_reader.h"
+#include "core/data/values.h"
+
+namespace rankfold {
+namespace {
+
+constexpr char kFile[] = "preprocessing.json";
+constexpr int kFormatVersion = 1;
+// A column with more distinct values is hashed, which bounds the memory.
+constexpr size_t kMaxListedValues = 100'000;
+constexpr int64_t kMaxHashedRows = 10'000'000;
+constexpr size_t kMaxValueBytes = 200;
+constexpr double kMaxDeviations = 10;
+
+// Counts span many orders of magnitude, and may be negative.
+absl::StatusOr<double> Compressed(const std::string& name,
+                                  const std::string& text) {
+  if (IsMissing(text)) return 0;
+  const absl::StatusOr<double> number = ParseNumber(text);
+  if (number.ok()) return std::copysign(std::log1p(std::abs(*number)), *number);
+  return absl::InvalidArgumentError(
+      absl::StrCat("in ", Quote(name), ", ", number.status().message()));
+}
+
+Json DescribeCategory(const std::string& name,
+                      const absl::flat_hash_map<std::string, int64_t>& counts) {
+  // Values seen once share row 0 with unseen ones, which trains that row.
+  std::vector<std::pair<int64_t, std::string>> common;
+  for (const auto& [value, count] : counts) {
+    if (count > 1) common.emplace_back(-count, value);
+  }
+  std::ranges::sort(common);
+  Json values = Json::array();
+  for (const auto& [count, value] : common) values.push_back(value);
+  return {{"name", name}, {"values", values}};
+}
+
+absl::StatusOr<std::string> Learn(const EncoderSources& sources) {
+  const v1::DataSpec& data = sources.spec.data();
+  const int numbers = data.numeric_columns_size();
+  const int categories = data.categorical_columns_size();
+  if (!data.table_rows().empty() && data.table_rows_size() != categories) {
+    return FieldError(
+        "data.table_rows",
+        absl::StrCat("has ", data.table_rows_size(), " sizes for ", categories,
+                     " categorical columns; give one for each"));
+  }
+  std::vector<double> sums(numbers);
+  std::vector<double> squares(numbers);
+  std::vector<absl::flat_hash_map<std::string, int64_t>> counts(categories);
+  std::vector<bool> hashed(categories, !data.table_rows().empty());
+  int64_t rows = 0;
+  RETURN_IF_ERROR(sources.training_rows([&](const Row& row) -> absl::Status {
+    ++rows;
+    for (int i = 0; i < numbers; ++i) {
+      ASSIGN_OR_RETURN(const double value,
+                       Compressed(data.numeric_columns(i), row.fields[i]));
+      sums[i] += value;
+      squares[i] += value * value;
+    }
+    for (int i = 0; i < categories; ++i) {
+      if (hashed[i]) continue;
+      const std::string& value = row.fields[numbers + i];
+      ++counts[i][NormaliseLabel(value)];
+      hashed[i] =
+          counts[i].size() > kMaxListedValues || value.size() > kMaxValueBytes;
+      if (hashed[i]) counts[i] = {};
+    }
+    return absl::OkStatus();
+  }));
+  Json json = {{"format_version", kFormatVersion}, {"numeric", Json::array()}};
+  for (int i = 0; i < numbers; ++i) {
+    // Rounded, so that the order of the sums does not show.
+    const auto rounded = [](double value) {
+      return std::round(value * 1e4) / 1e4;
+    };
+    const double mean = sums[i] / static_cast<double>(rows);
+    const double deviation = rounded(std::sqrt(
+        std::max(0.0, squares[i] / static_cast<double>(rows) - mean * mean)));
+    json["numeric"].push_back({{"name", data.numeric_columns(i)},
+                               {"mean", rounded(mean)},
+                               {"deviation", deviation > 0 ? deviation : 1}});
+  }
+  for (int i = 0; i < categories; ++i) {
+    const std::string& name = data.categorical_columns(i);
+    const int64_t size = data.table_rows().empty()
+                             ? std::min(rows, kMaxHashedRows)
+                             : data.table_rows(i);
+    json["categorical"].push_back(
+        hashed[i] ? Json{{"name", name}, {"hashed_rows", size}}
+                  : DescribeCategory(name, counts[i]));
+  }
+  return json.dump() + "\n";
+}
+
+struct FeatureEncoder {
+  struct Number {
+    std::string name;
+    double mean, deviation;
+  };
+  struct Category {
+    std::string name;
+    int64_t rows;
+    bool hashed;
+    absl::flat_hash_map<std::string, int32_t> ids;
+  };
+
+  static absl::StatusOr<FeatureEncoder> Read(std::string_view name,
+                                             std::string_view text) {
+    return ReadJson(
+        name, text, [&](const Json& json) -> absl::StatusOr<FeatureEncoder> {
+          FeatureEncoder encoder;
+          bool sound = json.at("format_version") == kFormatVersion &&
+                       !json.at("categorical").empty();
+          for (const Json& column : json.at("numeric")) {
+            encoder.numbers.push_back(
+                {column.at("name"), column.at("mean"), column.at("deviation")});
+            sound &= encoder.numbers.back().deviation > 0;
+          }
+          for (const Json& column : json.at("categorical")) {
+            Category& category = encoder.categories.emplace_back(Category{
+                column.at("name"), ValueOr<int64_t>(column, "hashed_rows", 1),
+                !column.contains("values")});
+            for (const Json& value : ValueOr(column, "values", Json::array())) {
+              category.ids[value.get<std::string>()] =
+                  static_cast<int32_t>(category.rows++);
+            }
+            sound &= category.rows > 0 && category.rows < int64_t{1} << 31;
+          }
+          if (!sound) {
+            return DataError(name,
+                             "is damaged, or from a newer Rankfold; download "
+                             "it again, or upgrade");
+          }
+          return encoder;
+        });
+  }
+
+  absl::StatusOr<EncodedRow> operator()(const Row& row) const {
+    EncodedRow encoded{
+        .examples = {{.length = static_cast<int32_t>(row.fields.size())}}};
+    for (size_t i = 0; i < categories.size(); ++i) {
+      const Category& category = categories[i];
+      const std::string value = NormaliseLabel(row.fields[numbers.size() + i]);
+      int32_t& id = encoded.tokens.emplace_back();
+      if (category.hashed) {
+        id = static_cast<int32_t>(
+            crc32_z(0, reinterpret_cast<const Bytef*>(value.data()),
+                    value.size()) %
+            category.rows);
+      } else if (const auto found = category.ids.find(value);
+                 found != category.ids.end()) {
+        id = found->second;
+      } else {
+        ++encoded.unknown;
+      }
+    }
+    for (size_t i = 0; i < numbers.size(); ++i) {
+      ASSIGN_OR_RETURN(const double value,
+                       Compressed(numbers[i].name, row.fields[i]));
+      const double scaled =
+          std::clamp((value - numbers[i].mean) / numbers[i].deviation,
+                     -kMaxDeviations, kMaxDeviations);
+      encoded.tokens.push_back(
+          std::bit_cast<int32_t>(static_cast<float>(scaled)));
+    }
+    return encoded;
+  }
+
+  std::vector<Number> numbers;
+  std::vector<Category> categories;
+};
+
+absl::StatusOr<std::string> StoredBy(const Pretrained& model) {
+  if (model.files().contains(kFile)) {
+    return ReadFile(model.files().at(kFile), size_t{1} << 30);
+  }
+  return DataError(model.name(),
+                   "has no preprocessing.json; download the model again");
+}
+
+}  // namespace
+
+absl::Status InheritFeatureColumns(const Pretrained& pretrained,
+                                   v1::DataSpec& data) {
+  ASSIGN_OR_RETURN(const std::string text, StoredBy(pretrained));
+  ASSIGN_OR_RETURN(const auto encoder,
+                   FeatureEncoder::Read(pretrained.name() + "/" + kFile, text));
+  const auto inherit = [](const char* field, const auto& columns, auto& names) {
+    const bool given = !names.empty();
+    for (size_t i = 0; !given && i < columns.size(); ++i) {
+      names.Add(std::string(columns[i].name));
+    }
+    if (std::ssize(columns) == names.size()) return absl::OkStatus();
+    return FieldError(field,
+                      absl::StrCat("the pretrained model has ", columns.size(),
+                                   "; name as many, or remove it"));
+  };
+  RETURN_IF_ERROR(inherit("data.numeric_columns", encoder.numbers,
+                          *data.mutable_numeric_columns()));
+  RETURN_IF_ERROR(inherit("data.categorical_columns", encoder.categories,
+                          *data.mutable_categorical_columns()));
+  if (data.table_rows().empty()) return absl::OkStatus();
+  return FieldError("data.table_rows",
+                    "the pretrained model decides this; remove it");
+}
+
+absl::StatusOr<RowEncoder> MakeFeatureEncoder(const EncoderSources& sources,
+                                              internal::CorpusInfo& info) {
+  std::string& text = (*info.mutable_files())[kFile];
+  ASSIGN_OR_RETURN(text, sources.pretrained == nullptr
+                             ? Learn(sources)
+                             : StoredBy(*sources.pretrained));
+  ASSIGN_OR_RETURN(FeatureEncoder encoder, FeatureEncoder::Read(kFile, text));
+  for (const auto& category : encoder.categories) {
+    info.mutable_summary()->add_table_rows(category.rows);
+  }
+  return encoder;
+}
+
+}  // namespace rankfold

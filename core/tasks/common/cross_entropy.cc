@@ -1,0 +1,141 @@
+#include "core/tasks/common/cross_entropy.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "nlohmann/json.hpp"
+
+namespace rankfold {
+namespace {
+
+struct Outcome {
+  double loss;
+  bool correct;
+};
+
+// One for each label. The logits are formed a chunk at a time.
+std::vector<Outcome> Outcomes(const ScoredBatch& scored) {
+  const LazyLogits& logits = scored.logits;
+  const std::vector<int64_t>& labels = scored.batch.ints(field::kLabels);
+  std::vector<Outcome> outcomes;
+  for (int64_t begin = 0; begin < std::ssize(labels); begin += logits.Chunk()) {
+    const at::Tensor logs = logits.FormChunk(begin).log_softmax(1);
+    const at::Tensor wanted =
+        at::tensor(at::IntArrayRef(labels).slice(begin, logs.size(0)))
+            .to(logs.device());
+    const at::Tensor picked = logs.gather(1, wanted.unsqueeze(1)).cpu();
+    const at::Tensor correct = (logs.argmax(1) == wanted).cpu();
+    for (int64_t i = 0; i < picked.size(0); ++i) {
+      outcomes.push_back({-picked.const_data_ptr<float>()[i],
+                          correct.const_data_ptr<bool>()[i]});
+    }
+  }
+  return outcomes;
+}
+
+}  // namespace
+
+at::Tensor CrossEntropyObjective::Loss(const Batch& batch,
+                                       const ModelOutputs& outputs,
+                                       const Kernels& kernels) const {
+  return kernels.CrossEntropy(outputs.student, batch[field::kLabels]);
+}
+
+at::Tensor CrossEntropyObjective::CountTargets(const Batch& batch) const {
+  return (batch[field::kLabels] >= 0).sum();
+}
+
+void ClassMetrics::Add(const ScoredBatch& scored) {
+  for (const Outcome& outcome : Outcomes(scored)) {
+    count_ += 1;
+    loss_ += outcome.loss;
+    correct_ += outcome.correct ? 1 : 0;
+  }
+}
+
+void ClassMetrics::Report(v1::Evaluation& evaluation) const {
+  evaluation.set_loss(loss_ / count_);
+  evaluation.set_accuracy(correct_ / count_);
+}
+
+void LanguageMetrics::Add(const ScoredBatch& scored) {
+  ClassMetrics::Add(scored);
+  for (const int64_t label : scored.batch.ints(field::kLabels)) {
+    if (label < info_.token_bytes_size()) {
+      bytes_ += info_.token_bytes(static_cast<int>(label));
+    }
+  }
+}
+
+void LanguageMetrics::Report(v1::Evaluation& evaluation) const {
+  ClassMetrics::Report(evaluation);
+  // JSON has no infinity.
+  if (const double perplexity = std::exp(evaluation.loss());
+      std::isfinite(perplexity)) {
+    evaluation.set_perplexity(perplexity);
+  }
+  if (bytes_ > 0) evaluation.set_nats_per_byte(total_loss() / bytes_);
+}
+
+std::string ClassFormatter::Add(const ScoredBatch& scored) {
+  const auto& [rows, batch, logits] = scored;
+  const at::Tensor all = logits.Form().softmax(1);
+  std::string lines;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    const std::span row(all.const_data_ptr<float>() + i * all.size(1),
+                        all.size(1));
+    Prediction line = {
+        {"line", rows[i].line},
+        {"label", data_.labels(static_cast<int>(std::ranges::max_element(row) -
+                                                row.begin()))}};
+    for (int label = 0; label < data_.labels_size(); ++label) {
+      line["probabilities"][data_.labels(label)] = row[label];
+    }
+    lines += line.dump() + "\n";
+  }
+  return lines;
+}
+
+std::string PerplexityFormatter::Add(const ScoredBatch& scored) {
+  const auto& [rows, batch, logits] = scored;
+  const std::vector<Outcome> outcomes = Outcomes(scored);
+  // Without them, every token has a label.
+  const PackedBatch::Ints* places =
+      batch.fields().contains(std::string(field::kTargetTokens))
+          ? &batch.ints(field::kTargetTokens)
+          : nullptr;
+  std::string lines;
+  int64_t next = 0;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].line != line_) lines += Finish();
+    line_ = rows[i].line;
+    for (;
+         next < std::ssize(outcomes) &&
+         (places == nullptr ? next : (*places)[next]) < batch.offsets()[i + 1];
+         ++next) {
+      loss_ += outcomes[next].loss;
+      ++tokens_;
+    }
+  }
+  return lines;
+}
+
+std::string PerplexityFormatter::Finish() {
+  if (line_ == 0) return "";
+  Prediction line = {{"line", line_}, {"tokens", tokens_}};
+  if (tokens_ > 0) {
+    const double mean = loss_ / static_cast<double>(tokens_);
+    line["loss"] = mean;
+    line["perplexity"] = std::exp(mean);
+  }
+  line_ = 0;
+  tokens_ = 0;
+  loss_ = 0;
+  return line.dump() + "\n";
+}
+
+}  // namespace rankfold

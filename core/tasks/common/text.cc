@@ -1,0 +1,149 @@
+#include "core/tasks/common/text.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
+#include "common/hash.h"
+#include "common/status.h"
+
+namespace rankfold {
+
+std::vector<std::string_view> TextKeys(
+    std::initializer_list<std::string_view> more) {
+  std::vector<std::string_view> keys = {"text_columns", "tokenizer",
+                                        "max_length", "lowercase",
+                                        "vocabulary_size"};
+  keys.insert(keys.end(), more);
+  return keys;
+}
+
+void ResolveText(RowFormat format, v1::JobSpec& spec, SpecChecks& checks) {
+  v1::DataSpec& data = *spec.mutable_data();
+  const bool document = format.inputs == RowFormat::Inputs::kDocument;
+  checks.RefuseIf(
+      data.text_columns_size() > (document ? 1 : 2), "data.text_columns",
+      document ? "name one column" : "name one column, or two for a pair");
+  SET_DEFAULT(data, max_length, 128);
+  checks.Whole("data.max_length", data.max_length(), 5, 8192);
+  if (data.tokenizer().empty() && spec.model().pretrained().empty()) {
+    SET_DEFAULT(data, vocabulary_size, 8192);
+    checks.Whole("data.vocabulary_size", data.vocabulary_size(),
+                 document ? 260 : 64, 1'000'000);
+  } else {
+    checks.Unused("data.vocabulary_size", data.has_vocabulary_size(),
+                  "with a tokenizer that is given");
+  }
+}
+
+absl::StatusOr<Tokenizer> PrepareTokenizer(const EncoderSources& sources,
+                                           TokenizerStyle style,
+                                           internal::CorpusInfo& info) {
+  ASSIGN_OR_RETURN(Tokenizer tokenizer, ChooseTokenizer(sources, style, info));
+  const StoredConfig none;
+  const StoredConfig& stored =
+      sources.pretrained == nullptr ? none : sources.pretrained->config();
+  const int tokens = static_cast<int>(tokenizer.tokens.size());
+  // A model's table may have spare rows.
+  const int size =
+      sources.pretrained == nullptr ? tokens : stored.vocabulary_size;
+  if (tokens > size || tokens == 0) {
+    return FieldError(
+        "data.tokenizer",
+        absl::StrCat("has ", tokens, " tokens, and the model has room for ",
+                     size, "; use the model's own tokenizer"));
+  }
+  const auto choose = [&](std::optional<int> given, std::optional<int> usual) {
+    return given >= 0 && given < size ? given : usual;
+  };
+  if (const auto id = choose(stored.tokens.pad, tokenizer.PadId())) {
+    info.mutable_summary()->set_pad_id(*id);
+  }
+  if (const auto id = choose(stored.tokens.begin, tokenizer.BeginId())) {
+    info.set_begin_id(*id);
+  }
+  if (const auto id = choose(stored.tokens.end, tokenizer.EndId())) {
+    info.set_end_id(*id);
+  }
+  if (const auto id = tokenizer.MaskId()) info.set_mask_id(*id);
+  info.mutable_summary()->set_vocabulary_size(size);
+  info.set_prefix_tokens(static_cast<int>(tokenizer.frame.before.size()));
+  info.set_suffix_tokens(static_cast<int>(tokenizer.frame.after.size()));
+  return tokenizer;
+}
+
+absl::Status RequireMaskToken(const internal::CorpusInfo& info) {
+  if (info.has_mask_id()) return absl::OkStatus();
+  return FieldError("data.tokenizer",
+                    "has no [MASK] or <mask> token; give one that has");
+}
+
+void NoteTokenBytes(const Tokenizer& tokenizer, internal::CorpusInfo& info) {
+  if (!tokenizer.model->BytesOf("")) return;
+  for (const std::string& token : tokenizer.tokens) {
+    info.add_token_bytes(*tokenizer.model->BytesOf(token));
+  }
+  for (const AddedToken& token : tokenizer.added) {
+    info.set_token_bytes(token.id, 0);
+  }
+}
+
+int64_t CountUnknown(const Tokenizer& tokenizer, const Ids& ids) {
+  return std::ranges::count(ids, tokenizer.unknown_id.value_or(-1));
+}
+
+absl::StatusOr<EncodedRow> EncodeSequence(const Tokenizer& tokenizer,
+                                          const Row& row, int max_length) {
+  Encoding encoding = tokenizer.Encode(row.fields, max_length);
+  if (encoding.ids.empty()) {
+    return absl::InvalidArgumentError(
+        "has no tokens; use a tokenizer that starts each text with one, as "
+        "BERT's does");
+  }
+  EncodedRow encoded{
+      .examples = {{.length = static_cast<int32_t>(encoding.ids.size()),
+                    .first_length = encoding.first_length}},
+      .unknown = CountUnknown(tokenizer, encoding.ids),
+      .truncated = encoding.truncated};
+  encoded.tokens = std::move(encoding.ids);
+  return encoded;
+}
+
+std::vector<Example> SplitEvenly(int64_t size, int64_t most, bool keep_empty) {
+  const int64_t count =
+      std::max<int64_t>((size + most - 1) / most, keep_empty ? 1 : 0);
+  std::vector<Example> parts;
+  for (int64_t part = 0; part < count; ++part) {
+    const int64_t begin = size * part / count;
+    const auto length = static_cast<int32_t>(size * (part + 1) / count - begin);
+    parts.push_back({.begin = begin, .length = length, .first_length = length});
+  }
+  return parts;
+}
+
+PackedBatch PackTokens(const Corpus& corpus, std::span<const Example> examples,
+                       BatchSeed seed) {
+  PackedBatch batch;
+  const auto add = [&](std::string_view name) -> PackedBatch::Ints& {
+    return batch.AddInput<PackedBatch::Ints>(name, {.per_token = 1});
+  };
+  auto& ids = add(field::kIds);
+  auto& positions = add(field::kPositions);
+  auto& types = add(field::kTokenTypes);
+  auto& seeds = add(field::kDropoutSeeds);
+  for (const Example& example : examples) {
+    const std::span<const int32_t> tokens = corpus.TokensOf(example);
+    const uint64_t row_seed = seed.OfRow(example);
+    for (int position = 0; position < example.length; ++position) {
+      ids.push_back(tokens[position]);
+      positions.push_back(position);
+      types.push_back(position < example.first_length ? 0 : 1);
+      seeds.push_back(static_cast<int64_t>(Combine(row_seed, position) >> 32));
+    }
+    batch.AddRow(example.length);
+  }
+  return batch;
+}
+
+}  // namespace rankfold

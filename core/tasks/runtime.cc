@@ -1,0 +1,13 @@
+#include "core/tasks/runtime.h"
+
+namespace rankfold {
+
+const TaskRuntime& RuntimeOf(v1::Task task) {
+#define RANKFOLD_TASK(value, Name) \
+  if (task == v1::value) return Name##Runtime();
+#include "core/tasks/tasks.inc"
+#undef RANKFOLD_TASK
+  TORCH_CHECK(false, "this worker does not know the task; upgrade it");
+}
+
+}  // namespace rankfold
