@@ -10,6 +10,9 @@ import rankfold
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "fair", "film", "it", "was"]
 SIZES = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "vocab_size": 11}
+LABELS = {"id2label": {0: "up", 1: "down"}, "label2id": {"up": 0, "down": 1}}
+PAIR = {"text_columns": ["first", "second"]}
+PAIRS = [("good film", "it was bad"), ("fair", "bad")]
 
 
 @pytest.fixture
@@ -33,6 +36,47 @@ def write(tmp_path):
         return model, rankfold.torch.load(tmp_path)
 
     return write_model
+
+
+def logits_of_pairs(model):
+    rows = [([2, 5, 8, 3], [9, 10, 6, 3]), ([2, 7, 3], [6, 3])]
+    logits = []
+    for first, second in rows:
+        inputs = {"input_ids": torch.tensor([first + second])}
+        if model.config.model_type == "bert":
+            inputs["token_type_ids"] = torch.tensor([[0] * len(first) + [1] * len(second)])
+        logits.append(model(**inputs).logits)
+    return torch.cat(logits).detach()
+
+
+@pytest.mark.parametrize("sinusoidal", [False, True])
+def test_distilbert_classifies_pairs(write, sinusoidal):
+    settings = LABELS | {"sinusoidal_pos_embds": sinusoidal}
+    model, loaded = write(
+        "DistilBertForSequenceClassification", "text_classification", settings, **PAIR
+    )
+    assert "token_type_ids" not in loaded.encode(PAIRS)
+    for line, shares in zip(loaded.predict(PAIRS), logits_of_pairs(model).softmax(1), strict=True):
+        expected = dict(zip(("up", "down"), shares.tolist(), strict=True))
+        assert line["probabilities"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_distilbert_fills_in_masks_with_its_embedding(write, tmp_path):
+    model, loaded = write("DistilBertForMaskedLM", "masked_lm")
+    assert sum(p.numel() for p in loaded.parameters()) == model.num_parameters()
+    batch = loaded.encode(["good film it was"])
+    (line,) = loaded.predict(["good film it was"])
+    assert line["loss"] == pytest.approx(model(**batch).loss.item(), abs=1e-5)
+    loaded.save(tmp_path / "saved")
+    assert rankfold.torch.load(tmp_path / "saved").predict(["good film it was"]) == [line]
+
+
+def test_distilbert_answers_a_prompt(write):
+    prompt = {"prompt": "<text> it was <mask>", "label_words": {"up": "good", "down": "bad"}}
+    model, loaded = write("DistilBertForMaskedLM", "text_classification", LABELS, **prompt)
+    logits = model(torch.tensor([[2, 7, 8, 9, 10, 4, 3]])).logits[0, -2, [5, 6]]
+    expected = dict(zip(("up", "down"), logits.softmax(0).tolist(), strict=True))
+    assert loaded.predict(["fair film"])[0]["probabilities"] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_causal_text_keeps_its_last_token(write):

@@ -23,6 +23,8 @@ MODELS = {
     "bert masked": ("BertForMaskedLM", {}),
     "roberta": ("RobertaForSequenceClassification", {"type_vocab_size": 1, "layer_norm_eps": 1e-3}),
     "roberta masked": ("RobertaForMaskedLM", {"type_vocab_size": 1}),
+    "distilbert": ("DistilBertForSequenceClassification", {"hidden_dim": 72}),
+    "distilbert masked": ("DistilBertForMaskedLM", {"hidden_dim": 72}),
     "llama": ("LlamaForCausalLM", {"num_key_value_heads": 2, "rope_theta": 500.0}),
     "llama tied": ("LlamaForCausalLM", {"tie_word_embeddings": True}),
 }

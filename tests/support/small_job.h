@@ -35,6 +35,8 @@ inline std::vector<v1::Plan> OtherSmallPlans(std::string_view rest) {
   for (const char* model :
        {"model { architecture: ARCHITECTURE_ROBERTA width: 36 heads: 3 "
         "feed_forward: 53 } data { max_length: 24 }",
+        "model { architecture: ARCHITECTURE_DISTILBERT width: 36 heads: 3 "
+        "feed_forward: 53 } data { max_length: 24 }",
         "task: TASK_MASKED_LM model { width: 36 heads: 3 feed_forward: 53 } "
         "data { max_length: 24 }",
         "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 heads: 6 "

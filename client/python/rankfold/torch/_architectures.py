@@ -24,6 +24,9 @@ class Architecture:
 ENCODER_HEADS = ("ForMaskedLM", "ForSequenceClassification")
 ARCHITECTURES = {
     "Bert": Architecture(ENCODER_HEADS, ("cls",)),
+    "DistilBert": Architecture(
+        ENCODER_HEADS, ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector")
+    ),
     "Llama": Architecture(("ForCausalLM",)),
     # transformers would not count a `<pad>` that is part of a text.
     "Roberta": Architecture(ENCODER_HEADS, ("lm_head",), lambda config: config["pad_token_id"] + 1),
@@ -45,7 +48,8 @@ def transformers_config(config: Config) -> Any:
     kind = getattr(transformers, config["architectures"][0]).config_class
     # A setting such as attn_implementation could name code to fetch.
     known = kind().to_dict().keys() | {"rope_theta", "id2label", "label2id"}
-    known -= {"model_type"}
+    # The stored position table is used as it is, so it need not be computed.
+    known -= {"model_type", "sinusoidal_pos_embds"}
     return kind(**{k: v for k, v in config.items() if k in known and not k.startswith("_")})
 
 
