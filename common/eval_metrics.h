@@ -64,6 +64,18 @@ inline constexpr auto kEvalMetrics = std::to_array<EvalMetric>({
      .digits = 3,
      .gauge = "job_eval_nats_per_byte",
      .help = "The latest evaluation's loss for each byte of text."},
+    {.has = &v1::Evaluation::has_pearson,
+     .value = &v1::Evaluation::pearson,
+     .before = "Pearson ",
+     .gauge = "job_eval_pearson",
+     .help = "The correlation of the latest evaluation's predictions with the "
+             "labels."},
+    {.has = &v1::Evaluation::has_spearman,
+     .value = &v1::Evaluation::spearman,
+     .before = "Spearman ",
+     .title = "Spearman",
+     .gauge = "job_eval_spearman",
+     .help = "The same correlation, of their ranks."},
 });
 
 }  // namespace rankfold

@@ -106,10 +106,13 @@ def prometheus(idle_prometheus, server, spec, tmp_path_factory):
     rows = (f"{row % 7},shop-{row % 5},{row % 3 % 2}\n" for row in range(400))
     (folder / "clicks.csv").write_text("price,shop,clicked\n" + "".join(rows))
     clicks = write_spec(folder, task="click_prediction", data={"train": "clicks.csv"})
+    prices = folder / "prices.csv"
+    prices.write_text("text,score\n" + "".join(f"item {row},{row % 7}\n" for row in range(100)))
     language = ("task=causal_lm", "method=galore")
     folds = ("method=low_rank_lr", "method.low_rank_lr.redraw_every_steps=2")
     for name, job, settings in [
         ("clicks", clicks, ()),
+        ("regression", spec, ("task=text_regression", f"data.train={prices}")),
         ("language", spec, language),
         ("forward-only", spec, folds),
         ("bf16", spec, ("precision=collage_plus", "resources.replicas=2")),

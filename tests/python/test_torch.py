@@ -22,6 +22,11 @@ JOBS = {
     "distilbert": ("text_classification", {"architecture": "distilbert"}, WORDS),
     "dense": ("text_classification", {}, WORDS),
     "prompt": ("text_classification", {}, PROMPT),
+    "regression": (
+        "text_regression",
+        {},
+        WORDS | {"text_columns": ["text"], "label_column": "size"},
+    ),
     "masked": ("masked_lm", {}, WORDS),
     "masked roberta": ("masked_lm", {"architecture": "roberta"}, BYTES),
     "masked distilbert": ("masked_lm", {"architecture": "distilbert"}, WORDS),
@@ -36,7 +41,10 @@ JOBS = {
 def texts(spec):
     rows = [json.loads(line) for line in (spec.parent / "rows.jsonl").read_text().splitlines()]
     odd = [{"text": text, "label": "prose"} for text in ("Café 東京 😀", " a\tb ", "long " * 90)]
-    return [row | {"more": rows[i // 2]["text"][: i % 50 + 3]} for i, row in enumerate(odd + rows)]
+    return [
+        row | {"more": rows[i // 2]["text"][: i % 50 + 3], "size": len(row["label"]) / 2}
+        for i, row in enumerate(odd + rows)
+    ]
 
 
 @pytest.mark.parametrize("name", JOBS)
@@ -67,7 +75,8 @@ def test_a_model_predicts_trains_and_returns_compressed(client, shared, texts, t
     assert_same_predictions(loaded.predict(sample, batch_size=7), served)
 
     torch.manual_seed(0)
-    labels = [row["clicked" if clicks else "label"] for row in sample] if loaded.labels else None
+    column = data.get("label_column", "clicked" if clicks else "label")
+    labels = None if task.endswith("_lm") else [row[column] for row in sample]
     batch = loaded.encode(sample, labels)
     before = loaded(**batch).loss.item()
     optimizer = torch.optim.Adam(loaded.parameters(), 1e-3)

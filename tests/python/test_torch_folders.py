@@ -11,6 +11,7 @@ import rankfold
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "fair", "film", "it", "was"]
 SIZES = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 3, "vocab_size": 11}
 LABELS = {"id2label": {0: "up", 1: "down"}, "label2id": {"up": 0, "down": 1}}
+REGRESSION = {"num_labels": 1, "problem_type": "regression"}
 PAIR = {"text_columns": ["first", "second"]}
 PAIRS = [("good film", "it was bad"), ("fair", "bad")]
 
@@ -77,6 +78,35 @@ def test_distilbert_answers_a_prompt(write):
     logits = model(torch.tensor([[2, 7, 8, 9, 10, 4, 3]])).logits[0, -2, [5, 6]]
     expected = dict(zip(("up", "down"), logits.softmax(0).tolist(), strict=True))
     assert loaded.predict(["fair film"])[0]["probabilities"] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize("family", ["Bert", "DistilBert"])
+def test_regression_predicts_the_logit_and_trains_on_the_squared_error(write, tmp_path, family):
+    name = f"{family}ForSequenceClassification"
+    model, loaded = write(name, "text_regression", REGRESSION, **PAIR)
+    values = logits_of_pairs(model)[:, 0]
+    assert (loaded.task, loaded.labels) == ("text_regression", [])
+    assert loaded.predict(PAIRS) == [{"value": pytest.approx(v, abs=1e-5)} for v in values.tolist()]
+
+    batch = loaded.encode(PAIRS, [4, "-1.5"])
+    before = loaded(**batch).loss.item()
+    assert before == pytest.approx((values - torch.tensor([4, -1.5])).square().mean(), abs=1e-4)
+    optimizer = torch.optim.Adam(loaded.parameters(), 1e-3)
+    for _ in range(8):
+        optimizer.zero_grad()
+        loaded(**batch).loss.backward()
+        optimizer.step()
+    assert loaded(**batch).loss.item() < before
+    loaded.save(tmp_path / "tuned")
+    assert rankfold.torch.load(tmp_path / "tuned").predict(PAIRS) == loaded.predict(PAIRS)
+    assert loaded.bfloat16().encode(PAIRS, [1001, 0])["labels"].tolist() == [1001, 0]
+
+
+@pytest.mark.parametrize("labels", [[1, "high"], [1, None], [1, float("inf")], [1, [2]], [1]])
+def test_regression_needs_a_number_for_each_row(write, labels):
+    _, loaded = write("BertForSequenceClassification", "text_regression", REGRESSION, **PAIR)
+    with pytest.raises(rankfold.InputError, match="INVALID_DATA"):
+        loaded.encode(PAIRS, labels)
 
 
 def test_a_causal_text_keeps_its_last_token(write):

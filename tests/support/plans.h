@@ -29,6 +29,10 @@ inline absl::StatusOr<v1::Plan> PlanOf(std::string_view spec_text,
     data.MergeFrom(FromText<v1::DataSummary>(R"(labels: ["0", "1"])"));
     data.mutable_table_rows()->MergeFrom(spec.data().table_rows());
   }
+  if (spec.task() == v1::TASK_TEXT_REGRESSION) {
+    data.set_label_mean(1000);
+    data.set_label_deviation(80);
+  }
   return MakePlan(*resolved, data);
 }
 

@@ -37,6 +37,8 @@ inline std::vector<v1::Plan> OtherSmallPlans(std::string_view rest) {
         "feed_forward: 53 } data { max_length: 24 }",
         "model { architecture: ARCHITECTURE_DISTILBERT width: 36 heads: 3 "
         "feed_forward: 53 } data { max_length: 24 }",
+        "task: TASK_TEXT_REGRESSION model { width: 36 heads: 3 "
+        "feed_forward: 53 } data { max_length: 24 }",
         "task: TASK_MASKED_LM model { width: 36 heads: 3 feed_forward: 53 } "
         "data { max_length: 24 }",
         "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 heads: 6 "
@@ -162,6 +164,10 @@ inline Corpus SmallCorpus(int train_rows, int eval_rows,
         tokens.push_back(
             std::bit_cast<int32_t>(static_cast<float>(row % 7 - i)));
       }
+    }
+    if (plan.data().has_label_deviation()) {
+      tokens.back() =
+          std::bit_cast<int32_t>(static_cast<float>(900 + 100 * example.label));
     }
   }
   Corpus corpus{tokens,

@@ -10,6 +10,7 @@ HEADLINES = {
     "auc": "AUC {:.4f}",
     "perplexity": "perplexity {:.2f}",
     "accuracy": "accuracy {:.2%}",
+    "spearman": "Spearman {:.4f}",
     "loss": "eval loss {:.4f}",
 }
 

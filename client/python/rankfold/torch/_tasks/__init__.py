@@ -9,12 +9,14 @@ from rankfold.torch._tasks.causal_lm import CausalLm
 from rankfold.torch._tasks.click_prediction import ClickPrediction
 from rankfold.torch._tasks.masked_lm import MaskedLm
 from rankfold.torch._tasks.text_classification import TextClassification
+from rankfold.torch._tasks.text_regression import TextRegression
 
 TASKS: dict[str, Callable[[Path, Config], Task]] = {
     "causal_lm": CausalLm,
     "click_prediction": ClickPrediction,
     "masked_lm": MaskedLm,
     "text_classification": TextClassification,
+    "text_regression": TextRegression,
 }
 
 
