@@ -6,11 +6,24 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tools import layering
+
 LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+# Parsing the libraries' headers is most of clang-tidy's time. So a source gets those of each group
+# whose key it mentions precompiled. The build, which has none, still finds a missing include.
+HEAVY_HEADERS = {
+    '"absl/': ["filesystem", "absl/status/statusor.h", "absl/strings/str_format.h"],
+    '.pb.h"': ["rankfold/v1/job.pb.h"],
+    "<ATen/": ["ATen/core/Tensor.h", "ATen/TensorOperators.h"],
+    '"gtest/': ["gmock/gmock.h"],
+}
 
 
 def files(*patterns: str) -> list[str]:
@@ -87,16 +100,49 @@ def each_passes(name: str, sources: list[str], check: Callable[[str], str]) -> b
     return all(results)
 
 
-def clang_tidy(source: str) -> str:
-    command = [
-        "clang-tidy",
-        "--quiet",
-        source,
-        "--",
-        *compiler_flags(source.endswith(("cuda_accelerator.cc", "nccl_replicas.cc", "no_nccl.cc"))),
-    ]
+class PrecompiledHeaders:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._lock = threading.Lock()
+
+    def flags_for(self, source: str) -> list[str]:
+        code = "".join(Path(file).read_text() for file in with_includes(source))
+        groups = [headers for key, headers in HEAVY_HEADERS.items() if key in code]
+        if not groups:
+            return []
+        text = "".join(f"#include <{header}>\n" for headers in groups for header in headers)
+        header = self._folder / hashlib.sha256(text.encode()).hexdigest()
+        compiled = header.with_suffix(".pch")
+        with self._lock:
+            if not compiled.exists():
+                header.write_text(text)
+                # Only the Clang of clang-tidy's own version writes what that can read.
+                (clang,) = Path(sys.prefix, "bin").glob("clang++-*")
+                options = ["-xc++-header", "-fpch-instantiate-templates", *compiler_flags(False)]
+                subprocess.run([clang, *options, header, "-o", compiled], check=True)
+        return ["-include-pch", str(compiled)]
+
+
+def clang_tidy(precompiled: PrecompiledHeaders, source: str) -> str:
+    real_cuda = source.endswith(("cuda_accelerator.cc", "nccl_replicas.cc", "no_nccl.cc"))
+    flags = [*compiler_flags(real_cuda), *([] if real_cuda else precompiled.flags_for(source))]
+    command = ["clang-tidy", "--quiet", source, "--", *flags]
     done = subprocess.run(command, capture_output=True, text=True)
     return "" if done.returncode == 0 else f"{done.stdout or done.stderr}{source} failed\n"
+
+
+def all_tidy() -> bool:
+    with tempfile.TemporaryDirectory() as folder:
+        check = functools.partial(clang_tidy, PrecompiledHeaders(Path(folder)))
+        return each_passes("clang-tidy", files("*.cc"), check)
+
+
+def layers_hold() -> bool:
+    print("lint: layering", flush=True)
+    faults = layering.faults(layering.query_targets(), Path())
+    for fault in faults:
+        print(fault, flush=True)
+    return not faults
 
 
 def main(fix: bool) -> int:
@@ -114,7 +160,8 @@ def main(fix: bool) -> int:
         passes("ruff", "format", "--check"),
         passes("mypy", "--no-error-summary", *files("*.py", ":!tests")),
         passes("shellcheck", "--external-sources", "run", ".ci/run", *files("*.sh")),
-        each_passes("clang-tidy", files("*.cc"), clang_tidy),
+        layers_hold(),
+        all_tidy(),
     ]
     print("lint: passed" if all(results) else "lint: FAILED")
     return 0 if all(results) else 1
