@@ -1,10 +1,12 @@
 #include "core/data/table_rows.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
@@ -67,27 +69,67 @@ absl::StatusOr<std::vector<size_t>> Locate(const Names& columns,
   return places;
 }
 
-// Semicolons come from places where a point may separate thousands. There a
-// label such as 12.500 is ambiguous, unless another shows what points mean.
-class DecimalPoints {
+// A column of real labels. Some readings are settled only by the whole column.
+class NumericLabels {
  public:
-  void Note(const std::string& number, const TableReader& table) {
-    if (table.delimiter() != ';' || !absl::StrContains(number, '.')) return;
-    if (!MayBeThousands(number)) {
-      shown_ = true;
-    } else if (ambiguous_.ok()) {
-      ambiguous_ = table.Fault(absl::StrCat(
-          "the point in ", Quote(number),
-          " may separate thousands; remove such points, or separate the "
-          "columns by commas or tabs"));
+  // Returns the label with a decimal point, or "" for a missing one.
+  std::string Read(std::string label, const TableReader& table) {
+    if (IsMissing(label)) return "";
+    // Semicolons come from places where a point may separate thousands.
+    if (table.delimiter() == ';' && absl::StrContains(label, '.')) {
+      point_.Note(MayBeThousands(label), label, table);
     }
+    std::string pointed = absl::StrReplaceAll(label, {{",", "."}});
+    if (pointed == label || !ParseNumber(pointed).ok()) return label;
+    comma_.Note(!ParseNumber(label).ok(), label, table);
+    return pointed;
   }
 
-  absl::Status Check() const { return shown_ ? absl::OkStatus() : ambiguous_; }
+  // For each row that is not skipped.
+  void Count(const Row& row) {
+    const double value = ParseNumber(row.label).value_or(0);
+    // So far beyond all others, a label is not their sum by chance.
+    const bool is_total = ++rows_ > 5 && std::abs(value) > 2 * largest_ &&
+                          std::abs(value - sum_) <= 1e-3 * std::abs(sum_);
+    total_line_ = is_total ? row.line : 0;
+    sum_ += value;
+    largest_ = std::max(largest_, std::abs(value));
+  }
+
+  absl::Status Check(const InputFile& file) const {
+    if (!point_.is_decimal) RETURN_IF_ERROR(point_.doubt);
+    if (!comma_.is_decimal) RETURN_IF_ERROR(comma_.doubt);
+    if (total_line_ == 0) return absl::OkStatus();
+    return DataError(
+        absl::StrCat(Printable(file.name, 150), ", line ", total_line_),
+        "the last label is the sum of the others; remove this row if it is a "
+        "total, or else move it up");
+  }
 
  private:
-  bool shown_ = false;
-  absl::Status ambiguous_;
+  // In 12.500 it is ambiguous, unless a label such as 3.8 shows what it means.
+  struct Separator {
+    void Note(bool ambiguous, const std::string& label,
+              const TableReader& table) {
+      is_decimal |= !ambiguous;
+      if (!ambiguous || !doubt.ok()) return;
+      doubt = table.Fault(absl::StrCat(
+          "the ", name, " in ", Quote(label),
+          " may separate thousands; remove such separators, or add a zero to "
+          "the end of one decimal fraction"));
+    }
+
+    const char* name;
+    bool is_decimal = false;
+    absl::Status doubt;
+  };
+
+  Separator point_{"point"};
+  Separator comma_{"comma"};
+  int64_t rows_ = 0;
+  double sum_ = 0;
+  double largest_ = 0;
+  int64_t total_line_ = 0;
 };
 
 }  // namespace
@@ -111,7 +153,8 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
                    Locate(table->columns(), wanted, file));
   Row row;
   ReadReport report;
-  DecimalPoints points;
+  const bool numeric = labelled && format.label == RowFormat::Label::kNumber;
+  NumericLabels numbers;
   bool has_plus = false;
   bool has_minus = false;
   while (true) {
@@ -150,10 +193,8 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
     // Joining files repeats the header, which must not become a class.
     if (is_header) continue;
     if (labelled) {
-      if (format.label == RowFormat::Label::kNumber) {
-        points.Note(row.fields.back(), *table);
-      }
-      row.label = NormaliseLabel(row.fields.back());
+      row.label = numeric ? numbers.Read(row.fields.back(), *table)
+                          : NormaliseLabel(row.fields.back());
       row.fields.pop_back();
     }
     has_plus |= row.label == "+";
@@ -170,12 +211,15 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
         labelled && (row.label.empty() || row.label == "-");
     if (Trains(spec) && (lacks_text || lacks_label)) {
       ++report.skipped;
-    } else if (const absl::Status status = visit(row); !status.ok()) {
+      continue;
+    }
+    if (numeric) numbers.Count(row);
+    if (const absl::Status status = visit(row); !status.ok()) {
       return absl::IsInvalidArgument(status) ? table->Fault(status.message())
                                              : status;
     }
   }
-  RETURN_IF_ERROR(points.Check());
+  RETURN_IF_ERROR(numbers.Check(file));
   return report;
 }
 

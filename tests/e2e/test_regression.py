@@ -97,11 +97,27 @@ def test_the_way_of_saving_and_the_order_of_rows_change_nothing(service, job):
     [
         ("text,score\na,1\nb,high\n", 'line 3: the label "high" is not a plain number'),
         ("text,score\na,1\nb,inf\n", 'line 3: the label "inf"'),
-        ('text,score\na,1\nb,"1,234"\n', 'line 3: the label "1,234"'),
+        ('text,score\na,1\nb,"1,234"\n', 'line 3: the comma in "1,234" may separate'),
+        (
+            "text,score\n" + "a,1\nb,2.5\n" * 9 + "Total,31.5\n",
+            "line 20: the last label is the sum",
+        ),
         ("text;score\na;900\nb;12.500\n", 'line 3: the point in "12.500" may separate thousands'),
         ("text,score\na,2\nb,2.0\n", "every training row has the label 2"),
     ],
 )
-def test_a_label_that_is_no_plain_number_is_refused(service, job, content, message):
+def test_a_doubtful_label_is_refused_with_its_line(service, job, content, message):
     (job.parent / "train.csv").write_text(content)
     assert message in service.run("plan", job, status=2).stderr
+
+
+def test_the_column_settles_a_separator_and_markers_are_missing_labels(service, job):
+    def summary(content):
+        (job.parent / "train.csv").write_text(content)
+        data = service.json("plan", job)["data"]
+        return data["label_mean"], data["label_deviation"], data["skipped_rows"]
+
+    clean = summary("text,score\n" + "a,3.867\nb,1.5\n" * 4 + "c,\nd,\n")
+    assert clean == (pytest.approx(2.683, abs=2e-3), pytest.approx(1.183, abs=2e-3), 2)
+    assert summary("text;score\n" + "a;3,867\nb;1,5\n" * 4 + "c;NA\nd;nan\n") == clean
+    assert summary("text;score\n" + "a;3.867\nb;1.5\n" * 4 + "c;#N/A\nd;-\n") == clean
