@@ -75,9 +75,10 @@ def test_transformers_and_a_later_job_get_the_same_model(service, job):
         method="dense",
         training={"max_steps": 1},
     )
-    start = service.json("run", later, "--out", job.parent / "later")["result"]["initial_eval"]
+    result = service.json("run", later, "--out", job.parent / "later")["result"]
+    assert result["spec"]["training"]["batch_size"] == 16
     trained = json.loads((out / "result.json").read_text())["eval"]
-    assert start["loss"] == pytest.approx(trained["loss"], rel=1e-2)
+    assert result["initial_eval"]["loss"] == pytest.approx(trained["loss"], rel=1e-2)
 
 
 def test_the_way_of_saving_and_the_order_of_rows_change_nothing(service, job):

@@ -67,6 +67,12 @@ class TextRegression : public Task {
 
   void Resolve(v1::JobSpec& spec, SpecChecks& checks) const override {
     ResolveText(row_format(), spec, checks);
+    // As in BERT's recipe for fine-tuning. Scored data sets are small, and the
+    // presets' batches would leave them only a few hundred steps.
+    if (Trains(spec) && !spec.model().pretrained().empty()) {
+      v1::TrainingSpec& training = *spec.mutable_training();
+      SET_DEFAULT(training, batch_size, 16);
+    }
   }
 
   // A job that does not train has no labels, and uses the stored head as it is.
