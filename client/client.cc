@@ -148,13 +148,13 @@ absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
   }
   // Before a download that may be long.
   RETURN_IF_ERROR(errors.ToStatus());
-  const std::string& model = spec.model().pretrained();
-  if (!model.empty() && !model.starts_with(kJobPrefix)) {
-    ASSIGN_OR_RETURN(
-        const auto files,
-        FindModelFiles(model, directory, options_.notify_download));
-    for (const auto& [name, path] : files) {
-      add("model.pretrained", absl::StrCat(model, "/", name), path);
+  for (const auto& [field, model] : ModelsOf(spec)) {
+    if (model.starts_with(kJobPrefix)) continue;
+    const auto files =
+        FindModelFiles(model, directory, options_.notify_download);
+    RETURN_IF_ERROR(RenameField(files.status(), "model.pretrained", field));
+    for (const auto& [name, path] : *files) {
+      add(field, absl::StrCat(model, "/", name), path);
     }
     RETURN_IF_ERROR(errors.ToStatus());
   }

@@ -184,7 +184,8 @@ absl::Status HubModel::Download(const std::string& file, const std::string& tag,
 
 absl::StatusOr<std::optional<fs::path>> HubModel::Get(
     const std::string& file) const {
-  if (!IsWord(file)) return std::nullopt;
+  const std::vector<std::string_view> parts = absl::StrSplit(file, '/');
+  if (!std::ranges::all_of(parts, IsWord)) return std::nullopt;
   fs::path path = folder_ / "snapshots" / commit_ / file;
   if (Exists(path)) return path;
   if (offline_) return std::nullopt;
@@ -201,7 +202,8 @@ absl::StatusOr<std::optional<fs::path>> HubModel::Get(
   if (!Exists(blob)) RETURN_IF_ERROR(Download(file, tag, blob));
   RETURN_IF_ERROR(CreateDirectories(path.parent_path()));
   std::error_code ignored;
-  fs::create_symlink(fs::path("../../blobs") / tag, path, ignored);
+  fs::create_symlink(blob.lexically_relative(path.parent_path()), path,
+                     ignored);
   return blob;
 }
 

@@ -44,6 +44,7 @@ absl::StatusOr<Files> Collect(const std::string& model, Getter get) {
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(add("config.json"));
+  RETURN_IF_ERROR(add(kPoolingFile));
   for (const char* name : kPreprocessingFiles) RETURN_IF_ERROR(add(name));
   RETURN_IF_ERROR(add("model.safetensors"));
   if (files.contains("model.safetensors")) return files;

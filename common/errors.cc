@@ -114,4 +114,19 @@ absl::Status FieldError(std::string_view field, std::string_view problem,
   return errors.ToStatus(reason);
 }
 
+absl::Status RenameField(const absl::Status& status, std::string_view from,
+                         std::string_view to) {
+  google::rpc::BadRequest request;
+  const auto payload = status.GetPayload(kBadRequest);
+  if (from == to || !payload ||
+      !request.ParseFromString(std::string(*payload))) {
+    return status;
+  }
+  FieldErrors errors;
+  for (const auto& fault : request.field_violations()) {
+    errors.Add(fault.field() == from ? to : fault.field(), fault.description());
+  }
+  return errors.ToStatus(ReasonOf(status));
+}
+
 }  // namespace rankfold

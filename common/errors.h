@@ -46,6 +46,10 @@ class FieldErrors {
 absl::Status FieldError(std::string_view field, std::string_view problem,
                         std::string_view reason = "INVALID_SPEC");
 
+// The same error, with the faults of the field `from` as those of `to`.
+absl::Status RenameField(const absl::Status& status, std::string_view from,
+                         std::string_view to);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_COMMON_ERRORS_H_

@@ -49,6 +49,12 @@ inline std::string MethodName(const v1::JobSpec& spec) {
   return field == nullptr ? "" : std::string(field->name());
 }
 
+// Whether the teacher's planned tuning is skipped if it fits the rows already.
+inline bool TeacherMayFit(const v1::Plan& plan) {
+  return plan.teacher().new_tensors().empty() &&
+         !plan.spec().distillation().has_teacher_epochs();
+}
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_COMMON_JOB_STATES_H_

@@ -85,6 +85,11 @@ Json Convert(const pb::Message& message) {
                                   field->cpp_type() == Field::CPPTYPE_ENUM;
     if (field->is_repeated()) {
       object[name] = Repeated(message, field);
+      // So that a script can ask whether a result has any.
+      if (field->full_name() == "rankfold.v1.Result.warnings" &&
+          object[name].empty()) {
+        object.erase(name);
+      }
     } else if (!zero_means_unset ||
                message.GetReflection()->HasField(message, field)) {
       object[name] = Value(message, field, 0);

@@ -29,9 +29,17 @@ inline constexpr std::array kPreprocessingFiles = {
     "tokenizer.json", "tokenizer_config.json", "vocab.txt",
     "preprocessing.json"};
 
+// Where a sentence-embedding model says how it pools.
+inline constexpr char kPoolingFile[] = "1_Pooling/config.json";
+
+// Among a job's model files, starts the names of its teacher's.
+inline constexpr std::string_view kTeacherPrefix = "teacher/";
+// The teacher's tokenised data, after that prefix.
+inline constexpr std::string_view kTeacherCorpus = "corpus";
+
 // Whether a file of a model's folder is one that a job reads.
 inline bool IsModelFile(std::string_view name) {
-  return name == "config.json" ||
+  return name == "config.json" || name == kPoolingFile ||
          std::ranges::count(kPreprocessingFiles, name) > 0 ||
          (name.starts_with("model") && name.ends_with(".safetensors") &&
           name.find('/') == std::string_view::npos);
@@ -45,12 +53,32 @@ struct SpecFile {
 
 // The data files that a spec names.
 inline std::vector<SpecFile> FilesOf(const v1::JobSpec& spec) {
-  std::vector<SpecFile> files = {{"data.train", spec.data().train()},
-                                 {"data.eval", spec.data().eval()},
-                                 {"data.tokenizer", spec.data().tokenizer()}};
+  std::vector<SpecFile> files = {
+      {"data.train", spec.data().train()},
+      {"data.eval", spec.data().eval()},
+      {"distillation.unlabelled", spec.distillation().unlabelled()},
+      {"data.tokenizer", spec.data().tokenizer()}};
   if (spec.data().tokenizer() == kBytesTokenizer) files.pop_back();
   std::erase_if(files, [](const SpecFile& file) { return file.name.empty(); });
   return files;
+}
+
+// Whether the teacher is another model than `model.pretrained`.
+inline bool HasOwnTeacher(const v1::JobSpec& spec) {
+  const std::string& teacher = spec.distillation().teacher();
+  return !teacher.empty() && teacher != spec.model().pretrained();
+}
+
+// The models that a spec names.
+inline std::vector<SpecFile> ModelsOf(const v1::JobSpec& spec) {
+  std::vector<SpecFile> models;
+  if (!spec.model().pretrained().empty()) {
+    models.push_back({"model.pretrained", spec.model().pretrained()});
+  }
+  if (HasOwnTeacher(spec)) {
+    models.push_back({"distillation.teacher", spec.distillation().teacher()});
+  }
+  return models;
 }
 
 }  // namespace rankfold

@@ -11,6 +11,8 @@ package_group(
 package_group(
     name = "trainers",
     packages = [
+        "//core/assess",
+        "//core/distil",
         "//core/infer",
         "//core/io",
         "//core/layers",

@@ -8,7 +8,6 @@ data:
 method:
   comera:
     layers: ["*.layer.[89].*", "*.layer.1[01].*"]
-    order: 1 # Pretrained matrices have little structure beyond low rank.
     max_rank: 128
     target_ratio: 1
 training:

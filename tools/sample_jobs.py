@@ -95,7 +95,7 @@ JOBS: dict[str, Spec] = {
     "bert-two-threads": _job(BERT, COMERA, resources={"threads": 2}),
     "bert-plain-kernels": _job(BERT, COMERA, resources=PLAIN_KERNELS),
     "bert-micro-batches": _job(BERT, COMERA, training={"micro_batch_size": 3, "recompute": True}),
-    # Ranks above a head's width, and a block with a dense layer, are not fused.
+    # Ranks above a head's width, and a block with a dense layer.
     "bert-wide-ranks": _job(BERT, COMERA, {"max_rank": 5}, model={"heads": 4, "width": 16}),
     "bert-some-layers": _job(BERT, COMERA, {"layers": ["!*.1.output.dense"], "min_rank": 0}),
     "bert-target-bytes": _job(BERT, COMERA, {"target_bytes": 22_000, "order": 1}),
@@ -103,7 +103,10 @@ JOBS: dict[str, Spec] = {
     "bert-galore-backward": _job(BERT, GALORE, {"svd": "randomised", "update_in_backward": True}),
     "bert-lte": _job(BERT, LTE),
     "bert-ipa-optimal": _job(BERT, IPA, {"sampler": "optimal"}, precision="collage_light"),
-    "roberta-comera": _job(ROBERTA, COMERA, data=PAIR, precision="collage_plus"),
+    # Under the paper's rule.
+    "roberta-comera": _job(
+        ROBERTA, COMERA, {"gate_learning_rate": 0.01}, data=PAIR, precision="collage_plus"
+    ),
     "roberta-sgd": _job(ROBERTA, "dense", optimizer=SGD, precision="bf16_mixed"),
     "masked-dense": _job(MASKED, "dense"),
     "masked-comera": _job(MASKED, COMERA, data={"mask_probability": 0.3}),

@@ -13,6 +13,7 @@
 #include "client/cli/interrupts.h"
 #include "client/cli/job_commands.h"
 #include "client/cli/progress_view.h"
+#include "client/cli/shrink_spec.h"
 #include "client/client.h"
 #include "client/model_directory.h"
 #include "client/output_file.h"
@@ -57,13 +58,28 @@ class SpecCommands : public Command {
     return ExitCodeOf(job);
   }
 
-  Outcome Export() {
-    // The compressed model may be the only copy.
+  Outcome Shrink() {
+    if (arguments_.print_spec) {
+      ASSIGN_OR_RETURN(const v1::JobSpec spec, Spec());
+      std::cout << FormatSpec(spec) << std::flush;
+      return kDone;
+    }
+    if (arguments_.out.empty()) {
+      return FieldError("--out", "is required; name a folder for the model",
+                        "INVALID_USAGE");
+    }
+    return Convert();
+  }
+
+  Outcome Convert() {
+    // The model may be the only copy.
     if (std::error_code ignored;
         fs::equivalent(arguments_.model, arguments_.out, ignored)) {
       return Error(
           absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
-          "the export would replace the model itself; choose another --out");
+          absl::StrCat(
+              arguments_.command,
+              " would replace the model itself; choose another --out"));
     }
     return Run();
   }
@@ -183,7 +199,9 @@ class SpecCommands : public Command {
     const bool predict = arguments_.command == "predict";
     if (!predict && arguments_.command != "export") {
       ASSIGN_OR_RETURN(v1::JobSpec spec,
-                       ReadSpec(arguments_.spec, arguments_.overrides));
+                       arguments_.command == "shrink"
+                           ? ShrinkSpec(arguments_)
+                           : ReadSpec(arguments_.spec, arguments_.overrides));
       RETURN_IF_ERROR(AddLabels(arguments_.labels, *spec.mutable_labels()));
       return spec;
     }
@@ -242,9 +260,10 @@ Outcome Call(Outcome (Commands::*command)(), const Arguments& arguments) {
 
 Outcome Dispatch(const Arguments& arguments) {
   const std::map<std::string, Outcome (SpecCommands::*)()> with_spec = {
-      {"run", &SpecCommands::Run},       {"submit", &SpecCommands::Submit},
-      {"plan", &SpecCommands::Plan},     {"predict", &SpecCommands::Predict},
-      {"export", &SpecCommands::Export}, {"compare", &SpecCommands::Compare}};
+      {"run", &SpecCommands::Run},        {"submit", &SpecCommands::Submit},
+      {"plan", &SpecCommands::Plan},      {"predict", &SpecCommands::Predict},
+      {"export", &SpecCommands::Convert}, {"shrink", &SpecCommands::Shrink},
+      {"compare", &SpecCommands::Compare}};
   const std::map<std::string, Outcome (JobCommands::*)()> with_job = {
       {"watch", &JobCommands::Watch},       {"wait", &JobCommands::Wait},
       {"get", &JobCommands::Get},           {"list", &JobCommands::List},

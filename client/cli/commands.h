@@ -35,9 +35,14 @@ struct Arguments {
   std::string job_id;
   std::string out;
   bool overwrite = false;
-  // For `predict` and `export`.
+  // For `predict`, `export` and `shrink`.
   std::string model;
   std::string file;
+  // For `shrink`.
+  std::string size;
+  std::string eval;
+  std::string task = "text_classification";
+  bool print_spec = false;
   // For `compare`.
   std::vector<std::string> methods;
   int64_t after = 0;

@@ -59,7 +59,8 @@ absl::StatusOr<v1::JobSpec> SpecUnder(const v1::JobSpec& spec,
 }
 
 bool SameFiles(const v1::JobSpec& a, const v1::JobSpec& b) {
-  return a.model().pretrained() == b.model().pretrained() &&
+  return std::ranges::equal(ModelsOf(a), ModelsOf(b), {}, &SpecFile::name,
+                            &SpecFile::name) &&
          std::ranges::equal(FilesOf(a), FilesOf(b), {}, &SpecFile::name,
                             &SpecFile::name);
 }

@@ -78,6 +78,15 @@ std::string Quality(const v1::Evaluation& evaluation) {
   return quality;
 }
 
+std::string DescribeTeacher(const v1::Plan& plan) {
+  const v1::Plan& teacher = plan.teacher();
+  std::string out = Quote(teacher.spec().model().pretrained());
+  if (teacher.total_steps() == 0) return out;
+  return absl::StrCat(
+      out, ", tuned in the first ", FormatCount(teacher.total_steps()),
+      " steps", TeacherMayFit(plan) ? " unless it fits the rows already" : "");
+}
+
 Table DescribeData(const v1::Plan& plan) {
   const v1::DataSpec& spec = plan.spec().data();
   const v1::DataSummary& data = plan.data();
@@ -119,6 +128,11 @@ Table DescribeData(const v1::Plan& plan) {
                                data.labels().empty() ? "numbers"
                                                      : Quoted(data.labels()))});
   }
+  if (data.has_unlabelled_rows()) {
+    table.push_back({"Unlabelled", FormatCount(data.unlabelled_rows()) +
+                                       " of the rows to train on"});
+  }
+  if (plan.has_teacher()) table.push_back({"Teacher", DescribeTeacher(plan)});
   const v1::DataRates& rates = data.rates();
   table.push_back(
       {"Rates",
@@ -150,6 +164,15 @@ std::string DescribeAlternatives(const v1::Plan& plan) {
   return "\n" + Align(table);
 }
 
+std::string FormatWarnings(
+    const google::protobuf::RepeatedPtrField<std::string>& warnings) {
+  std::string out;
+  for (const std::string& warning : warnings) {
+    absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
+  }
+  return out;
+}
+
 void AddResult(const v1::Result& result, Table& table) {
   if (result.has_initial_eval()) {
     table.push_back(
@@ -158,7 +181,19 @@ void AddResult(const v1::Result& result, Table& table) {
   if (result.has_eval()) {
     table.push_back({"Evaluation", FormatEvaluation(result.eval())});
   }
+  if (result.has_teacher_eval()) {
+    table.push_back({"Teacher", FormatEvaluation(result.teacher_eval())});
+  }
+  if (result.has_baseline_eval()) {
+    table.push_back(
+        {"Baseline",
+         absl::StrCat(FormatEvaluation(result.baseline_eval()), " (",
+                      Printable(result.baseline_eval().name(), 100), ")")});
+  }
   table.push_back({"Model", DescribeSize(result)});
+  if (result.has_folder_bytes()) {
+    table.push_back({"All files", FormatBytes(result.folder_bytes())});
+  }
   if (!Trains(result.spec())) return;
   std::string time = absl::StrCat(FormatCount(result.steps()), " steps in ",
                                   FormatSeconds(result.train_seconds()));
@@ -215,7 +250,7 @@ std::string FormatWarmStart(const v1::WarmStart& start) {
   std::string out = "Loaded the pretrained model";
   if (start.has_decomposition_error()) {
     absl::StrAppendFormat(
-        &out, "; TT-SVD of %d layers, with a relative error of %.3g",
+        &out, "; decomposed %d layers, with a relative error of %.3g",
         start.layer_errors_size(), start.decomposition_error());
   }
   if (!start.new_tensors().empty()) {
@@ -253,11 +288,7 @@ std::string ShortLayerName(const std::string& name) {
 }
 
 std::string FormatData(const v1::Plan& plan) {
-  std::string out = Align(DescribeData(plan));
-  for (const std::string& warning : plan.warnings()) {
-    absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
-  }
-  return out;
+  return Align(DescribeData(plan)) + FormatWarnings(plan.warnings());
 }
 
 std::string FormatPlan(const v1::Plan& plan) {
@@ -334,7 +365,7 @@ std::string FormatJob(const v1::Job& job) {
                          progress.total_steps(), progress.loss())});
     table.push_back({"Model", FormatSize(progress.size())});
   }
-  return Align(table);
+  return Align(table) + FormatWarnings(job.result().warnings());
 }
 
 std::string FormatComparison(const std::vector<ComparedJob>& jobs) {

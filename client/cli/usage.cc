@@ -11,8 +11,8 @@ namespace rankfold {
 namespace {
 
 constexpr char kFooter[] =
-    "Without a server, `run`, `plan`, `compare`, `predict` and `export` use a\n"
-    "private one.\n"
+    "Without a server, `shrink`, `run`, `plan`, `compare`, `predict` and\n"
+    "`export` use a private one.\n"
     "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size\n"
     "target missed, 75 server unreachable or full, 77 not permitted.\n"
     "`rankfold COMMAND --help` has options and examples.";
@@ -39,12 +39,34 @@ void DeclareCredentials(CLI::App& command, Credentials& credentials) {
        "Send a token to another machine without TLS");
 }
 
+void DeclareShrink(CLI::App& command, Arguments& arguments) {
+  command.add_option("DATA", arguments.file, "The training rows")->required();
+  command
+      .add_option("--size", arguments.size,
+                  "The most bytes of weights, such as 2MB or 2MiB")
+      ->type_name("SIZE")
+      ->required();
+  command.add_option("--out", arguments.out, "Where to put the model")
+      ->type_name("DIR");
+  command
+      .add_option("--eval", arguments.eval,
+                  "The evaluation rows. Default: a tenth of DATA")
+      ->type_name("FILE");
+  command.add_option("--task", arguments.task, "Default text_classification")
+      ->type_name("TASK");
+  command.add_flag("--print-spec", arguments.print_spec,
+                   "Print the job's spec, and run nothing");
+}
+
 void AddExamples(CLI::App& app) {
   const std::map<std::string, std::vector<std::string>> examples = {
       {"run",
        {"job.yaml --out model",
         "job.yaml --out model --overwrite --id nightly-7",
         "job.yaml --out longer --set training.epochs=4"}},
+      {"shrink",
+       {"model rows.csv --size 300kB --out small",
+        "model rows.csv --size 2MB --print-spec"}},
       {"submit", {"job.yaml --id first --label team=search"}},
       {"plan", {"job.yaml", "job.yaml --set resources.max_memory=2GiB"}},
       {"compare", {"job.yaml --methods dense,comera,galore"}},
@@ -124,6 +146,11 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
   app.set_version_flag("--version", std::string(kVersion));
   app.require_subcommand(0, 1);
   shared(&app);
+  CLI::App* shrink = labelled(
+      with_model("shrink",
+                 "Make a pretrained model small, and train it on a file"),
+      "Add a label, by which `list` can find it");
+  DeclareShrink(*shrink, arguments);
   CLI::App* run = with_spec("run", "Upload, submit, watch and download");
   CLI::App* submit = with_spec("submit", "Queue a job and print its id");
   with_spec("plan", "Show shapes, sizes and memory; create no job");
@@ -173,7 +200,7 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
   convert->add_option("--format", "The layout. Default hf")
       ->type_name("FORMAT")
       ->check(CLI::IsMember({"hf"}));
-  for (CLI::App* command : {run, submit}) {
+  for (CLI::App* command : {run, submit, shrink}) {
     command->add_option(
         "--id", arguments.job_id,
         "The job's id. The same id and spec again attach to it");
@@ -183,7 +210,7 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
         ->type_name("DIR")
         ->required();
   }
-  for (CLI::App* command : {run, download, convert, report}) {
+  for (CLI::App* command : {run, shrink, download, convert, report}) {
     command->add_flag("--overwrite", arguments.overwrite,
                       "Replace what is at --out, even if it differs");
   }

@@ -153,6 +153,17 @@ std::string Summary(Jobs jobs) {
       return number(ValueOf(metric, r.eval()));
     });
   }
+  for (const EvalMetric& metric : kEvalMetrics) {
+    if (metric.title == nullptr) continue;
+    of_result(absl::StrCat("Teacher: ", metric.title).c_str(),
+              [&](const Result& r) {
+                return number(ValueOf(metric, r.teacher_eval()));
+              });
+    of_result(absl::StrCat("Baseline: ", metric.title).c_str(),
+              [&](const Result& r) {
+                return number(ValueOf(metric, r.baseline_eval()));
+              });
+  }
   of_result("Compression", [&](const Result& r) {
     return number(r.compression_ratio()) + "x";
   });
@@ -168,6 +179,10 @@ std::string Summary(Jobs jobs) {
             [](const Result& r) { return FormatSeconds(r.train_seconds()); });
   std::string out = HtmlTable(rows);
   for (const History& one : jobs) {
+    for (const std::string& warning : one.job.result().warnings()) {
+      absl::StrAppend(&out, "<p><strong>Warning for ", Escape(one.job.job_id()),
+                      ":</strong> ", Escape(warning), "</p>\n");
+    }
     if (one.job.state_reason().empty()) continue;
     absl::StrAppend(&out, "<p>", Escape(one.job.job_id()), ": ",
                     Escape(one.job.state_reason()), "</p>\n");

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <span>
 
 #include "absl/status/statusor.h"
+#include "core/data/packed_batch.h"
 #include "rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
@@ -40,12 +42,19 @@ struct Corpus {
     return tokens.subspan(example.begin + example.length, count);
   }
 
+  std::span<const Example> LabelledRows() const {
+    return train.first(train.size() - info.summary().unlabelled_rows());
+  }
+
   std::span<const int32_t> tokens;
+  // Any unlabelled rows come last.
   std::span<const Example> train;
   std::span<const Example> eval;
   internal::CorpusInfo info;
   // Whatever the spans point into.
   std::shared_ptr<const void> storage;
+  // If set, adds fields to each training batch, such as a teacher's answers.
+  std::function<void(std::span<const Example>, PackedBatch&)> add_targets;
 };
 
 // A corpus's file has the tokens, padded to 8 bytes, the training and

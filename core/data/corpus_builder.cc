@@ -49,6 +49,7 @@ class CorpusBuilder {
                                      scratch_ / "split"));
       split_.emplace(std::move(split));
     }
+    RETURN_IF_ERROR(ChooseUnlabelledColumns());
     RETURN_IF_ERROR(MakeEncoder());
     ASSIGN_OR_RETURN(auto train,
                      DiskArray<Example>::Create(scratch_ / "train"));
@@ -58,6 +59,7 @@ class CorpusBuilder {
       return split_->IsHeldOut(row++) ? eval : train;
     }));
     RETURN_IF_ERROR(Encode(data().eval(), [&]() -> auto& { return eval; }));
+    RETURN_IF_ERROR(EncodeUnlabelled(train));
     ASSIGN_OR_RETURN(const std::span<Example> train_rows, train.Map());
     ASSIGN_OR_RETURN(const std::span<Example> eval_rows, eval.Map());
     if (Trains(spec_)) RETURN_IF_ERROR(PrepareToTrain(train_rows, eval_rows));
@@ -101,24 +103,80 @@ class CorpusBuilder {
     }
     if (plain) spec_.mutable_data()->clear_text_columns();
     if (!Trains(spec_) && !given && !data().text_columns().empty()) {
-      AllowOtherNames(File(name));
+      spec_ = WithOtherNames(spec_, File(name));
     }
     return DetectColumns(File(name), format_, spec_);
   }
 
-  // A file to score may name its columns as the training file did, or not.
-  void AllowOtherNames(const InputFile& file) {
+  bool CanRead(const v1::JobSpec& spec, const InputFile& file) const {
     const auto stop = [](const Row&) { return absl::CancelledError(); };
-    if (!absl::IsInvalidArgument(
-            ForEachRow(spec_, format_, file, stop).status())) {
-      return;
-    }
-    v1::JobSpec other = spec_;
+    return !absl::IsInvalidArgument(
+        ForEachRow(spec, format_, file, stop).status());
+  }
+
+  // A file to score may name its columns as the training file did, or not.
+  v1::JobSpec WithOtherNames(const v1::JobSpec& spec,
+                             const InputFile& file) const {
+    if (CanRead(spec, file)) return spec;
+    v1::JobSpec other = spec;
     other.mutable_data()->clear_text_columns();
-    if (DetectColumns(file, format_, other).ok() &&
-        other.data().text_columns_size() == data().text_columns_size()) {
-      spec_ = other;
+    const bool fits =
+        DetectColumns(file, format_, other).ok() &&
+        other.data().text_columns_size() == spec.data().text_columns_size();
+    return fits ? other : spec;
+  }
+
+  const std::string& unlabelled() const {
+    return spec_.distillation().unlabelled();
+  }
+
+  // Such a file is read like one to score. It may have the training file's
+  // columns, those without the label, others, or a text on each line.
+  absl::Status ChooseUnlabelledColumns() {
+    if (unlabelled().empty()) return absl::OkStatus();
+    const InputFile file = File(unlabelled());
+    v1::JobSpec same = spec_;
+    same.set_operation(v1::OPERATION_PREDICT);
+    v1::JobSpec fewer = same;
+    auto& names = *fewer.mutable_data()->mutable_column_names();
+    names.erase(std::remove(names.begin(), names.end(), data().label_column()),
+                names.end());
+    v1::JobSpec unnamed = same;
+    unnamed.mutable_data()->clear_column_names();
+    ASSIGN_OR_RETURN(const bool plain, IsPlainText(unnamed, format_, file));
+    if (plain || CanRead(unnamed, file)) {
+      unlabelled_spec_ = unnamed;
+    } else if (data().column_names().empty()) {
+      unlabelled_spec_ = WithOtherNames(same, file);
+    } else {
+      unlabelled_spec_ = CanRead(same, file) ? same : fewer;
     }
+    return absl::OkStatus();
+  }
+
+  absl::Status ForEachUnlabelledRow(RowVisitor visit) const {
+    if (unlabelled().empty()) return absl::OkStatus();
+    return ForEachRow(unlabelled_spec_, format_, File(unlabelled()),
+                      [&](const Row& row) {
+                        return std::ranges::all_of(row.fields,
+                                                   &std::string::empty)
+                                   ? absl::OkStatus()
+                                   : visit(row);
+                      })
+        .status();
+  }
+
+  absl::Status EncodeUnlabelled(DiskArray<Example>& train) {
+    RETURN_IF_ERROR(ForEachUnlabelledRow([&](const Row& row) {
+      summary().set_unlabelled_rows(summary().unlabelled_rows() + 1);
+      return Add(row, train);
+    }));
+    if (unlabelled().empty() || summary().has_unlabelled_rows()) {
+      return absl::OkStatus();
+    }
+    return DataError(
+        unlabelled(),
+        "has no text; add some, or remove distillation.unlabelled");
   }
 
   absl::Status MakeEncoder() {
@@ -127,7 +185,8 @@ class CorpusBuilder {
       if (split_->empty()) return NoRows(data().train());
       sources.training_classes = split_->labels();
       sources.training_rows = [this](RowVisitor visit) {
-        return ForEachTrainingRow(visit);
+        RETURN_IF_ERROR(ForEachTrainingRow(visit));
+        return ForEachUnlabelledRow(visit);
       };
     }
     ASSIGN_OR_RETURN(encode_, task_.MakeEncoder(sources, info_));
@@ -201,6 +260,8 @@ class CorpusBuilder {
       example.begin += written_;
       if (label != label_ids_.end()) {
         example.label = label->second;
+      } else if (has_classes() && Trains(spec_)) {
+        example.label = kNoLabel;
       } else if (!encoded.targets.empty()) {
         example.label =
             static_cast<int32_t>(HashText(BytesOf(std::span(encoded.targets))));
@@ -230,12 +291,16 @@ class CorpusBuilder {
                : "has too few rows to hold one out; add rows, or set data.eval";
   }
 
-  absl::Status PrepareToTrain(std::span<Example> train,
+  absl::Status PrepareToTrain(std::span<Example> all_train,
                               std::span<Example> eval) {
+    const std::span<Example> without_label =
+        all_train.last(summary().unlabelled_rows());
+    const std::span<Example> train =
+        all_train.first(all_train.size() - without_label.size());
     if (train.empty()) return NoRows(data().train());
     if (eval.empty() && !data().eval().empty()) return NoRows(data().eval());
     if (eval.empty()) return DataError(data().train(), WhyNoHoldOut());
-    for (const std::span<Example> rows : {train, eval}) {
+    for (const std::span<Example> rows : {train, without_label, eval}) {
       std::ranges::sort(rows, {}, [](const Example& row) {
         return std::pair(row.hash, row.label);
       });
@@ -243,6 +308,8 @@ class CorpusBuilder {
     summary().set_overlap_rows(
         std::ranges::count_if(eval, [&](const Example& row) {
           return std::ranges::binary_search(train, row.hash, {},
+                                            &Example::hash) ||
+                 std::ranges::binary_search(without_label, row.hash, {},
                                             &Example::hash);
         }));
     if (!label_ids_.empty()) {
@@ -289,6 +356,7 @@ class CorpusBuilder {
   const TaskData& task_;
   RowFormat format_;
   v1::JobSpec spec_;
+  v1::JobSpec unlabelled_spec_;
   const InputPaths& paths_;
   const Pretrained* pretrained_;
   std::filesystem::path scratch_;

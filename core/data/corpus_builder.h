@@ -12,7 +12,7 @@ namespace rankfold {
 
 // Raise this with any change to how files become tokens, so that what was
 // cached before is not used.
-inline constexpr int kReaderVersion = 2;
+inline constexpr int kReaderVersion = 3;
 
 // Reads, checks and tokenises every row, and passes the corpus's file to
 // `write`. Memory does not grow with the rows. `spec` has been through

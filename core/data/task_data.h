@@ -45,7 +45,7 @@ struct EncoderSources {
   // May be null.
   const Pretrained* pretrained;
   // If the job trains: the classes of the rows that are not held out, and a
-  // way to visit those rows.
+  // way to visit those rows. Unlabelled ones come last.
   std::vector<std::string> training_classes;
   std::function<absl::Status(RowVisitor)> training_rows;
 };

@@ -9,6 +9,7 @@
 #include "common/status.h"
 #include "core/data/byte_pairs.h"
 #include "core/data/tokenizer_json.h"
+#include "core/data/tokenizer_trimming.h"
 #include "core/data/wordpiece.h"
 #include "core/data/words.h"
 
@@ -25,7 +26,8 @@ class Chooser {
       : sources_(sources),
         style_(style),
         data_(*info.mutable_detected()),
-        files_(*info.mutable_files()) {}
+        files_(*info.mutable_files()),
+        original_ids_(*info.mutable_original_ids()) {}
 
   absl::StatusOr<Tokenizer> Choose() {
     const Pretrained* model = sources_.pretrained;
@@ -100,11 +102,85 @@ class Chooser {
         return json ? absl::OkStatus() : AdoptBertSettings(config.name, read);
       }));
     }
-    auto tokenizer = Load(file(json ? "tokenizer.json" : "vocab.txt"));
+    ASSIGN_OR_RETURN(Tokenizer tokenizer,
+                     Load(file(json ? "tokenizer.json" : "vocab.txt")));
     if (!settings.empty()) files_["tokenizer_config.json"] = settings;
+    if (data_.has_vocabulary_size() || TrimsLength()) {
+      RETURN_IF_ERROR(Trim(tokenizer));
+    }
     // So that the filled-in spec can be submitted again.
     data_.clear_lowercase();
     return tokenizer;
+  }
+
+  // The planner leaves the positions open if the rows are to decide them.
+  bool TrimsLength() const {
+    return sources_.spec.output().trim() &&
+           !sources_.spec.model().has_positions();
+  }
+
+  // Fits the length and the vocabulary to the training rows.
+  absl::Status Trim(Tokenizer& tokenizer) {
+    std::vector<int64_t> counts(tokenizer.tokens.size());
+    RETURN_IF_ERROR(sources_.training_rows([&](const Row& row) {
+      for (const int32_t id :
+           tokenizer.Encode(row.fields, data_.max_length()).ids) {
+        ++counts[id];
+      }
+      return absl::OkStatus();
+    }));
+    if (data_.has_vocabulary_size() &&
+        data_.vocabulary_size() < std::ssize(counts)) {
+      RETURN_IF_ERROR(TrimVocabulary(counts, tokenizer));
+    }
+    if (TrimsLength()) RETURN_IF_ERROR(TrimLength(tokenizer));
+    const std::string settings = files_["tokenizer_config.json"];
+    return ReadJson("tokenizer_config.json", settings, [&](Json read) {
+      // It repeats the special tokens under their former ids.
+      read.erase("added_tokens_decoder");
+      SaveSettings(std::move(read));
+      return absl::OkStatus();
+    });
+  }
+
+  absl::Status TrimVocabulary(const std::vector<int64_t>& counts,
+                              Tokenizer& tokenizer) {
+    const auto choose = [&](const Json& json) {
+      Ids kept = ChooseTokens(tokenizer, json, counts, data_.vocabulary_size());
+      original_ids_.Assign(kept.begin(), kept.end());
+      return kept;
+    };
+    if (!files_.contains("tokenizer.json")) {
+      Vocabulary vocabulary;
+      for (const int32_t id : choose(Json())) {
+        vocabulary.push_back(tokenizer.tokens[id]);
+      }
+      files_["vocab.txt"] = FormatVocabulary(vocabulary);
+      tokenizer = BertTokenizer(vocabulary, data_.lowercase());
+      return absl::OkStatus();
+    }
+    std::string& text = files_["tokenizer.json"];
+    ASSIGN_OR_RETURN(
+        text, ReadJson("tokenizer.json", text,
+                       [&](const Json& json) -> absl::StatusOr<std::string> {
+                         return KeepTokens(json, choose(json)).dump() + "\n";
+                       }));
+    ASSIGN_OR_RETURN(tokenizer, ReadTokenizerJson("tokenizer.json", text));
+    return absl::OkStatus();
+  }
+
+  absl::Status TrimLength(const Tokenizer& tokenizer) {
+    // With some room for later texts that are longer.
+    constexpr size_t kStep = 16;
+    size_t longest = 2 * kStep;
+    RETURN_IF_ERROR(sources_.training_rows([&](const Row& row) {
+      longest = std::max(
+          longest, tokenizer.Encode(row.fields, data_.max_length()).ids.size());
+      return absl::OkStatus();
+    }));
+    data_.set_max_length(std::min(
+        data_.max_length(), static_cast<int>((longest / kStep + 1) * kStep)));
+    return absl::OkStatus();
   }
 
   absl::StatusOr<Tokenizer> Load(const InputFile& file) {
@@ -204,6 +280,7 @@ class Chooser {
   TokenizerStyle style_;
   v1::DataSpec& data_;
   google::protobuf::Map<std::string, std::string>& files_;
+  google::protobuf::RepeatedField<int32_t>& original_ids_;
 };
 
 }  // namespace

@@ -14,7 +14,8 @@
 
 namespace rankfold {
 
-inline constexpr int kModelFormatVersion = 1;
+// Version 2 adds rounded weights and mean pooling.
+inline constexpr int kModelFormatVersion = 2;
 
 using OrderedJson = nlohmann::ordered_json;
 
@@ -33,6 +34,8 @@ struct StoredConfig {
   // Empty unless it gives one label out of several.
   std::vector<std::string> labels;
   std::map<std::string, v1::LayerPlan> tensorised;
+  // Set for a sentence-embedding model that pools by its first token.
+  bool embeds_by_first_token = false;
 };
 
 // A config.json that is being read. A missing key or a wrong type throws, and
@@ -43,6 +46,7 @@ class ConfigFile {
   ConfigFile(std::string_view name, const Json& json)
       : name_(name), json_(json) {}
 
+  std::string_view name() const { return name_; }
   const Json& json() const { return json_; }
 
   absl::Status Fault(std::string_view problem) const;

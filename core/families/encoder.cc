@@ -32,6 +32,16 @@ Head SequenceHead(int width, const HeadSpec& spec, const EncoderNames& names) {
           .output_shift = spec.output_shift};
 }
 
+// A sentence-embedding model normalises its mean too.
+Head MeanHead(int width, const HeadSpec& spec) {
+  return {.readout = Head::Readout::kMean,
+          .norm = NormLayer{"mean_norm"},
+          .output =
+              Matrix::Linear("mean_classifier", width, spec.outputs).AsOutput(),
+          .output_scale = spec.output_scale,
+          .output_shift = spec.output_shift};
+}
+
 Head MaskedLmHead(int width, const HeadSpec& spec, const EncoderNames& names) {
   return {.readout = Head::Readout::kTargetTokens,
           // Its rank would bound that of the logits.
@@ -72,9 +82,15 @@ ModelGraph EncoderGraph(const v1::Plan& plan, const HeadSpec& head,
     body.blocks.push_back(
         EncoderBlock(model, absl::StrCat(prefix, names.blocks, i, "."), names));
   }
-  return {model.width(), model.norm_epsilon(), std::move(body),
-          masked ? MaskedLmHead(model.width(), head, names)
-                 : SequenceHead(model.width(), head, names)};
+  ModelGraph graph{model.width(), model.norm_epsilon(), std::move(body)};
+  if (masked) {
+    graph.head = MaskedLmHead(model.width(), head, names);
+  } else if (model.pooling() == v1::ModelSpec::POOLING_MEAN) {
+    graph.head = MeanHead(model.width(), head);
+  } else {
+    graph.head = SequenceHead(model.width(), head, names);
+  }
+  return graph;
 }
 
 absl::Status ReadBertConfig(const ConfigFile& file, StoredConfig& config) {

@@ -71,7 +71,8 @@ class Roberta : public Family {
                                      .lm_bias = "lm_head.bias"});
     std::get<Transformer>(graph.body).absolute_positions->first_position =
         FirstPosition(plan);
-    graph.head.dropout_before_dense = head.kind == HeadKind::kSequence;
+    graph.head.dropout_before_dense =
+        graph.head.readout == Head::Readout::kFirstToken;
     return graph;
   }
 

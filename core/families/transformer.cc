@@ -41,14 +41,14 @@ void ResolveTransformer(const Preset& preset, v1::JobSpec& spec,
   SET_DEFAULT(model, heads, preset.heads);
   SET_DEFAULT(model, feed_forward, preset.feed_forward);
   SET_DEFAULT(model, dropout, preset.dropout);
-  SET_DEFAULT(model, positions, std::max(preset.positions, max_length));
   checks.Whole("model.blocks", model.blocks(), 1, 128);
   checks.Whole("model.heads", model.heads(), 1, 256);
   checks.Whole("model.feed_forward", model.feed_forward(), 1, 65536);
   checks.Real("model.dropout", model.dropout(), 0, 0.9);
   if (model.pretrained().empty()) {
+    SET_DEFAULT(model, positions, std::max(preset.positions, max_length));
     checks.Whole("model.positions", model.positions(), max_length, 65536);
-  } else {
+  } else if (model.has_positions()) {
     checks.Whole("data.max_length", max_length, 5, model.positions());
   }
   if (model.has_norm_epsilon()) {

@@ -14,7 +14,8 @@ Network::Network(v1::Plan plan, const Kernels& kernels, at::Device device)
                   {device, plan_.spec().precision(),
                    [this](const std::string& name) {
                      return IsFrozen(graph_, plan_, name);
-                   }}),
+                   },
+                   NewHeadOf(graph_, plan_)}),
       method_(MakeMethod({plan_, graph_, parameters_, kernels})),
       model_(MakeModel({graph_, plan_, *method_, parameters_, kernels})) {}
 

@@ -2,8 +2,12 @@
 
 #include <ATen/TensorOperators.h>
 
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
 #include "common/files.h"
 #include "common/status.h"
+#include "core/io/rounding.h"
 #include "core/plan/model_config.h"
 #include "core/plan/planned_model.h"
 
@@ -38,11 +42,31 @@ void FoldOutputScale(const Head& head, NamedTensors& tensors) {
 }  // namespace
 
 absl::Status WriteSafetensors(const NamedTensors& tensors,
-                              const std::filesystem::path& path) {
+                              const std::filesystem::path& path,
+                              WeightFormat format) {
+  const std::vector<FileEntry> entries = FileEntries(ShapesOf(tensors), format);
+  const auto exact = [&](const std::string& name) {
+    return tensors.at(name).to(at::kCPU, at::kFloat);
+  };
+  NamedTensors quantised;
+  for (const FileEntry& entry : entries) {
+    if (entry.type < FileEntry::Type::kInt8) continue;
+    const std::string scales = absl::StrCat(entry.name, kScalesSuffix);
+    const Quantised made =
+        Quantise(exact(entry.name), entry.type,
+                 std::ranges::find(entries, scales, &FileEntry::name)->shape);
+    quantised[entry.name] = made.codes;
+    quantised[scales] = made.scales;
+  }
   ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Create(path));
-  RETURN_IF_ERROR(file.Write(SafetensorsHeader(ShapesOf(tensors))));
-  for (const auto& [name, tensor] : tensors) {
-    const at::Tensor plain = tensor.to(at::kCPU, at::kFloat).contiguous();
+  RETURN_IF_ERROR(file.Write(SafetensorsHeader(entries)));
+  for (const FileEntry& entry : entries) {
+    const at::ScalarType real =
+        entry.type == FileEntry::Type::kBfloat16 ? at::kBFloat16 : at::kFloat;
+    const at::Tensor plain =
+        (quantised.contains(entry.name) ? quantised[entry.name]
+                                        : exact(entry.name).to(real))
+            .contiguous();
     RETURN_IF_ERROR(file.Write(
         {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()}));
   }
@@ -58,7 +82,8 @@ absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
   if (ShapesOf(tensors) != ExportedTensors(graph, plan, ranks)) {
     return absl::InternalError("the trained tensors do not match the plan");
   }
-  RETURN_IF_ERROR(WriteSafetensors(tensors, directory / "model.safetensors"));
+  RETURN_IF_ERROR(WriteSafetensors(tensors, directory / "model.safetensors",
+                                   plan.spec().output().weights()));
   for (const auto& [name, content] : corpus.files()) {
     RETURN_IF_ERROR(WriteFile(directory / name, content));
   }

@@ -6,12 +6,14 @@
 #include "absl/status/status.h"
 #include "core/layers/parameters.h"
 #include "core/schema/model_size.h"
+#include "core/schema/weight_formats.h"
 #include "rankfold/internal/corpus.pb.h"
 
 namespace rankfold {
 
-absl::Status WriteSafetensors(const NamedTensors& tensors,
-                              const std::filesystem::path& path);
+absl::Status WriteSafetensors(
+    const NamedTensors& tensors, const std::filesystem::path& path,
+    WeightFormat format = v1::OutputSpec::WEIGHTS_FP32);
 
 // Writes model.safetensors, config.json, and the tokenizer or preprocessing.
 // `tensors` are what a method exports. Fails unless they have exactly the

@@ -1,7 +1,7 @@
 #include "core/io/import.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/empty.h>
+#include <ATen/ops/tensor.h>
 
 #include <algorithm>
 #include <cmath>
@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/status.h"
+#include "core/io/rounding.h"
 #include "core/layers/decomposition.h"
 #include "core/plan/planned_model.h"
 #include "core/schema/model_size.h"
@@ -19,19 +20,6 @@ namespace {
 
 using at::Tensor;
 
-at::ScalarType TypeOf(StoredTensor::Type type) {
-  switch (type) {
-    case StoredTensor::Type::kFloat64:
-      return at::kDouble;
-    case StoredTensor::Type::kFloat16:
-      return at::kHalf;
-    case StoredTensor::Type::kBfloat16:
-      return at::kBFloat16;
-    default:
-      return at::kFloat;
-  }
-}
-
 double Relative(double lost, double whole) {
   return whole > 0 ? std::sqrt(lost / whole) : 0;
 }
@@ -39,8 +27,11 @@ double Relative(double lost, double whole) {
 class Importer {
  public:
   Importer(const Pretrained& model, const v1::Plan& plan,
-           const Parameters& parameters)
-      : model_(model), plan_(plan), head_(GraphOf(plan).head) {
+           const Parameters& parameters, const ImportOptions& options)
+      : model_(model),
+        plan_(plan),
+        options_(options),
+        head_(GraphOf(plan).head) {
     for (const Parameter& parameter : parameters.all()) {
       if (IsExported(parameter.role)) {
         unfilled_[parameter.name] = parameter.Stored();
@@ -56,7 +47,10 @@ class Importer {
     for (const auto& [name, value] : unfilled_) {
       if (!IsNew(name) &&
           !IsNew(name.substr(0, name.rfind(".cores.")) + ".weight")) {
-        value.Write(Read(name));
+        // A position table may be trimmed.
+        const Tensor stored = Read(name).narrow(0, 0, value.values.size(0));
+        value.Write(lost_means_.contains(name) ? stored + lost_means_[name]
+                                               : stored);
       }
     }
     if (!report_.layer_errors().empty()) {
@@ -74,9 +68,7 @@ class Importer {
   Tensor Read(const std::string& name) {
     const StoredTensor* stored = model_.Find(name);
     TORCH_CHECK(stored != nullptr, "the pretrained model lacks ", name);
-    const Tensor tensor = at::empty(stored->shape, TypeOf(stored->type));
-    std::ranges::copy(stored->bytes, static_cast<char*>(tensor.data_ptr()));
-    Tensor values = tensor.to(at::kFloat);
+    Tensor values = ReadTensor(*stored);
     if (values.sum().isfinite().item<bool>()) return Unscaled(name, values);
     fault_.Update(FieldError(
         "model.pretrained",
@@ -99,6 +91,18 @@ class Importer {
     unfilled_.extract(name).mapped().Write(value);
   }
 
+  Decomposition DecomposeLayer(const v1::LayerPlan& layer,
+                               const Tensor& matrix) {
+    if (!options_.statistics) return Decompose(layer, matrix);
+    const LayerStatistics statistics = options_.statistics(layer);
+    Decomposition made = DecomposeWeighted(layer, matrix, statistics);
+    if (statistics.mean.defined()) {
+      lost_means_[layer.name() + ".bias"] =
+          statistics.mean.matmul(matrix - Expand(layer, made.cores));
+    }
+    return made;
+  }
+
   void ImportLayer(const v1::LayerPlan& layer) {
     const auto found = model_.tensorised().find(layer.name());
     const v1::LayerPlan* stored =
@@ -110,18 +114,24 @@ class Importer {
     const auto transposed = [&](const Tensor& matrix) {
       return layer.embedding() ? matrix : matrix.t();
     };
+    const bool trimmed = layer.embedding() && !options_.original_ids.empty();
     const auto matrix = [&] {
-      return stored == nullptr ? transposed(Read(layer.name() + ".weight"))
+      const Tensor whole = stored == nullptr
+                               ? transposed(Read(layer.name() + ".weight"))
                                : Expand(*stored, cores);
+      return trimmed ? whole.index_select(0, at::tensor(at::ArrayRef(
+                                                 options_.original_ids.data(),
+                                                 options_.original_ids.size())))
+                     : whole;
     };
     if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
       Fill(layer.name() + ".weight", transposed(matrix()));
       return;
     }
-    const bool same_modes = model_.HasModesOf(layer);
+    const bool same_modes = !trimmed && model_.HasModesOf(layer);
     if (!same_modes || !std::ranges::equal(stored->ranks(), layer.ranks())) {
-      const Decomposition made =
-          same_modes ? ChangeRanks(layer, cores) : Decompose(layer, matrix());
+      const Decomposition made = same_modes ? ChangeRanks(layer, cores)
+                                            : DecomposeLayer(layer, matrix());
       (*report_.mutable_layer_errors())[layer.name()] =
           Relative(made.lost, made.whole);
       lost_ += made.lost;
@@ -135,8 +145,11 @@ class Importer {
 
   const Pretrained& model_;
   const v1::Plan& plan_;
+  const ImportOptions& options_;
   const Head head_;
   std::map<std::string, StoredWeights> unfilled_;
+  // What the decompositions lost of their layers' mean outputs, by bias.
+  NamedTensors lost_means_;
   v1::WarmStart report_;
   absl::Status fault_;
   double lost_ = 0;
@@ -147,8 +160,16 @@ class Importer {
 
 absl::StatusOr<v1::WarmStart> ImportModel(const Pretrained& model,
                                           const v1::Plan& plan,
-                                          const Parameters& parameters) {
-  return Importer(model, plan, parameters).Run();
+                                          const Parameters& parameters,
+                                          const ImportOptions& options) {
+  return Importer(model, plan, parameters, options).Run();
+}
+
+absl::StatusOr<Pretrained> OpenExported(
+    const std::filesystem::path& directory) {
+  return Pretrained::Open(
+      "model", {{"config.json", directory / "config.json"},
+                {"model.safetensors", directory / "model.safetensors"}});
 }
 
 }  // namespace rankfold

@@ -47,25 +47,6 @@ double SquaredNorm(const Tensor& tensor) {
       .item<double>();
 }
 
-// The leading left singular vectors, by subspace iteration (Halko, Martinsson
-// and Tropp, 2011). Small matrices fit in the subspace whole.
-Tensor LeadingVectors(const Tensor& matrix, int64_t rank) {
-  const auto orthonormal = [](const Tensor& columns) {
-    return std::get<0>(at::linalg_qr(columns));
-  };
-  Tensor basis = orthonormal(
-      matrix
-          .new_empty({matrix.size(0), std::min(matrix.size(0), 2 * rank + 32)})
-          .normal_(0, 1, at::detail::createCPUGenerator(1)));
-  for (int round = 0; round < 6 && basis.size(1) < basis.size(0); ++round) {
-    basis = orthonormal(matrix.mm(matrix.t().mm(basis)));
-  }
-  const Tensor projected = basis.t().mm(matrix).to(at::kDouble);
-  const Tensor rising =
-      std::get<1>(at::linalg_eigh(projected.mm(projected.t())));
-  return basis.mm(rising.flip(1).narrow(1, 0, rank).to(at::kFloat));
-}
-
 // Equal norms give the least penalty, and let one learning rate suit all cores.
 void Balance(std::vector<Tensor>& cores) {
   std::vector<double> logs;
@@ -102,6 +83,23 @@ Decomposition Sweep(const v1::LayerPlan& layer,
 }
 
 }  // namespace
+
+Tensor LeadingVectors(const Tensor& matrix, int64_t rank) {
+  const auto orthonormal = [](const Tensor& columns) {
+    return std::get<0>(at::linalg_qr(columns));
+  };
+  Tensor basis = orthonormal(
+      matrix
+          .new_empty({matrix.size(0), std::min(matrix.size(0), 2 * rank + 32)})
+          .normal_(0, 1, at::detail::createCPUGenerator(1)));
+  for (int round = 0; round < 6 && basis.size(1) < basis.size(0); ++round) {
+    basis = orthonormal(matrix.mm(matrix.t().mm(basis)));
+  }
+  const Tensor projected = basis.t().mm(matrix).to(at::kDouble);
+  const Tensor rising =
+      std::get<1>(at::linalg_eigh(projected.mm(projected.t())));
+  return basis.mm(rising.flip(1).narrow(1, 0, rank).to(at::kFloat));
+}
 
 Tensor Expand(const v1::LayerPlan& layer, const std::vector<Tensor>& cores) {
   Tensor product = cores[0].flatten(0, -2);

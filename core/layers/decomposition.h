@@ -15,6 +15,10 @@ namespace rankfold {
 at::Tensor Expand(const v1::LayerPlan& layer,
                   const std::vector<at::Tensor>& cores);
 
+// The leading left singular vectors, by subspace iteration (Halko, Martinsson
+// and Tropp, 2011). Small matrices fit in the subspace whole.
+at::Tensor LeadingVectors(const at::Tensor& matrix, int64_t rank);
+
 struct Decomposition {
   // At the layer's ranks, and all of one norm.
   std::vector<at::Tensor> cores;

@@ -51,9 +51,10 @@ std::optional<at::ScalarType> RestType(v1::Precision precision, Role role) {
 }  // namespace
 
 std::string_view RoleName(Role role) {
-  constexpr std::array<std::string_view, 10> kNames = {
-      "matrices", "vectors", "cores",     "embedding_cores", "gates",
-      "factors",  "probed",  "projected", "folded",          "frozen"};
+  constexpr std::array<std::string_view, 11> kNames = {
+      "matrices",  "vectors",  "cores",   "embedding_cores",
+      "gates",     "new_head", "factors", "probed",
+      "projected", "folded",   "frozen"};
   return kNames.at(static_cast<size_t>(role));
 }
 
@@ -67,6 +68,7 @@ Parameter& Parameters::Add(std::string name, Role role,
       options_.is_frozen(name)) {
     role = Role::kFrozen;
   }
+  if (role == Role::kMatrix && name == options_.new_head) role = Role::kNewHead;
   const at::Tensor exact = value.to(device());
   Parameter& added = all_.emplace_back(Parameter{std::move(name), role, exact});
   // Gates are few, and their steps decide the model's size.

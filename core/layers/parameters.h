@@ -28,6 +28,8 @@ enum class Role : uint8_t {
   kCore,
   kEmbeddingCore,
   kGate,
+  // A new output layer's matrix on a pretrained model.
+  kNewHead,
   // A factor of a low-rank change to a matrix.
   kFactor,
   // Such a factor that is trained without a gradient buffer.
@@ -78,6 +80,8 @@ struct ParameterOptions {
   v1::Precision precision = v1::PRECISION_FP32;
   // Given the name of a plain matrix or vector. Optional.
   std::function<bool(const std::string&)> is_frozen;
+  // The name of the matrix that has the role kNewHead, if there is one.
+  std::string new_head;
 };
 
 // Owns a model's parameters, their gradients and the state of their training.

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/pretrained/pretrained.h"
+#include "core/schema/head_spec.h"
 #include "core/schema/model_graph.h"
 #include "core/schema/preset.h"
 #include "core/schema/spec_checks.h"
@@ -48,7 +49,7 @@ struct UpdateCost {
 class MethodRules {
  public:
   struct Traits {
-    // AdamW's default rate for a pretrained transformer.
+    // See FineTuningRate.
     double fine_tuning_rate = 1e-4;
     // Whether the optimizer alone updates every tensor, in full.
     bool plain_updates = false;
@@ -66,8 +67,26 @@ class MethodRules {
   const Traits& traits() const { return traits_; }
 
   // Changes the defaults of a job that starts from `model`, before Resolve.
-  virtual void AdaptToPretrained(const Pretrained& model,
+  virtual void AdaptToPretrained(const Pretrained& model, HeadKind head,
                                  v1::JobSpec& spec) const {}
+
+  // AdamW's default rate for a pretrained transformer.
+  virtual double FineTuningRate(const v1::JobSpec& spec) const {
+    return traits_.fine_tuning_rate;
+  }
+
+  // The largest acceptable size of the model's file, if the spec has one.
+  virtual std::optional<int64_t> TargetBytes(
+      const v1::MethodSpec& method) const {
+    return std::nullopt;
+  }
+
+  // How many tokens of the training rows weight the decomposition of a dense
+  // pretrained model. Nothing if the job makes none.
+  virtual std::optional<int> CalibrationTokens(
+      const v1::MethodSpec& method) const {
+    return std::nullopt;
+  }
   // Fills in and checks the method's keys, once the model and the batch size
   // are resolved. It may also set defaults of `spec.optimizer`.
   virtual void Resolve(const Preset& preset, v1::JobSpec& spec,

@@ -74,6 +74,16 @@ class PositionEmbeddings {
   NormWeights norm_;
 };
 
+// Each row's mean. A product, because a scatter's sums on a GPU have no fixed
+// order.
+Tensor MeansOf(const Tensor& x, const Tensor& offsets) {
+  const Tensor tokens = at::arange(x.size(0), offsets.options());
+  const Tensor begins = offsets.slice(0, 0, -1).unsqueeze(1);
+  const Tensor ends = offsets.slice(0, 1).unsqueeze(1);
+  const Tensor members = ((tokens >= begins) & (tokens < ends)).to(x.dtype());
+  return members.div_((ends - begins).clamp_min(1)).mm(x);
+}
+
 class TransformerModel : public Model {
  public:
   TransformerModel(const Builder& builder, const Transformer& body)
@@ -125,6 +135,11 @@ class TransformerModel : public Model {
     x = AttendForHead(x, batch, layout, sites);
     x = blocks_.back()->FeedForward(x, sites);
     if (final_norm_) x = final_norm_->Apply(kernels_, x, sites.seeds);
+    if (readout_ == Head::Readout::kMean) {
+      sites.seeds = sites.seeds.index_select(
+          0, FirstTokens(batch[field::kOffsets], x.size(0)));
+      x = MeansOf(x, batch[field::kOffsets]);
+    }
     return head_->Apply(std::move(x), sites);
   }
 

@@ -108,7 +108,10 @@ void Optimizer::Update(const UpdateTerms& terms) {
   if (terms.loss_weight.defined()) scale *= terms.loss_weight;
   const Tensor step = step_.to(at::kFloat);
   for (const ParameterGroup& group : parameters_.groups()) {
-    const UpdateTerms::Group own = TermsOf(group, terms);
+    UpdateTerms::Group own = TermsOf(group, terms);
+    if (group.role == Role::kNewHead) {
+      own.rate_scale *= spec_.head_learning_rate() / spec_.learning_rate();
+    }
     Count(entry_rule_.Apply(
         {{group.values, group.rest},
          own.gradients,

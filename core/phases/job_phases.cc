@@ -8,8 +8,14 @@
 #include "common/status.h"
 #include "core/infer/predictor.h"
 #include "core/io/export.h"
+#include "core/io/first_token_twin.h"
 #include "core/io/import.h"
+#include "core/methods/registry.h"
+#include "core/phases/assess_phase.h"
+#include "core/phases/teacher_phases.h"
 #include "core/phases/train_phase.h"
+#include "core/plan/planned_model.h"
+#include "core/plan/teacher.h"
 #include "core/train/training_loop.h"
 
 namespace rankfold {
@@ -17,23 +23,46 @@ namespace {
 
 constexpr char kModel[] = "model";
 
-Initializer FromPretrained(const TrainingJob& job, MemoryMeter& memory) {
-  return [&](Network& network) -> absl::StatusOr<v1::WarmStart> {
-    ASSIGN_OR_RETURN(
-        const Pretrained model,
-        Pretrained::Open(job.plan.spec().model().pretrained(), job.pretrained));
-    absl::StatusOr<v1::WarmStart> start =
-        ImportModel(model, network.plan(), network.parameters());
-    memory.Peak();
-    return start;
-  };
+// What the model could do before it was decomposed.
+absl::StatusOr<v1::Evaluation> EvaluateDense(const Pretrained& model,
+                                             const v1::Plan& plan,
+                                             const PhaseContext& context) {
+  const auto [kernels, device] = context.PlacementFor(plan);
+  Network dense(CalibrationPlan(plan), kernels, device);
+  RETURN_IF_ERROR(ImportModel(model, dense.plan(), dense.parameters(),
+                              {context.corpus.info.original_ids()})
+                      .status());
+  return Predictor(dense, context.corpus).Evaluate([] {});
+}
+
+// Gives a network that is to be trained the model's weights.
+absl::StatusOr<v1::WarmStart> StartFrom(const Pretrained& model,
+                                        const PhaseContext& context,
+                                        Network& network) {
+  const v1::Plan& plan = network.plan();
+  const std::optional<int> tokens =
+      RulesOf(plan.spec()).CalibrationTokens(plan.spec().method());
+  if (tokens) context.Announce(v1::STAGE_DECOMPOSE);
+  std::optional<v1::Evaluation> dense;
+  // A teacher has been evaluated already.
+  if (tokens && plan.new_tensors().empty() && !plan.spec().has_distillation()) {
+    ASSIGN_OR_RETURN(dense, EvaluateDense(model, plan, context));
+  }
+  ASSIGN_OR_RETURN(const ImportOptions options,
+                   Calibrate(model, plan, context.corpus, tokens.value_or(0),
+                             context.PlacementFor(plan)));
+  ASSIGN_OR_RETURN(v1::WarmStart start,
+                   ImportModel(model, plan, network.parameters(), options));
+  if (dense) *start.mutable_dense_eval() = *dense;
+  context.memory.Peak();
+  return start;
 }
 
 // Loads the pretrained model in the plan's formats, and does one thing with it.
 class LoadedModelPhase : public Phase {
  public:
   using Use =
-      std::function<absl::Status(Network&, const PhaseContext&, JobState&)>;
+      std::function<absl::Status(Network&, const PhaseContext&, v1::Result&)>;
 
   LoadedModelPhase(const TrainingJob& job, Use use)
       : job_(job), use_(std::move(use)) {}
@@ -41,11 +70,11 @@ class LoadedModelPhase : public Phase {
   absl::Status Run(const PhaseContext& context, JobState& state) override {
     Network network(job_.plan,
                     KernelsFor(job_.plan.spec().resources().custom_kernels()));
-    RETURN_IF_ERROR(FromPretrained(job_, context.memory)(network).status());
+    RETURN_IF_ERROR(Load(network, context.memory));
     context.host.Enter(Activity::kSaving);
-    RETURN_IF_ERROR(use_(network, context, state));
     v1::Result& result = *state.header.mutable_result() =
         DescribeModel(network);
+    RETURN_IF_ERROR(use_(network, context, result));
     result.set_target_met(true);
     if (const auto peak = context.memory.Peak()) {
       result.set_peak_memory_bytes(*peak);
@@ -54,6 +83,16 @@ class LoadedModelPhase : public Phase {
   }
 
  private:
+  absl::Status Load(Network& network, MemoryMeter& memory) const {
+    ASSIGN_OR_RETURN(const Pretrained model,
+                     Pretrained::Open(job_.plan.spec().model().pretrained(),
+                                      job_.pretrained));
+    RETURN_IF_ERROR(
+        ImportModel(model, job_.plan, network.parameters()).status());
+    memory.Peak();
+    return absl::OkStatus();
+  }
+
   const TrainingJob& job_;
   Use use_;
 };
@@ -73,28 +112,46 @@ class ExportPhase : public Phase {
   const TrainingJob& job_;
 };
 
-std::unique_ptr<Phase> Train(const TrainingJob& job, MemoryMeter& memory) {
-  const auto make_recipe = [&](const JobState&) {
-    Recipe recipe = TaskRecipe(job.plan);
+std::unique_ptr<Phase> Train(const TrainingJob& job) {
+  const auto make_recipe = [&](const PhaseContext& context,
+                               const JobState& state) {
+    Recipe recipe = TaskRecipe(StudentPlan(job.plan));
     if (!job.plan.spec().model().pretrained().empty()) {
-      recipe.initializer = FromPretrained(job, memory);
+      recipe.initializer =
+          [&](Network& network) -> absl::StatusOr<v1::WarmStart> {
+        ASSIGN_OR_RETURN(const Pretrained model, OpenStartingModel(job, state));
+        return StartFrom(model, context, network);
+      };
+    }
+    if (job.plan.has_teacher()) {
+      LearnFromTeacher(job.plan, context.corpus, state, recipe);
     }
     return recipe;
   };
-  return MakeTrainPhase(job.plan.total_steps(), make_recipe, kModel);
+  return MakeTrainPhase(StudentPlan(job.plan).total_steps(), make_recipe,
+                        kModel);
 }
 
 std::unique_ptr<Phase> Convert(const TrainingJob& job) {
   return std::make_unique<LoadedModelPhase>(
-      job, [](Network& network, const PhaseContext&, JobState& state) {
-        state.outputs[kModel] = network.method().Export();
-        return absl::OkStatus();
+      job, [&job](Network& network, const PhaseContext& context,
+                  v1::Result& result) {
+        v1::Plan plan = job.plan;
+        NamedTensors tensors = network.method().Export();
+        if (network.graph().head.readout == Head::Readout::kMean) {
+          ToFirstTokenPooling(plan, tensors);
+          result.set_parameters(plan.size().parameters());
+          result.set_dense_parameters(plan.size().dense_parameters());
+          result.set_model_bytes(plan.size().model_bytes());
+        }
+        return ExportModel(plan, std::move(tensors), context.corpus.info,
+                           job.output);
       });
 }
 
 std::unique_ptr<Phase> Predict(const TrainingJob& job) {
   return std::make_unique<LoadedModelPhase>(
-      job, [&job](Network& network, const PhaseContext& context, JobState&) {
+      job, [&job](Network& network, const PhaseContext& context, v1::Result&) {
         return Predictor(network, context.corpus)
             .WritePredictions(job.output / kPredictionsFile);
       });
@@ -102,15 +159,21 @@ std::unique_ptr<Phase> Predict(const TrainingJob& job) {
 
 }  // namespace
 
-std::vector<std::unique_ptr<Phase>> PhasesOf(const TrainingJob& job,
-                                             MemoryMeter& memory) {
+std::vector<std::unique_ptr<Phase>> PhasesOf(const TrainingJob& job) {
   std::vector<std::unique_ptr<Phase>> phases;
-  if (job.plan.spec().operation() == v1::OPERATION_PREDICT) {
-    phases.push_back(Predict(job));
+  if (!Trains(job.plan.spec())) {
+    phases.push_back(job.plan.spec().operation() == v1::OPERATION_PREDICT
+                         ? Predict(job)
+                         : Convert(job));
     return phases;
   }
-  phases.push_back(Trains(job.plan.spec()) ? Train(job, memory) : Convert(job));
+  if (job.plan.has_teacher()) {
+    phases.push_back(MakeTuneTeacherPhase(job));
+    phases.push_back(MakeRunTeacherPhase(job));
+  }
+  phases.push_back(Train(job));
   phases.push_back(std::make_unique<ExportPhase>(job));
+  phases.push_back(MakeAssessPhase(job));
   return phases;
 }
 

@@ -10,9 +10,8 @@
 namespace rankfold {
 
 // What a job consists of. The list follows from the plan alone, so that a
-// checkpoint can name a phase by its number. The arguments must outlive it.
-std::vector<std::unique_ptr<Phase>> PhasesOf(const TrainingJob& job,
-                                             MemoryMeter& memory);
+// checkpoint can name a phase by its number. `job` must outlive it.
+std::vector<std::unique_ptr<Phase>> PhasesOf(const TrainingJob& job);
 
 }  // namespace rankfold
 

@@ -3,7 +3,9 @@
 #include <utility>
 
 #include "common/status.h"
+#include "core/infer/network.h"
 #include "core/train/checkpoint.h"
+#include "kernels/graph/accelerator.h"
 
 namespace rankfold {
 namespace {
@@ -45,14 +47,6 @@ int64_t SumOfSteps(std::span<const std::unique_ptr<Phase>> phases) {
   return steps;
 }
 
-absl::Status SaveBeforePhase(const JobState& state, Host& host) {
-  host.Enter(Activity::kSaving);
-  RETURN_IF_ERROR(host.SaveCheckpoint(
-      0, [&](Host::Append append) { return WriteCheckpoint(state, append); }));
-  return host.WantsStop() ? absl::CancelledError("stopped at a checkpoint")
-                          : absl::OkStatus();
-}
-
 void FinishPhase(JobState& state) {
   internal::CheckpointHeader next;
   next.set_phase(state.header.phase() + 1);
@@ -61,6 +55,31 @@ void FinishPhase(JobState& state) {
 }
 
 }  // namespace
+
+void PhaseContext::Announce(v1::Stage stage, int64_t step) const {
+  v1::Event event;
+  event.mutable_stage_change()->set_stage(stage);
+  event.mutable_stage_change()->set_step(step);
+  host.Emit(std::move(event));
+}
+
+Placement PhaseContext::PlacementFor(const v1::Plan& plan) const {
+  if (accelerator != nullptr) {
+    return {ReferenceKernels(), accelerator->device()};
+  }
+  return {KernelsFor(plan.spec().resources().custom_kernels())};
+}
+
+absl::Status SaveBetweenSteps(const PhaseContext& context,
+                              const JobState& state) {
+  if (!context.IsFirstReplica()) return absl::OkStatus();
+  Host& host = context.host;
+  host.Enter(Activity::kSaving);
+  RETURN_IF_ERROR(host.SaveCheckpoint(
+      0, [&](Host::Append append) { return WriteCheckpoint(state, append); }));
+  return host.WantsStop() ? absl::CancelledError("stopped at a checkpoint")
+                          : absl::OkStatus();
+}
 
 absl::StatusOr<v1::Result> RunPhases(
     std::span<const std::unique_ptr<Phase>> phases, const PhaseContext& context,
@@ -72,15 +91,14 @@ absl::StatusOr<v1::Result> RunPhases(
   for (size_t index = first; index < phases.size(); ++index) {
     const int64_t steps_before = SumOfSteps(phases.first(index));
     PhaseHost host(context.host, steps_before, SumOfSteps(phases));
-    if (index > first && phases[index]->steps() > 0 &&
-        context.IsFirstReplica()) {
-      RETURN_IF_ERROR(SaveBeforePhase(state, host));
+    const PhaseContext own{context.corpus,   host,
+                           context.memory,   context.accelerator,
+                           context.replicas, steps_before};
+    if (index > first && phases[index]->steps() > 0) {
+      RETURN_IF_ERROR(SaveBetweenSteps(own, state));
     }
     host.Enter(Activity::kLoading);
-    RETURN_IF_ERROR(phases[index]->Run(
-        {context.corpus, host, context.memory, context.accelerator,
-         context.replicas, steps_before},
-        state));
+    RETURN_IF_ERROR(phases[index]->Run(own, state));
     FinishPhase(state);
   }
   return context.IsFirstReplica() ? state.header.result() : v1::Result();

@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/data/corpus.h"
+#include "core/infer/calibration.h"
 #include "core/methods/schedule.h"
 #include "core/train/host.h"
 #include "core/train/job_state.h"
@@ -22,6 +23,13 @@ struct PhaseContext {
   bool IsFirstReplica() const {
     return replicas == nullptr || replicas->index() == 0;
   }
+
+  // Tells the job's watchers. `step` is the phase's own.
+  void Announce(v1::Stage stage, int64_t step = 0) const;
+
+  // For a model that only runs forward, or is measured. A GPU's fused kernels
+  // are checked only before training, so there it gets the references.
+  Placement PlacementFor(const v1::Plan& plan) const;
 
   const Corpus& corpus;
   // A phase counts its own steps from 0. The host gets those of the whole job.
@@ -47,6 +55,11 @@ class Phase {
   // that a later phase may rely on, since it may run in another process.
   virtual absl::Status Run(const PhaseContext& context, JobState& state) = 0;
 };
+
+// Saves a checkpoint while no learner exists. Returns Cancelled if the host
+// wants to stop.
+absl::Status SaveBetweenSteps(const PhaseContext& context,
+                              const JobState& state);
 
 // Runs the phases from where `state` stands. A checkpoint precedes every later
 // phase that trains, so a crash in it repeats no earlier one. Returns Cancelled

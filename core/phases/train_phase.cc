@@ -27,6 +27,9 @@ absl::Status Prepare(Learner& learner, const PhaseContext& context,
   if (start->has_decomposition_error()) {
     state.header.set_decomposition_error(start->decomposition_error());
   }
+  if (start->has_dense_eval()) {
+    *state.header.add_evaluations() = start->dense_eval();
+  }
   v1::Event event;
   *event.mutable_warm_start() = *start;
   context.host.Emit(std::move(event));
@@ -37,6 +40,9 @@ void AddTotals(const v1::Result& earlier, std::optional<int64_t> peak,
                v1::Result& result) {
   result.set_steps(earlier.steps() + result.steps());
   result.set_train_seconds(earlier.train_seconds() + result.train_seconds());
+  if (earlier.has_teacher_eval()) {
+    *result.mutable_teacher_eval() = earlier.teacher_eval();
+  }
   if (peak) {
     result.set_peak_memory_bytes(std::max(
         {*peak, earlier.peak_memory_bytes(), result.peak_memory_bytes()}));
@@ -45,8 +51,7 @@ void AddTotals(const v1::Result& earlier, std::optional<int64_t> peak,
 
 class TrainPhase : public Phase {
  public:
-  TrainPhase(int64_t steps, std::function<Recipe(const JobState&)> make_recipe,
-             std::string output)
+  TrainPhase(int64_t steps, RecipeMaker make_recipe, std::string output)
       : steps_(steps),
         make_recipe_(std::move(make_recipe)),
         output_(std::move(output)) {}
@@ -54,19 +59,20 @@ class TrainPhase : public Phase {
   int64_t steps() const override { return steps_; }
 
   absl::Status Run(const PhaseContext& context, JobState& state) override {
-    const Recipe recipe = make_recipe_(state);
+    ASSIGN_OR_RETURN(const Recipe recipe, make_recipe_(context, state));
+    const Corpus& corpus = recipe.corpus ? *recipe.corpus : context.corpus;
     const EventSink emit = [&](v1::Event event) {
       context.host.Emit(std::move(event));
     };
     std::unique_ptr<Engine> engine =
         context.accelerator == nullptr
             ? MakeCpuEngine(recipe, context.memory)
-            : MakeGpuEngine(recipe, context.corpus, *context.accelerator, emit,
+            : MakeGpuEngine(recipe, corpus, *context.accelerator, emit,
                             context.replicas);
     // Not destroyed after an error on a GPU: a failed device aborts in
     // destructors.
     Engine* const running = engine.release();
-    absl::Status trained = Train(*running, context, state);
+    absl::Status trained = Train(*running, recipe, corpus, context, state);
     if (trained.ok() || absl::IsCancelled(trained) ||
         context.accelerator == nullptr) {
       engine.reset(running);
@@ -75,16 +81,19 @@ class TrainPhase : public Phase {
   }
 
  private:
-  absl::Status Train(Engine& engine, const PhaseContext& context,
-                     JobState& state) {
+  absl::Status Train(Engine& engine, const Recipe& recipe, const Corpus& corpus,
+                     const PhaseContext& context, JobState& state) {
     Learner& learner = engine.learner();
     RETURN_IF_ERROR(Prepare(learner, context, state));
+    for (const std::string& name : recipe.consumed_outputs) {
+      state.outputs.erase(name);
+    }
     if (context.replicas != nullptr) {
       learner.Join(*context.replicas,
                    context.steps_before + state.header.step());
     }
-    ASSIGN_OR_RETURN(v1::Result result, RunTrainingLoop(context.corpus, engine,
-                                                        state, context.host));
+    ASSIGN_OR_RETURN(v1::Result result,
+                     RunTrainingLoop(corpus, engine, state, context.host));
     context.host.Enter(Activity::kSaving);
     state.outputs[output_] = learner.method().Export();
     AddTotals(state.header.result(), engine.PeakMemory(), result);
@@ -93,15 +102,14 @@ class TrainPhase : public Phase {
   }
 
   int64_t steps_;
-  std::function<Recipe(const JobState&)> make_recipe_;
+  RecipeMaker make_recipe_;
   std::string output_;
 };
 
 }  // namespace
 
-std::unique_ptr<Phase> MakeTrainPhase(
-    int64_t steps, std::function<Recipe(const JobState&)> make_recipe,
-    std::string output) {
+std::unique_ptr<Phase> MakeTrainPhase(int64_t steps, RecipeMaker make_recipe,
+                                      std::string output) {
   return std::make_unique<TrainPhase>(steps, std::move(make_recipe),
                                       std::move(output));
 }

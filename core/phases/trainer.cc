@@ -60,7 +60,7 @@ absl::StatusOr<v1::Result> RunOrThrow(const TrainingJob& job,
   if (!job.checkpoint.empty()) {
     ASSIGN_OR_RETURN(state, OpenCheckpoint(job.checkpoint));
   }
-  return RunPhases(PhasesOf(job, memory),
+  return RunPhases(PhasesOf(job),
                    {corpus, host, memory, accelerator, job.replicas},
                    std::move(state));
 }

@@ -19,6 +19,10 @@ struct TrainingJob {
   std::filesystem::path corpus;
   // Empty unless the spec has `model.pretrained`.
   Pretrained::Files pretrained;
+  // Empty unless the teacher is another model than that.
+  Pretrained::Files teacher;
+  // With a teacher: the same rows as its own tokenizer reads them.
+  std::filesystem::path teacher_corpus;
   // Empty unless the job goes on from there.
   std::filesystem::path checkpoint;
   // An existing directory, which gets the model's files.

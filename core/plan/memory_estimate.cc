@@ -6,9 +6,12 @@
 #include <string>
 
 #include "common/job_states.h"
+#include "common/spec_files.h"
 #include "core/methods/registry.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/state_size.h"
+#include "core/plan/teacher.h"
+#include "core/schema/covariances.h"
 #include "core/schema/fusion.h"
 
 namespace rankfold {
@@ -185,6 +188,10 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
   const int64_t entries = tokens * (each.kept + each.passing);
   int64_t outputs = head.output ? head.output->columns : body.words.rows;
   if (!head.scored_tokens.empty()) outputs = std::ssize(head.scored_tokens);
+  if (head.readout == Head::Readout::kMean) {
+    // Each row's weight on each token.
+    return entries + rows * (tokens + 4 * width + 3 * outputs);
+  }
   if (first_only || !head.scored_tokens.empty()) {
     return entries + rows * (12 * width + 3 * hidden + 3 * outputs);
   }
@@ -194,7 +201,10 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
       spec.resources().custom_kernels()
           ? std::min(tokens, std::max<int64_t>(256, (1 << 20) / outputs))
           : 2 * tokens;
-  return entries + 2 * outputs * (chunk + width);
+  // A student gathers the output rows of the teacher's likeliest tokens.
+  const int64_t gathered =
+      spec.has_distillation() ? 3 * tokens * kTopLogits * width : 0;
+  return entries + 2 * outputs * (chunk + width) + gathered;
 }
 
 int64_t InteractionEntriesPerRow(const v1::Plan& plan,
@@ -207,6 +217,36 @@ int64_t InteractionEntriesPerRow(const v1::Plan& plan,
     if (!layer.embedding()) entries += 2 * layer.columns() + MiddleRank(layer);
   }
   return entries;
+}
+
+// The dense model, a group of its layers' covariances, and either one batch's
+// activations or the copies that one decomposition makes.
+int64_t CalibrationEntries(const v1::Plan& plan) {
+  if (RulesOf(plan.spec())
+          .CalibrationTokens(plan.spec().method())
+          .value_or(0) == 0) {
+    return 0;
+  }
+  const v1::Plan dense = CalibrationPlan(plan);
+  int64_t all = 0;
+  int64_t largest = 0;
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    all += CovarianceEntries(layer);
+    largest = std::max({largest, CovarianceEntries(layer),
+                        layer.format() == v1::LayerPlan::FORMAT_DENSE
+                            ? 0
+                            : layer.rows() * layer.columns()});
+  }
+  const ModelGraph graph = GraphOf(dense);
+  const int64_t rows = plan.spec().training().micro_batch_size();
+  // An embedding is read whole before it is trimmed.
+  const int64_t table = plan.untrimmed().vocabulary_size() * graph.width;
+  return dense.size().parameters() + table +
+         std::min(all, std::max(largest, kMostCovarianceEntries)) +
+         std::max(6 * largest,
+                  graph.transformer() == nullptr
+                      ? rows * InteractionEntriesPerRow(dense, graph)
+                      : TransformerEntries(dense, graph, {}, rows));
 }
 
 }  // namespace
@@ -245,11 +285,24 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
     step = std::max(
         step, (RulesOf(spec).traits().factorises ? 5 : 2) * largest_matrix);
   }
+  step = std::max(step, CalibrationEntries(plan));
   // The tokenizer's files, which pass through to the model.
   const int64_t host_bytes =
       kFixedBytes + 128 * int64_t{data.vocabulary_size()};
-  return (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + StateBytes(plan) +
-         static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step));
+  return WithTeacher(
+      plan,
+      (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + StateBytes(plan) +
+          static_cast<int64_t>(4 * kFragmentation * static_cast<double>(step)));
+}
+
+int64_t WithTeacher(const v1::Plan& plan, int64_t student_bytes) {
+  if (plan.teacher().total_steps() > 0 && !HasOwnTeacher(plan.spec())) {
+    // The student starts from the tuned weights.
+    student_bytes += 4 * plan.teacher().size().parameters();
+  }
+  // The answers stay in the host's memory.
+  return std::max(student_bytes, plan.teacher().estimated_memory_bytes()) +
+         (OnGpu(plan.spec()) ? 0 : TeacherAnswerBytes(plan));
 }
 
 }  // namespace rankfold

@@ -12,6 +12,9 @@ namespace rankfold {
 // the plan's spec, data, layers and size. `pretrained` may be null.
 int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained);
 
+// The peak of a whole job, given that of the phases which train its student.
+int64_t WithTeacher(const v1::Plan& plan, int64_t student_bytes);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_MEMORY_ESTIMATE_H_

@@ -6,6 +6,7 @@
 #include "common/json.h"
 #include "core/families/registry.h"
 #include "core/plan/planned_model.h"
+#include "core/schema/weight_formats.h"
 
 namespace rankfold {
 namespace {
@@ -24,11 +25,18 @@ OrderedJson TensorTrainLayers(const v1::Plan& plan, const LayerRanks& ranks) {
   return layers;
 }
 
+// Otherwise a model is written so that earlier readers can load it too.
+bool NeedsLatestFormat(const v1::Plan& plan) {
+  return IsRounded(plan.spec().output().weights()) ||
+         plan.spec().model().pooling() == v1::ModelSpec::POOLING_MEAN;
+}
+
 // The part under "rankfold".
 OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks) {
   const v1::DataSpec& data = plan.spec().data();
-  OrderedJson own = {{"format_version", kModelFormatVersion},
-                     {"task", ShortName(plan.spec().task())}};
+  OrderedJson own = {
+      {"format_version", NeedsLatestFormat(plan) ? kModelFormatVersion : 1},
+      {"task", ShortName(plan.spec().task())}};
   if (data.has_max_length()) {
     own["text_columns"] = JsonArray(data.text_columns());
     own["max_length"] = data.max_length();
@@ -38,6 +46,9 @@ OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks) {
     for (const std::string& label : plan.data().labels()) {
       own["label_words"][label] = data.label_words().at(label);
     }
+  }
+  if (plan.spec().model().pooling() == v1::ModelSpec::POOLING_MEAN) {
+    own["pooling"] = "mean";
   }
   own["layers"] = TensorTrainLayers(plan, ranks);
   return own;
@@ -54,9 +65,12 @@ std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
   const v1::ModelSpec& model = plan.spec().model();
   const Family& family = FamilyOf(model);
   const HeadSpec head = HeadOf(plan);
-  // Under its own name for the family, transformers would load a tensorised
-  // model and leave its matrices random.
-  const bool loadable = ranks.empty() && family.traits().in_transformers;
+  // Under its own name for the family, transformers would load such a model
+  // and leave its matrices or its head random.
+  const bool loadable =
+      ranks.empty() && family.traits().in_transformers &&
+      model.pooling() != v1::ModelSpec::POOLING_MEAN &&
+      plan.spec().output().weights() <= v1::OutputSpec::WEIGHTS_BF16;
   OrderedJson config = {{"model_type", (loadable ? "" : "rankfold_") +
                                            ShortName(model.architecture())}};
   config.update(

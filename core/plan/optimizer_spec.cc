@@ -21,9 +21,25 @@ double UsualRate(const Preset& preset, const v1::JobSpec& spec) {
       // Its rate is a share of the weights' size, which starts at 1 / 50.
       return gentle ? 5e-4 : 50 * preset.learning_rate;
     default:
-      return gentle ? RulesOf(spec).traits().fine_tuning_rate
-                    : preset.learning_rate;
+      return gentle ? RulesOf(spec).FineTuningRate(spec) : preset.learning_rate;
   }
+}
+
+void ResolveRates(const Preset& preset, v1::JobSpec& spec, SpecChecks& checks) {
+  OptimizerSpec& optimizer = *spec.mutable_optimizer();
+  const bool pretrained = !spec.model().pretrained().empty();
+  const bool adamw = optimizer.kind() == OptimizerSpec::KIND_ADAMW;
+  if (pretrained && adamw && Trains(spec) && !preset.rate_suits_pretrained &&
+      !optimizer.has_learning_rate()) {
+    SET_DEFAULT(optimizer, head_learning_rate, kUsualHeadRate);
+  }
+  SET_DEFAULT(optimizer, learning_rate, UsualRate(preset, spec));
+  if (!optimizer.has_head_learning_rate()) return;
+  constexpr char kField[] = "optimizer.head_learning_rate";
+  checks.Real(kField, optimizer.head_learning_rate(), kTiny, 1e30);
+  checks.Unused(kField, !pretrained, "without model.pretrained");
+  checks.Unused(kField, optimizer.kind() == OptimizerSpec::KIND_ADALOMO,
+                "with adalomo");
 }
 
 void ResolveMoments(OptimizerSpec& optimizer, SpecChecks& checks) {
@@ -49,7 +65,7 @@ void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
   OptimizerSpec& optimizer = *spec.mutable_optimizer();
   checks.Known("optimizer.kind", OptimizerSpec::Kind_IsValid(optimizer.kind()));
   if (optimizer.kind() == 0) optimizer.set_kind(OptimizerSpec::KIND_ADAMW);
-  SET_DEFAULT(optimizer, learning_rate, UsualRate(preset, spec));
+  ResolveRates(preset, spec, checks);
   SET_DEFAULT(optimizer, weight_decay, 0);
   SET_DEFAULT(optimizer, max_gradient_norm, UpdatesInBackward(spec) ? 0 : 1);
   checks.Real("optimizer.learning_rate", optimizer.learning_rate(), kTiny,

@@ -7,6 +7,9 @@
 
 namespace rankfold {
 
+// At a pretrained body's own rate, a new output layer takes epochs to catch up.
+inline constexpr double kUsualHeadRate = 2e-3;
+
 // Fills in and checks the optimizer, the precision and the ways to save
 // activations. The method's own keys are resolved already.
 void ResolveOptimizer(const Preset& preset, v1::JobSpec& spec,

@@ -16,8 +16,49 @@ ModelGraph GraphOf(const v1::Plan& plan) {
   return FamilyOf(plan.spec().model()).Graph(plan, HeadOf(plan));
 }
 
+v1::Plan DensePlan(v1::Plan plan) {
+  v1::JobSpec& spec = *plan.mutable_spec();
+  ChooseStorage(/*factorised=*/false, *spec.mutable_method());
+  spec.set_precision(v1::PRECISION_FP32);
+  spec.clear_output();
+  spec.mutable_training()->set_recompute(false);
+  plan.clear_untrimmed();
+  plan.clear_teacher();
+  plan.clear_layers();
+  const ModelGraph graph = GraphOf(plan);
+  for (const Matrix& matrix : graph.Matrices()) {
+    v1::LayerPlan& layer = *plan.add_layers() =
+        PlanDense(matrix.name, matrix.rows, matrix.columns);
+    layer.set_embedding(matrix.embedding);
+    layer.set_bias(matrix.bias);
+  }
+  *plan.mutable_size() = MeasureModel(graph, plan, {});
+  return plan;
+}
+
+v1::Plan PlanAsStored(v1::Plan plan,
+                      const std::map<std::string, v1::LayerPlan>& tensorised) {
+  plan = DensePlan(std::move(plan));
+  plan.clear_new_tensors();
+  ChooseStorage(!tensorised.empty(), *plan.mutable_spec()->mutable_method());
+  for (v1::LayerPlan& layer : *plan.mutable_layers()) {
+    if (tensorised.contains(layer.name())) {
+      layer.MergeFrom(tensorised.at(layer.name()));
+    }
+  }
+  return plan;
+}
+
+v1::Plan CalibrationPlan(v1::Plan plan) {
+  if (plan.has_untrimmed()) {
+    plan.mutable_spec()->mutable_model()->set_blocks(plan.untrimmed().blocks());
+  }
+  return DensePlan(std::move(plan));
+}
+
 bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
               const std::string& name) {
+  if (std::ranges::count(plan.frozen_tensors(), name) > 0) return true;
   const v1::JobSpec& spec = plan.spec();
   const MethodRules& rules = RulesOf(spec);
   if (rules.TrainsRest(spec.method())) return false;
@@ -25,6 +66,14 @@ bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
   return std::ranges::count(plan.new_tensors(), name) == 0 &&
          !(TaskOf(spec.task()).traits().trains_head &&
            graph.IsHeadTensor(name));
+}
+
+std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan) {
+  if (!graph.head.output || !plan.spec().optimizer().has_head_learning_rate()) {
+    return "";
+  }
+  std::string name = graph.head.output->name + ".weight";
+  return std::ranges::count(plan.new_tensors(), name) > 0 ? name : "";
 }
 
 }  // namespace rankfold

@@ -21,10 +21,23 @@ inline v1::ModelSize MeasureModel(const v1::Plan& plan,
   return MeasureModel(GraphOf(plan), plan, ranks);
 }
 
+// The same model in FP32 and with dense layers, for anything but training.
+v1::Plan DensePlan(v1::Plan plan);
+
+// The same with these layers as tensor trains, and no new tensor.
+v1::Plan PlanAsStored(v1::Plan plan,
+                      const std::map<std::string, v1::LayerPlan>& tensorised);
+
+// The dense plan with all of the pretrained model's blocks.
+v1::Plan CalibrationPlan(v1::Plan plan);
+
 // Whether a tensor of the model keeps its first value. This does not cover the
 // matrices that have an `update_rank`.
 bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
               const std::string& name);
+
+// The name of the tensor that learns at `optimizer.head_learning_rate`, or "".
+std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan);
 
 }  // namespace rankfold
 

@@ -13,6 +13,7 @@
 #include "core/methods/registry.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/planned_model.h"
+#include "core/plan/trimming.h"
 #include "core/plan/warm_start.h"
 #include "core/tasks/registry.h"
 
@@ -23,6 +24,15 @@ int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
   const int usual = TaskOf(spec.task()).traits().epochs;
+  // A small model recovers from a decomposition, and follows a teacher, over
+  // many more steps than fine-tuning takes.
+  const Task& task = TaskOf(spec.task());
+  if ((spec.has_distillation() ||
+       RulesOf(spec).CalibrationTokens(spec.method())) &&
+      task.Head(spec.data(), {}).kind == HeadKind::kSequence) {
+    return static_cast<int>(
+        std::clamp<int64_t>(CeilDivide(2000, steps_per_epoch), usual, 30));
+  }
   if (!spec.model().pretrained().empty()) return usual;
   // From scratch, a few dozen steps learn next to nothing.
   return static_cast<int>(
@@ -121,6 +131,7 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
   *plan.mutable_spec() = spec;
   *plan.mutable_data() = data;
   if (Trains(spec)) RETURN_IF_ERROR(PlanSteps(plan));
+  if (pretrained != nullptr) CompleteTrimming(*pretrained, plan);
   RETURN_IF_ERROR(FamilyOf(spec.model()).FitToData(plan));
   const ModelGraph graph = GraphOf(plan);
   const PlanSources sources{

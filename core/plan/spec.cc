@@ -17,6 +17,7 @@
 #include "core/methods/registry.h"
 #include "core/plan/optimizer_spec.h"
 #include "core/plan/scheduling_spec.h"
+#include "core/plan/teacher.h"
 #include "core/tasks/registry.h"
 
 namespace rankfold {
@@ -103,6 +104,28 @@ void ResolveData(const Task& task, v1::JobSpec& spec, SpecChecks& checks) {
   task.Resolve(spec, checks);
 }
 
+void ResolvePooling(HeadKind head, v1::ModelSpec& model, SpecChecks& checks) {
+  checks.Known("model.pooling",
+               v1::ModelSpec::Pooling_IsValid(model.pooling()));
+  const bool pools = head == HeadKind::kSequence;
+  if (model.pooling() == v1::ModelSpec::POOLING_AUTO) {
+    model.set_pooling(pools ? v1::ModelSpec::POOLING_MEAN
+                            : v1::ModelSpec::POOLING_UNSPECIFIED);
+  }
+  checks.Unused("model.pooling", !pools && model.pooling() != 0,
+                "for this task or with a prompt");
+}
+
+void CheckOutput(const v1::JobSpec& spec, SpecChecks& checks) {
+  checks.Known("output.weights",
+               v1::OutputSpec::Weights_IsValid(spec.output().weights()));
+  checks.Unused("output", spec.has_output() && !Trains(spec),
+                "unless the job trains");
+  checks.Unused("output.trim",
+                spec.output().trim() && spec.model().pretrained().empty(),
+                "without model.pretrained");
+}
+
 void ResolveModel(const PresetEntry& usual, HeadKind head, v1::JobSpec& spec,
                   SpecChecks& checks) {
   v1::ModelSpec& model = *spec.mutable_model();
@@ -125,10 +148,12 @@ void ResolveModel(const PresetEntry& usual, HeadKind head, v1::JobSpec& spec,
                                "; choose another model or task"));
     return;
   }
-  checks.UnusedExcept("model", model,
-                      Joined({"preset", "pretrained", "architecture", "width"},
-                             entry->family.traits().keys),
-                      "for " + name);
+  checks.UnusedExcept(
+      "model", model,
+      Joined({"preset", "pretrained", "architecture", "width", "pooling"},
+             entry->family.traits().keys),
+      "for " + name);
+  ResolvePooling(head, model, checks);
   entry->family.Resolve(*usual.preset, spec, checks);
 }
 
@@ -224,6 +249,8 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   method.Resolve(*usual.preset, spec, checks);
   ResolveOptimizer(*usual.preset, spec, checks);
   method.Check(spec, checks);
+  ResolveDistillation(task.row_format(), head, spec, checks);
+  CheckOutput(spec, checks);
   CheckReplicas(spec, checks);
   ResolveResources(server, Trains(spec), *spec.mutable_resources(), checks);
   ResolveScheduling(spec, errors);

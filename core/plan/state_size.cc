@@ -6,6 +6,7 @@
 #include "common/job_states.h"
 #include "core/methods/registry.h"
 #include "core/plan/planned_model.h"
+#include "core/plan/teacher.h"
 
 namespace rankfold {
 namespace {
@@ -62,6 +63,12 @@ int64_t StateBytes(const v1::Plan& plan) {
     }
   }
   return std::llround(bytes);
+}
+
+int64_t LargestStateBytes(const v1::Plan& plan) {
+  const bool tunes = plan.teacher().total_steps() > 0;
+  return std::max(StateBytes(plan), tunes ? StateBytes(plan.teacher()) : 0) +
+         TeacherAnswerBytes(plan);
 }
 
 int64_t ExchangeEntries(const v1::Plan& plan) {

@@ -12,6 +12,9 @@ namespace rankfold {
 // scalars and CoMERA's gates.
 int64_t StateBytes(const v1::Plan& plan);
 
+// The most that a checkpoint of any of the job's phases holds.
+int64_t LargestStateBytes(const v1::Plan& plan);
+
 // All zero for a layer without an `update_rank`.
 UpdateCost CostOfUpdate(const v1::Plan& plan, const v1::LayerPlan& layer);
 

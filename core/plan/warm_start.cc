@@ -13,6 +13,8 @@
 #include "common/status.h"
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
+#include "core/plan/planned_model.h"
+#include "core/plan/trimming.h"
 #include "core/schema/model_size.h"
 #include "core/tasks/registry.h"
 #include "google/protobuf/util/message_differencer.h"
@@ -20,10 +22,20 @@
 namespace rankfold {
 namespace {
 
-absl::Status FillSizes(v1::ModelSpec own, v1::ModelSpec& model) {
+absl::Status FillSizes(v1::ModelSpec own, bool trains, v1::ModelSpec& model) {
   FieldErrors errors;
   own.set_pretrained(model.pretrained());
   if (model.has_dropout()) own.set_dropout(model.dropout());
+  if (trains) {
+    // A job may keep the first of these.
+    if (model.has_blocks() && model.blocks() < own.blocks()) {
+      own.set_blocks(model.blocks());
+    }
+    if (model.has_positions() && model.positions() < own.positions()) {
+      own.set_positions(model.positions());
+    }
+    if (model.pooling() != 0) own.set_pooling(model.pooling());
+  }
   const auto& reflection = *v1::ModelSpec::GetReflection();
   std::vector<const google::protobuf::FieldDescriptor*> given;
   reflection.ListFields(model, &given);
@@ -38,6 +50,16 @@ absl::Status FillSizes(v1::ModelSpec own, v1::ModelSpec& model) {
   // Merging keeps a newer client's fields, for ResolveSpec to refuse.
   model.MergeFrom(own);
   return errors.ToStatus();
+}
+
+// What `pooling: auto` means for an encoder.
+v1::ModelSpec::Pooling OwnPooling(const StoredConfig& stored) {
+  const v1::ModelSpec::Pooling trained = stored.spec.model().pooling();
+  if (trained != 0) return trained;
+  const bool has_head = stored.head && stored.head->kind == HeadKind::kSequence;
+  return has_head || stored.embeds_by_first_token
+             ? v1::ModelSpec::POOLING_FIRST_TOKEN
+             : v1::ModelSpec::POOLING_MEAN;
 }
 
 // A job that does not train uses the model as it was trained.
@@ -92,17 +114,31 @@ absl::Status MatchCores(const Pretrained& model, const v1::LayerPlan& stored,
 
 absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec) {
   const v1::JobSpec& trained = model.config().spec;
-  RETURN_IF_ERROR(FillSizes(trained.model(), *spec.mutable_model()));
+  const v1::JobSpec written = spec;
+  RETURN_IF_ERROR(
+      FillSizes(trained.model(), Trains(spec), *spec.mutable_model()));
   if (!spec.data().has_max_length() && spec.model().has_positions()) {
     const int positions = spec.model().positions() -
                           FamilyOf(spec.model()).traits().reserved_positions;
-    spec.mutable_data()->set_max_length(
-        trained.data().has_max_length()
-            ? trained.data().max_length()
-            : std::min(Trains(spec) ? 128 : 512, positions));
+    const int usual = Trains(spec) ? 128 : 512;
+    spec.mutable_data()->set_max_length(std::min(
+        positions,
+        trained.data().has_max_length() ? trained.data().max_length() : usual));
   }
   if (!Trains(spec)) RETURN_IF_ERROR(FillForInference(model, spec));
-  RulesOf(spec).AdaptToPretrained(model, spec);
+  const Task* task = FindTask(spec.task());
+  // ResolveSpec refuses that.
+  if (task == nullptr) return absl::OkStatus();
+  const HeadKind head = task->Head(spec.data(), {}).kind;
+  if (head == HeadKind::kSequence) {
+    if (spec.model().pooling() == v1::ModelSpec::POOLING_AUTO) {
+      spec.mutable_model()->set_pooling(OwnPooling(model.config()));
+    }
+    if (spec.output().trim()) TrimToBudget(written, spec);
+  } else if (written.model().pooling() == 0) {
+    spec.mutable_model()->clear_pooling();
+  }
+  RulesOf(spec).AdaptToPretrained(model, head, spec);
   return absl::OkStatus();
 }
 
@@ -112,15 +148,12 @@ absl::Status MatchPretrained(const Pretrained& model, const ModelGraph& graph,
   RETURN_IF_ERROR(task.CheckPretrained(model, graph, plan));
   const bool new_output =
       graph.head.output && !task.KeepsOutputLayer(model.config(), plan);
-  v1::Plan dense = plan;
-  for (v1::LayerPlan& layer : *dense.mutable_layers()) {
-    layer.set_format(v1::LayerPlan::FORMAT_DENSE);
-  }
-  for (const auto& [name, shape] : ExportedTensors(graph, dense, {})) {
+  const v1::Plan whole = UntrimmedPlan(plan);
+  for (const auto& [name, shape] : ExportedTensors(GraphOf(whole), whole, {})) {
     const std::string owner = name.substr(0, name.rfind('.'));
     if (name.ends_with(".weight") && model.tensorised().contains(owner)) {
       RETURN_IF_ERROR(
-          MatchCores(model, model.tensorised().at(owner), shape, plan));
+          MatchCores(model, model.tensorised().at(owner), shape, whole));
     } else if (Trains(plan.spec()) &&
                ((new_output && owner == graph.head.output->name) ||
                 (graph.IsHeadTensor(name) && model.Find(name) == nullptr))) {

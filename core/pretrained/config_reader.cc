@@ -104,9 +104,10 @@ absl::Status ReadLayers(const ConfigFile& file, const Json& layers,
 // The part under "rankfold".
 absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
   const Json& own = file.json().at("rankfold");
+  const int64_t version = own.at("format_version");
   const auto& tasks = *v1::Task_descriptor();
   for (int i = 1; i < tasks.value_count(); ++i) {
-    if (own.at("format_version") == kModelFormatVersion &&
+    if (version >= 1 && version <= kModelFormatVersion &&
         own.at("task") == ShortName(*tasks.value(i))) {
       config.spec.set_task(static_cast<v1::Task>(tasks.value(i)->number()));
     }
@@ -124,6 +125,10 @@ absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
       (*data.mutable_label_words())[label] = word.get<std::string>();
     }
     config.labels = LabelsOf(file.json());
+  }
+  if (own.contains("pooling")) {
+    RETURN_IF_ERROR(ConfigFile(file.name(), own).Require("pooling", "mean"));
+    config.spec.mutable_model()->set_pooling(v1::ModelSpec::POOLING_MEAN);
   }
   if (own.contains("max_length")) data.set_max_length(own["max_length"]);
   return ReadLayers(file, own.at("layers"), config);

@@ -8,6 +8,8 @@
 #include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/files.h"
+#include "common/json_file.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/families/registry.h"
@@ -35,6 +37,17 @@ absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
   }
   ASSIGN_OR_RETURN(model.config_,
                    ReadStoredConfig(name + "/config.json", *text));
+  if (const auto found = model.files_.find(kPoolingFile);
+      found != model.files_.end()) {
+    RETURN_IF_ERROR(ReadJson(
+        absl::StrCat(name, "/", kPoolingFile),
+        ReadFile(found->second, 1 << 20).value_or(""), [&](const Json& json) {
+          model.config_.embeds_by_first_token =
+              ValueOr(json, "pooling_mode_cls_token", false) ||
+              ValueOr(json, "pooling_mode", Json()) == "cls";
+          return absl::OkStatus();
+        }));
+  }
   for (const auto& [file, path] : model.files_) {
     if (!file.ends_with(".safetensors")) continue;
     ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
@@ -60,6 +73,12 @@ bool Pretrained::HasModesOf(const v1::LayerPlan& layer) const {
          std::ranges::equal(stored.column_modes(), layer.column_modes()) &&
          (std::ranges::min(stored.ranks()) > 0 ||
           std::ranges::equal(stored.ranks(), layer.ranks()));
+}
+
+bool Pretrained::HasPlainTable() const {
+  return std::ranges::any_of(tensorised(), [](const auto& entry) {
+    return IsPlainTable(entry.second);
+  });
 }
 
 const StoredTensor* Pretrained::Find(const std::string& name) const {
@@ -90,8 +109,9 @@ absl::Status Pretrained::Check(const std::string& name,
                               "; check that all its files are there"));
   }
   if (stored->type == StoredTensor::Type::kOther) {
-    return Fault(absl::StrCat("stores ", name,
-                              " quantised; give FP32, FP16 or BF16 weights"));
+    return Fault(absl::StrCat(
+        "stores ", name,
+        " quantised by another tool; give FP32, FP16 or BF16 weights"));
   }
   if (stored->shape == shape) return absl::OkStatus();
   return Fault(absl::StrCat(

@@ -27,6 +27,9 @@ class Pretrained {
   // that its matrix need not be formed.
   bool HasModesOf(const v1::LayerPlan& layer) const;
 
+  // Whether an embedding is stored as a narrow table times one matrix.
+  bool HasPlainTable() const;
+
   // By Rankfold's name, whichever of its spellings the files use. May be null.
   const StoredTensor* Find(const std::string& name) const;
 

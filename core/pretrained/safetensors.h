@@ -12,12 +12,23 @@
 namespace rankfold {
 
 struct StoredTensor {
-  enum class Type : uint8_t { kFloat64, kFloat32, kFloat16, kBfloat16, kOther };
+  enum class Type : uint8_t {
+    kFloat64,
+    kFloat32,
+    kFloat16,
+    kBfloat16,
+    kInt8,
+    kInt4,
+    kOther
+  };
 
   Type type;
   Shape shape;
   // Of the right length, unless the type is kOther. It may be unaligned.
   std::string_view bytes;
+  // For the integer types: BF16 numbers, whose shape broadcasts to `shape`.
+  Shape scales_shape;
+  std::string_view scales;
 };
 
 // The tensors in `content`, which they point into. Errors start with `name`.

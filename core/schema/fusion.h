@@ -17,13 +17,14 @@ struct BlockRanks {
   std::optional<int64_t> query, key, value, attention_output, gate, up, down;
 };
 
-// Attention in rank space saves work only while the ranks are within a head's
-// width. Rotary positions differ at each token, and cannot be folded into it.
+// Attention in rank space costs more as the ranks grow, and beyond twice a
+// head's width it is the slower. Rotary positions differ at each token, and
+// cannot be folded into it.
 inline bool FusesAttention(const TransformerBlock& block,
                            const BlockRanks& ranks, int64_t head_width) {
   return block.kind == TransformerBlock::Kind::kPostNorm && ranks.query &&
          ranks.key && ranks.value && ranks.attention_output &&
-         std::max(*ranks.key, *ranks.value) <= head_width;
+         std::max(*ranks.key, *ranks.value) <= 2 * head_width;
 }
 
 inline bool FusesFeedForward(const TransformerBlock& block,

@@ -112,7 +112,12 @@ struct FeatureInteractions {
 // From the body's vectors to the logits, in the order of the fields.
 struct Head {
   // Which of a transformer's vectors the head reads.
-  enum class Readout : uint8_t { kFirstToken, kTargetTokens, kEveryToken };
+  enum class Readout : uint8_t {
+    kFirstToken,
+    kMean,
+    kTargetTokens,
+    kEveryToken
+  };
   enum class Activation : uint8_t { kTanh, kRelu, kGelu };
 
   Readout readout = Readout::kFirstToken;

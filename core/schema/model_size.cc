@@ -1,17 +1,11 @@
 #include "core/schema/model_size.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "core/schema/weight_formats.h"
 
 namespace rankfold {
-namespace {
-
-constexpr int64_t kEntryBytes = sizeof(float);
-
-}  // namespace
 
 LayerRanks InitialRanks(const v1::Plan& plan) {
   LayerRanks ranks;
@@ -52,25 +46,6 @@ TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
   return tensors;
 }
 
-std::string SafetensorsHeader(const TensorShapes& tensors) {
-  // Tensor names are ours and need no escaping.
-  std::string json = R"({"__metadata__":{"format":"pt"})";
-  int64_t offset = 0;
-  for (const auto& [name, shape] : tensors) {
-    const int64_t end = offset + Product(shape) * kEntryBytes;
-    absl::StrAppend(&json, ",\"", name, R"(":{"dtype":"F32","shape":[)",
-                    absl::StrJoin(shape, ","), R"(],"data_offsets":[)", offset,
-                    ",", end, "]}");
-    offset = end;
-  }
-  json += '}';
-  json.resize((json.size() + 7) / 8 * 8, ' ');
-  const uint64_t length = json.size();
-  std::string header(sizeof(length), '\0');
-  std::memcpy(header.data(), &length, sizeof(length));
-  return header + json;
-}
-
 v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
                            const LayerRanks& ranks) {
   const TensorShapes tensors = ExportedTensors(graph, plan, ranks);
@@ -87,7 +62,9 @@ v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
   }
   v1::ModelSize size;
   size.set_parameters(parameters);
-  size.set_dense_parameters(parameters - cores + replaced);
+  size.set_dense_parameters(plan.has_untrimmed()
+                                ? plan.untrimmed().parameters()
+                                : parameters - cores + replaced);
   size.set_compression_ratio(static_cast<double>(size.dense_parameters()) /
                              static_cast<double>(parameters));
   size.set_core_parameters(cores);
@@ -95,8 +72,7 @@ v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
     size.set_tensorised_compression_ratio(static_cast<double>(replaced) /
                                           static_cast<double>(cores));
   }
-  size.set_model_bytes(static_cast<int64_t>(SafetensorsHeader(tensors).size()) +
-                       parameters * kEntryBytes);
+  size.set_model_bytes(FileBytes(tensors, plan.spec().output().weights()));
   return size;
 }
 

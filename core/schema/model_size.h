@@ -25,9 +25,10 @@ std::string CoreName(const std::string& layer, size_t core);
 TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
                              const LayerRanks& ranks);
 
-// The bytes that precede the data in a safetensors file of FP32 `tensors`, in
-// name order. The exporter writes these, so reported sizes are exact.
-std::string SafetensorsHeader(const TensorShapes& tensors);
+// What one unit of rank costs in all plain factors of an encoder's block.
+inline int64_t EntriesPerRank(const v1::ModelSpec& model) {
+  return 10 * int64_t{model.width()} + 2 * int64_t{model.feed_forward()};
+}
 
 v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
                            const LayerRanks& ranks);

@@ -123,6 +123,16 @@ v1::LayerPlan PlanTtm(const std::string& name, int64_t tokens, int64_t width,
                       const ShapeOptions& options) {
   v1::LayerPlan layer = PlanDense(name, tokens, width);
   layer.set_format(v1::LayerPlan::FORMAT_TTM);
+  if (options.order == 1) {
+    // A narrow table, times one matrix.
+    for (const int64_t mode : {tokens, int64_t{1}}) {
+      layer.add_row_modes(static_cast<int>(mode));
+    }
+    for (const int64_t mode : {int64_t{1}, width}) {
+      layer.add_column_modes(static_cast<int>(mode));
+    }
+    return Complete(layer, options.max_rank);
+  }
   // With an odd order, the larger merged half would be most of the step's
   // memory.
   const int order = options.order > 0

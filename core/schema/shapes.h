@@ -23,7 +23,8 @@ std::vector<int> Factorise(int64_t size, int count);
 
 struct ShapeOptions {
   int max_rank = 1;
-  // Cores in an embedding, or on each side of a linear layer. 0 is automatic.
+  // Cores in an embedding, or on each side of a linear layer. 0 is automatic,
+  // and 1 is two plain factors for both.
   int order = 0;
   bool paper_modes = false;
 };
@@ -35,6 +36,13 @@ v1::LayerPlan PlanTt(const std::string& name, int64_t inputs, int64_t outputs,
                      const ShapeOptions& options);
 v1::LayerPlan PlanTtm(const std::string& name, int64_t tokens, int64_t width,
                       const ShapeOptions& options);
+
+// Whether it is an embedding of order 1: a narrow table times one matrix.
+inline bool IsPlainTable(const v1::LayerPlan& layer) {
+  return layer.format() == v1::LayerPlan::FORMAT_TTM &&
+         layer.row_modes_size() == 2 && layer.row_modes(1) == 1 &&
+         layer.column_modes(0) == 1;
+}
 
 // A TT core is (rank, mode, rank); a TTM core is (rank, row mode, column mode,
 // rank). `ranks` has one entry for each bond.

@@ -26,7 +26,12 @@ std::optional<v1::Task> StoredTask(const StoredConfig& config);
 
 inline PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,
                         int64_t seed, int64_t step) {
-  return TaskOf(corpus.info.task()).Pack(corpus, examples, {seed, step});
+  PackedBatch batch =
+      TaskOf(corpus.info.task()).Pack(corpus, examples, {seed, step});
+  if (corpus.add_targets && step != kEvaluation) {
+    corpus.add_targets(examples, batch);
+  }
+  return batch;
 }
 
 }  // namespace rankfold

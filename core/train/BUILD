@@ -8,6 +8,7 @@ cc_library(
     deps = [
         "//common:base",
         "//common:messages",
+        "//core/assess",
         "//core/data",
         "//core/infer",
         "//core/layers",

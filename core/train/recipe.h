@@ -3,9 +3,11 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/data/corpus.h"
 #include "core/infer/network.h"
 #include "core/tasks/runtime.h"
 
@@ -33,6 +35,11 @@ struct Recipe {
   std::vector<FrozenModel> frozen;
   // Besides the method's own, which acts first.
   std::vector<ScheduleFactory> schedules;
+  // In place of the job's rows.
+  std::optional<Corpus> corpus;
+  // Outputs of earlier phases that only the initializer needs. No later
+  // checkpoint holds them.
+  std::vector<std::string> consumed_outputs;
 };
 
 // From random weights, on the task's own loss.

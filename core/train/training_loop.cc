@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/status.h"
+#include "core/assess/warnings.h"
 #include "core/infer/predictor.h"
 #include "core/plan/shards.h"
 #include "core/train/checkpoint.h"
@@ -220,10 +221,20 @@ class TrainingLoop {
     evaluation_seconds_ = SecondsSince(start);
     evaluation_.set_step(step_);
     RETURN_IF_ERROR(CheckFinite(evaluation_.loss(), "evaluation", step_));
+    RecordEvaluation();
     v1::Event event;
     *event.mutable_evaluation() = evaluation_;
     emit_(std::move(event));
     return absl::OkStatus();
+  }
+
+  // The warnings need only the best so far, and the latest two.
+  void RecordEvaluation() {
+    auto& kept = *state_.mutable_evaluations();
+    *kept.Add() = evaluation_;
+    if (kept.size() > 3) {
+      kept.erase(kept.begin() + (IsBetter(kept[0], kept[1]) ? 1 : 0));
+    }
   }
 
   v1::Result Summarise() {
@@ -238,6 +249,11 @@ class TrainingLoop {
     }
     if (state_.has_peak_memory_bytes()) {
       result.set_peak_memory_bytes(state_.peak_memory_bytes());
+    }
+    const std::vector<v1::Evaluation> evaluations(state_.evaluations().begin(),
+                                                  state_.evaluations().end());
+    for (const std::string& warning : WarningsOfTraining(evaluations)) {
+      result.add_warnings(warning);
     }
     result.set_target_met(learner_.TargetMet());
     result.set_steps(step_);

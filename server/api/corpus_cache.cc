@@ -24,6 +24,8 @@ std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
   std::string text = absl::StrCat(
       kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
       spec.operation(), " ", seeded ? spec.training().seed() : 0, " ",
+      spec.model().has_positions(), " ",
+      Sha256Of(spec.distillation().unlabelled()), " ",
       Sha256Of(StableBytes(data)));
   for (const auto& [name, path] : paths) {
     absl::StrAppend(&text, " ", path.filename().native());

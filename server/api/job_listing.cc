@@ -70,6 +70,7 @@ absl::StatusOr<JobStore::Filter> FilterOf(const v1::ListJobsRequest& request) {
 // Leaves out the parts that grow with the model and the labels.
 v1::Job Summarize(v1::Job job) {
   job.mutable_plan()->clear_layers();
+  job.mutable_plan()->clear_teacher();
   job.mutable_plan()->mutable_data()->clear_labels();
   if (job.has_result()) job.mutable_result()->clear_ranks();
   return job;

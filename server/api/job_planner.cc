@@ -15,6 +15,7 @@
 #include "core/plan/planner.h"
 #include "core/plan/shards.h"
 #include "core/plan/spec.h"
+#include "core/plan/teacher.h"
 #include "core/plan/warm_start.h"
 #include "server/api/access.h"
 
@@ -55,9 +56,10 @@ std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
     const auto found = inputs.find(name);
     absl::StrAppend(&text, " ", found == inputs.end() ? "" : found->second);
   }
-  for (const auto& [name, sha256] :
-       ModelInputs(spec.model().pretrained(), inputs)) {
-    absl::StrAppend(&text, " ", name, "=", sha256);
+  for (const auto& [field, model] : ModelsOf(spec)) {
+    for (const auto& [name, sha256] : ModelInputs(model, inputs)) {
+      absl::StrAppend(&text, " ", name, "=", sha256);
+    }
   }
   return Sha256Of(text);
 }
@@ -83,6 +85,19 @@ absl::StatusOr<InputHashes> JobPlanner::ModelOfJob(
       "NO_RESULT");
 }
 
+InputHashes JobPlanner::ModelsOfJobs(const Caller& caller,
+                                     const v1::JobSpec& spec) const {
+  InputHashes files =
+      ModelOfJob(caller, spec.model().pretrained()).value_or(InputHashes());
+  if (!HasOwnTeacher(spec)) return files;
+  for (const auto& [name, sha256] :
+       ModelOfJob(caller, spec.distillation().teacher())
+           .value_or(InputHashes())) {
+    files[absl::StrCat(kTeacherPrefix, name)] = sha256;
+  }
+  return files;
+}
+
 absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const Caller& caller,
                                                       const std::string& name,
                                                       const InputHashes& inputs,
@@ -105,26 +120,44 @@ absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const Caller& caller,
   return Pretrained::Open(name, std::move(files));
 }
 
-absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
-                                            const v1::JobSpec& spec,
-                                            const InputHashes& inputs) {
-  PlannedJob job;
+// A spec with its model open and its files tokenised, from which it and its
+// variants can be planned.
+struct JobPlanner::Prepared {
+  absl::StatusOr<v1::JobSpec> Resolve(v1::JobSpec spec) const {
+    if (pretrained) RETURN_IF_ERROR(FillFromPretrained(*pretrained, spec));
+    return ResolveSpec(std::move(spec), defaults);
+  }
+
+  absl::StatusOr<v1::Plan> Plan(v1::JobSpec own) {
+    *own.mutable_data() = corpus.info.detected();
+    int64_t& largest = largest_batches[{own.training().micro_batch_size(),
+                                        HeadsOf(own).has_value()}];
+    if (largest == 0) largest = LargestBatch(corpus, own);
+    v1::DataSummary summary = corpus.info.summary();
+    summary.set_batch_tokens(largest);
+    return MakePlan(own, summary, pretrained.get());
+  }
+
+  ServerDefaults defaults;
   std::unique_ptr<const Pretrained> pretrained;
+  v1::JobSpec resolved;
+  Corpus corpus;
+  // A method with heads divides a batch in a way of its own.
+  std::map<std::pair<int, bool>, int64_t> largest_batches;
+};
+
+absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
+    const Caller& caller, const v1::JobSpec& spec, const InputHashes& inputs,
+    PlannedJob& job) {
+  Prepared prepared{{machine_.default_threads, machine_.gpu_bytes > 0}};
   if (!spec.model().pretrained().empty()) {
     ASSIGN_OR_RETURN(
         Pretrained opened,
         OpenPretrained(caller, spec.model().pretrained(), inputs, job));
-    pretrained = std::make_unique<const Pretrained>(std::move(opened));
+    prepared.pretrained = std::make_unique<const Pretrained>(std::move(opened));
   }
-  const auto resolve = [&](v1::JobSpec own) -> absl::StatusOr<v1::JobSpec> {
-    if (pretrained != nullptr) {
-      RETURN_IF_ERROR(FillFromPretrained(*pretrained, own));
-    }
-    return ResolveSpec(std::move(own),
-                       {machine_.default_threads, machine_.gpu_bytes > 0});
-  };
-  ASSIGN_OR_RETURN(const v1::JobSpec resolved, resolve(spec));
-  if (OnGpu(resolved) && machine_.gpu_bytes == 0) {
+  ASSIGN_OR_RETURN(prepared.resolved, prepared.Resolve(spec));
+  if (OnGpu(prepared.resolved) && machine_.gpu_bytes == 0) {
     return FieldError(
         "resources.device",
         absl::StrCat("the server has no GPU to use (", machine_.why_no_gpu,
@@ -143,28 +176,58 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
         paths[name],
         PathOf(field, FindUpload(state_, caller, inputs.at(name)), job));
   }
-
-  ASSIGN_OR_RETURN(const HeldFile tokenised,
-                   corpora_.Get(resolved, paths, pretrained.get()));
+  ASSIGN_OR_RETURN(
+      const HeldFile tokenised,
+      corpora_.Get(prepared.resolved, paths, prepared.pretrained.get()));
   job.corpus_sha256 = tokenised.file.sha256();
   job.leases.push_back(tokenised.lease);
-  ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(tokenised.path));
-  // A method with heads divides a batch in a way of its own.
-  std::map<std::pair<int, bool>, int64_t> largest_batches;
-  const auto plan = [&](v1::JobSpec own) {
-    *own.mutable_data() = corpus.info.detected();
-    int64_t& largest = largest_batches[{own.training().micro_batch_size(),
-                                        HeadsOf(own).has_value()}];
-    if (largest == 0) largest = LargestBatch(corpus, own);
-    v1::DataSummary summary = corpus.info.summary();
-    summary.set_batch_tokens(largest);
-    return MakePlan(own, summary, pretrained.get());
+  ASSIGN_OR_RETURN(prepared.corpus, OpenCorpus(tokenised.path));
+  return prepared;
+}
+
+absl::StatusOr<v1::Plan> JobPlanner::PlanTeacher(const Caller& caller,
+                                                 const v1::JobSpec& written,
+                                                 const Prepared& student,
+                                                 const InputHashes& inputs,
+                                                 PlannedJob& job) {
+  PlannedJob own;
+  ASSIGN_OR_RETURN(
+      Prepared teacher,
+      Prepare(caller, TeacherSpec(written, student.resolved), inputs, own));
+  RETURN_IF_ERROR(CheckSameRows(teacher.corpus, student.corpus));
+  if (!HasOwnTeacher(written)) own.pretrained.clear();
+  own.pretrained[kTeacherCorpus] = own.corpus_sha256;
+  for (const auto& [name, sha256] : own.pretrained) {
+    job.pretrained[absl::StrCat(kTeacherPrefix, name)] = sha256;
+  }
+  job.inputs.insert(own.inputs.begin(), own.inputs.end());
+  job.leases.insert(job.leases.end(), own.leases.begin(), own.leases.end());
+  return teacher.Plan(teacher.resolved);
+}
+
+absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
+                                            const v1::JobSpec& spec,
+                                            const InputHashes& inputs) {
+  PlannedJob job;
+  ASSIGN_OR_RETURN(Prepared prepared, Prepare(caller, spec, inputs, job));
+  const v1::JobSpec& resolved = prepared.resolved;
+  absl::StatusOr<v1::Plan> teacher = v1::Plan();
+  if (resolved.has_distillation()) {
+    teacher = PlanTeacher(caller, spec, prepared, inputs, job);
+    RETURN_IF_ERROR(RenameField(teacher.status(), "model.pretrained",
+                                ModelsOf(spec).back().field));
+  }
+  const auto plan = [&](const v1::JobSpec& own) -> absl::StatusOr<v1::Plan> {
+    ASSIGN_OR_RETURN(v1::Plan made, prepared.Plan(own));
+    if (own.has_distillation()) RETURN_IF_ERROR(AddTeacher(*teacher, made));
+    return made;
   };
   ASSIGN_OR_RETURN(job.plan, plan(resolved));
   if (resolved.resources().has_max_memory() && Trains(resolved)) {
     AddAlternatives(spec, BytesFor(resolved), job.plan,
                     [&](const v1::JobSpec& other) -> absl::StatusOr<v1::Plan> {
-                      ASSIGN_OR_RETURN(const v1::JobSpec own, resolve(other));
+                      ASSIGN_OR_RETURN(const v1::JobSpec own,
+                                       prepared.Resolve(other));
                       return plan(own);
                     });
   }
@@ -175,7 +238,7 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
     // Otherwise its error would hide the alternatives.
     RETURN_IF_ERROR(FitToMachine(job.plan));
   }
-  job.plan.mutable_warnings()->MergeFrom(corpus.info.warnings());
+  job.plan.mutable_warnings()->MergeFrom(prepared.corpus.info.warnings());
   return job;
 }
 
@@ -195,6 +258,12 @@ absl::StatusOr<v1::Plan> JobPlanner::Resize(const JobRecord& record,
                    state_.files->Find(record.corpus_sha256()));
   ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(tokenised.path));
   plan.mutable_data()->set_batch_tokens(LargestBatch(corpus, spec));
+  if (plan.has_teacher()) {
+    // Its batches keep their planned bound, which only falls with more
+    // replicas.
+    plan.mutable_teacher()->mutable_spec()->mutable_resources()->set_replicas(
+        replicas);
+  }
   const bool loads =
       record.checkpoints().empty() && !record.pretrained().empty();
   plan.set_estimated_memory_bytes(

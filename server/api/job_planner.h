@@ -21,7 +21,7 @@ struct PlannedJob {
   v1::Plan plan;
   // Only the files that the spec names.
   InputHashes inputs;
-  // By their names within the model.
+  // As in Assignment.
   InputHashes pretrained;
   std::string corpus_sha256;
   // Keep all those files until the job is stored.
@@ -55,12 +55,28 @@ class JobPlanner {
   // The plan of a stored job, for another number of replicas.
   absl::StatusOr<v1::Plan> Resize(const JobRecord& record, int replicas) const;
 
+  // The files of the spec's models that are earlier jobs', as far as those
+  // exist, under the names that `PlannedJob::pretrained` has.
+  InputHashes ModelsOfJobs(const Caller& caller, const v1::JobSpec& spec) const;
+
+ private:
+  struct Prepared;
+
   // The files of the model that `name`, such as "job:a", stands for. Empty for
   // any other kind of name.
   absl::StatusOr<InputHashes> ModelOfJob(const Caller& caller,
                                          const std::string& name) const;
 
- private:
+  // Both record the files that they use in `job`.
+  absl::StatusOr<Prepared> Prepare(const Caller& caller,
+                                   const v1::JobSpec& spec,
+                                   const InputHashes& inputs, PlannedJob& job);
+  absl::StatusOr<v1::Plan> PlanTeacher(const Caller& caller,
+                                       const v1::JobSpec& written,
+                                       const Prepared& student,
+                                       const InputHashes& inputs,
+                                       PlannedJob& job);
+
   absl::Status FitToMachine(v1::Plan& plan) const;
   // The most that each of the job's replicas could have.
   int64_t BytesFor(const v1::JobSpec& spec) const;

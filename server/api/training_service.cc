@@ -173,9 +173,7 @@ absl::StatusOr<v1::Job> TrainingService::Create(
   RETURN_IF_ERROR(CheckSize(request.spec(), request.inputs()));
   job.set_fingerprint(Fingerprint(request.spec(), request.inputs()));
   // That id may name another model by now. If it names none, a retry attaches.
-  *record.mutable_pretrained() =
-      planner_.ModelOfJob(caller, request.spec().model().pretrained())
-          .value_or(InputHashes());
+  *record.mutable_pretrained() = planner_.ModelsOfJobs(caller, request.spec());
   // Neither a retry nor a refusal needs the data read. Submit settles any race.
   ASSIGN_OR_RETURN(std::optional<v1::Job> same,
                    FindSameJob(*state_.jobs, record));

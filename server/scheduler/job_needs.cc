@@ -36,7 +36,7 @@ int64_t DiskBytesFor(const JobRecord& record, FileStore& files, int copies) {
   if (Trains(plan.spec())) {
     bytes += (3 - record.checkpoints_size()) *
              (record.checkpoints().empty()
-                  ? StateBytes(plan)
+                  ? LargestStateBytes(plan)
                   : record.checkpoints(0).file().size_bytes());
   }
   for (const std::string& sha256 : InputsOf(record)) {

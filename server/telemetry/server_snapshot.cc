@@ -122,9 +122,10 @@ void AddProgress(const v1::Progress& progress, Gauges& out) {
   out.Set("job_loss", "The recent mean training loss.", progress.loss());
   out.Set("job_learning_rate", "The latest learning rate.",
           progress.learning_rate());
-  for (int phase = 1; progress.stage() != 0 && phase <= v1::Stage_MAX;
+  // The later stages take no steps, and so have no progress.
+  for (int phase = 1; progress.stage() != 0 && phase <= v1::STAGE_TUNE_TEACHER;
        ++phase) {
-    out.Set("job_phase", "1 for CoMERA's current stage, and 0 for the others.",
+    out.Set("job_phase", "1 for the current stage, and 0 for the others.",
             progress.stage() == phase,
             {{"phase", ShortName(static_cast<v1::Stage>(phase))}});
   }

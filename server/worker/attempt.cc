@@ -7,10 +7,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/job_states.h"
 #include "common/log.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "kernels/graph/accelerator.h"
 #include "server/worker/mpi_replicas.h"
@@ -55,8 +57,16 @@ absl::StatusOr<TrainingJob> Fetch(const internal::Assignment& assignment,
   RETURN_IF_ERROR(link.ReadInput(assignment.corpus_sha256(), job.corpus));
   // A resumed attempt may need it too, for a frozen model or a later phase.
   for (const auto& [name, sha256] : assignment.pretrained()) {
-    job.pretrained[name] = scratch / sha256;
-    RETURN_IF_ERROR(link.ReadInput(sha256, job.pretrained[name]));
+    const fs::path path = scratch / sha256;
+    RETURN_IF_ERROR(link.ReadInput(sha256, path));
+    std::string_view own = name;
+    if (!absl::ConsumePrefix(&own, kTeacherPrefix)) {
+      job.pretrained[name] = path;
+    } else if (own == kTeacherCorpus) {
+      job.teacher_corpus = path;
+    } else {
+      job.teacher[std::string(own)] = path;
+    }
   }
   v1::Event event;
   event.mutable_resume();
@@ -114,6 +124,9 @@ absl::StatusOr<v1::Result> RunAttempt(const internal::Assignment& assignment,
     ASSIGN_OR_RETURN(
         (*result.mutable_files())[entry.path().filename().native()],
         host.AwaitServer(send));
+  }
+  for (const auto& [name, file] : result.files()) {
+    result.set_folder_bytes(result.folder_bytes() + file.size_bytes());
   }
   return result;
 }

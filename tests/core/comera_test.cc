@@ -41,7 +41,7 @@ TEST(ComeraTest, TheBranchFollowsTheReleasedRule) {
 }
 
 TEST(ComeraTest, EachStageAndBranchHasItsWeights) {
-  const v1::Plan plan = ComeraPlan("", 100);
+  const v1::Plan plan = ComeraPlan("rank_control: RANK_CONTROL_PAPER", 100);
   Parameters parameters(1);
   const ModelGraph graph = GraphOf(plan);
   Comera method({plan, graph, parameters, FusedKernels()});

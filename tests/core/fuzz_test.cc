@@ -7,6 +7,7 @@
 #include "core/pretrained/config_reader.h"
 #include "core/pretrained/safetensors.h"
 #include "core/schema/model_size.h"
+#include "core/schema/weight_formats.h"
 #include "core/tasks/registry.h"
 #include "simdjson.h"
 #include "tests/support/checks.h"
@@ -110,7 +111,9 @@ TEST(FuzzTest, TokenizerJson) {
 }
 
 TEST(FuzzTest, SafetensorsAndConfig) {
-  Fuzz(SafetensorsHeader({{"a", {2, 3}}, {"b", {1}}}) + std::string(28, 'x'),
+  Fuzz(SafetensorsHeader(FileEntries({{"a", {2, 3}}, {"b", {1}}},
+                                     v1::OutputSpec::WEIGHTS_FP32)) +
+           std::string(28, 'x'),
        [](const std::string& text) {
          const auto tensors = ReadSafetensors("f", text);
          if (!tensors.ok()) return tensors.status();

@@ -107,11 +107,16 @@ struct TwoPhaseJob {
     MemoryMeter meter;
     std::vector<std::unique_ptr<Phase>> phases;
     phases.push_back(MakeTrainPhase(
-        kTeacherSteps, [&](const JobState&) { return TaskRecipe(teacher); },
+        kTeacherSteps,
+        [&](const PhaseContext&, const JobState&) {
+          return TaskRecipe(teacher);
+        },
         "teacher"));
     phases.push_back(MakeTrainPhase(
         kStudentSteps,
-        [&](const JobState& state) { return StudentRecipe(state); },
+        [&](const PhaseContext&, const JobState& state) {
+          return StudentRecipe(state);
+        },
         "student"));
     phases.push_back(std::make_unique<CopyOutput>(student));
     return RunPhases(phases, {corpus, host, meter, gpu},

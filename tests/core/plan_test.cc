@@ -68,45 +68,24 @@ TEST(PlanTest, StepsFollowTheShorterLimit) {
   EXPECT_EQ(steps("max_steps: 5 epochs: 2"), 5);
 }
 
-TEST(PlanTest, GatesAreSlowInAVeryShortRun) {
-  const auto rate = [](int steps) {
-    const v1::Plan plan =
-        Must(PlanOf(absl::StrCat("training { max_steps: ", steps, "}")));
-    return plan.spec().method().comera().gate_learning_rate();
+TEST(PlanTest, ThePapersRuleIsChosenByItsNameOrItsKeys) {
+  const auto comera = [](const char* keys) {
+    return Must(PlanOf(absl::StrCat("method { comera { ", keys,
+                                    " } } training { max_steps: 4000 }")))
+        .spec()
+        .method()
+        .comera();
   };
-  EXPECT_EQ(rate(199), 0.01);
-  EXPECT_EQ(rate(200), 0.05);
-  EXPECT_DOUBLE_EQ(rate(4000), 0.005);
-}
-
-TEST(PlanTest, GatesAreSlowWhenSlowCoresFaceALateStage) {
-  const auto rate = [](const char* comera, int steps) {
-    const v1::Plan plan = Must(PlanOf(
-        absl::StrCat("optimizer { learning_rate: 1e-4 } method { comera { ",
-                     comera, " } } training { max_steps: ", steps, "}")));
-    return plan.spec().method().comera().gate_learning_rate();
-  };
-  EXPECT_DOUBLE_EQ(rate("", 400), 0.005);
-  EXPECT_DOUBLE_EQ(rate("", 1000), 0.003);
-  EXPECT_DOUBLE_EQ(rate("target_bytes: 100000", 1000), 0.003);
-  EXPECT_DOUBLE_EQ(rate("", 10000), 0.002);
-  EXPECT_DOUBLE_EQ(rate("target_ratio: 1", 1000), 0.02);
-  EXPECT_DOUBLE_EQ(rate("gate_learning_rate: 0.04", 1000), 0.04);
-}
-
-TEST(PlanTest, AVeryShortRunOfANewDecoderHasNoEarlyStage) {
-  const auto fraction = [](const char* rest, int steps) {
-    const v1::Plan plan =
-        Must(PlanOf(absl::StrCat(rest, " training { max_steps: ", steps, "}")));
-    return plan.spec().method().comera().late_fraction();
-  };
-  EXPECT_EQ(fraction("task: TASK_CAUSAL_LM", 199), 1);
-  EXPECT_EQ(fraction("task: TASK_CAUSAL_LM", 200), 0.5);
-  EXPECT_EQ(fraction("", 199), 0.5);
-  EXPECT_EQ(
-      fraction("task: TASK_CAUSAL_LM method { comera { late_fraction: 0.25 } }",
-               199),
-      0.25);
+  EXPECT_EQ(comera("").rank_control(), v1::ComeraSpec::RANK_CONTROL_SALIENCY);
+  EXPECT_FALSE(comera("").has_gate_learning_rate());
+  for (const char* keys : {"rank_control: RANK_CONTROL_PAPER",
+                           "size_penalty: 0.1", "gate_learning_rate: 0.005"}) {
+    EXPECT_EQ(comera(keys).rank_control(), v1::ComeraSpec::RANK_CONTROL_PAPER);
+    EXPECT_DOUBLE_EQ(comera(keys).gate_learning_rate(), 0.005);
+  }
+  EXPECT_FALSE(PlanOf("method { comera { rank_control: RANK_CONTROL_SALIENCY "
+                      "size_penalty: 0.1 } }")
+                   .ok());
 }
 
 TEST(PlanTest, WarnsOfAWarmUpLongerThanTheRun) {
@@ -206,8 +185,8 @@ TEST(PlanTest, OnlyFactorisedHalvesOfABlockFuse) {
                    .attention_output = 99,
                    .up = 4,
                    .down = 0};
-  EXPECT_TRUE(FusesAttention(encoder, ranks, 8));
-  EXPECT_FALSE(FusesAttention(encoder, ranks, 7));
+  EXPECT_TRUE(FusesAttention(encoder, ranks, 4));
+  EXPECT_FALSE(FusesAttention(encoder, ranks, 3));
   EXPECT_FALSE(FusesAttention(decoder, ranks, 8));
   EXPECT_TRUE(FusesFeedForward(encoder, ranks));
   EXPECT_FALSE(FusesFeedForward(decoder, ranks));

@@ -64,7 +64,7 @@ def test_a_pages_commands_run(desk, tmp_path, page):
 def test_every_command_has_examples_that_run(desk, service, spec):
     names = re.findall(r"^  ([a-z]+)  ", rankfold("--help").stdout.split("SUBCOMMANDS")[1], re.M)
     # In the order of a job's life.
-    names.sort(key=lambda name: name in ("cancel", "delete"))
+    names.sort(key=lambda name: name in ("shrink", "cancel", "delete"))
     assert {"run", "report", "completion"} <= set(names)
     for name in names:
         if name == "pause":

@@ -11,6 +11,7 @@ import pytest
 
 from tests.support.harness import ENDLESS, PROBES, all_of, eventually, sets
 from tests.support.replicas import SHORT, UNTIED
+from tests.support.small_teacher import make_teacher
 from tools.server import PROGRAMS
 
 CUDA_WORKER = PROGRAMS / "rankfold-worker-cuda"
@@ -69,6 +70,23 @@ def expect_a_whole_gpu_job(service, spec):
     assert metrics['rankfold_gpu_check_mismatches_total{check="kernel"}'] == 0
     assert any(f'gpu_uuid="{job["gpu_uuid"]}"' in series for series in metrics)
     assert metrics[f'rankfold_slots{{device="{job["gpu_uuid"]}"}}'] == 1
+
+
+def test_a_shrink_job_is_captured_and_learns_as_on_a_cpu(simulate, tmp_path):
+    make_teacher(tmp_path)
+    service = simulate()
+    job = ("shrink", tmp_path / "teacher", tmp_path / "train.jsonl", "--size=80kB")
+    job += (*sets("model.pooling=mean", "distillation.teacher_epochs=1", "training.max_steps=8"),)
+    results = [
+        service.json(*job, f"--set=resources.device={d}", f"--id={d}", "--out", tmp_path / d)
+        for d in ("cpu", "cuda")
+    ]
+    on_cpu, on_gpu = (each["result"]["eval"]["loss"] for each in results)
+    assert on_gpu == pytest.approx(on_cpu, abs=0.02)
+    events = service.events("cuda")
+    checks = all_of("gpu_check", events)
+    assert [c["custom_kernels"] and c["cuda_graphs"] for c in checks] == [True, True], checks
+    assert all_of("progress", events)[-1]["graph_replays"] == 8
 
 
 def test_replicas_take_a_gpu_each_and_exchange_inside_the_graph(simulate, spec):

@@ -84,10 +84,17 @@ def test_a_warm_start_keeps_the_labels_and_reports_its_error(service, folder):
     )
 
 
-def test_the_plan_warns_when_tt_svd_would_lose_most_of_the_model(service, folder):
-    for rank, warned in [(2, True), (12, False)]:
-        plan = service.json("plan", tuning(folder, method={"comera": {"max_rank": rank}}))
-        assert any("loses most" in warning for warning in plan["warnings"]) == warned
+def test_a_cut_that_loses_what_the_model_knew_is_reported(service, folder):
+    longer = {"training": {"epochs": 60}, "optimizer": {"learning_rate": 0.002}}
+    service.run("run", tuning(folder, method="dense", **longer), "--out", folder / "a")
+    method = {"comera": {"max_rank": 1, "target_ratio": 1, "calibration_tokens": 0}}
+    data = {"train": "rows.csv", "eval": "rows.csv"}
+    spec = tuning(folder, "a", data=data, method=method, optimizer={"learning_rate": 1e-9})
+    plain = service.json("run", spec, "--out", folder / "b")["result"]
+    assert any("from where it stood before training" in each for each in plain["warnings"])
+    setting = "--set=method.comera.calibration_tokens="
+    weighted = service.json("run", spec, setting, "--out", folder / "c")["result"]
+    assert weighted["eval"]["accuracy"] == 1
 
 
 def test_other_labels_get_a_new_head(service, folder):

@@ -3,6 +3,7 @@
 import hashlib
 import http.server
 import os
+import re
 import threading
 from contextlib import contextmanager
 
@@ -20,7 +21,7 @@ def serve_hub(folder):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             calls.append((self.command, self.path, self.headers["Authorization"]))
-            path = folder / "bert" / self.path.rsplit("/", 1)[1]
+            path = folder / "bert" / re.sub("^/store/|.*/resolve/[^/]+/", "", self.path)
             stored = self.path.startswith("/store/")
             found = path.exists() and (stored or self.path.startswith("/acme/tiny/resolve/"))
             content = path.read_bytes() if found else b""

@@ -18,6 +18,7 @@ from tools.bench import (
     replicas,
     scaling,
     service,
+    shrink,
     step,
 )
 from tools.server import ROOT
@@ -37,6 +38,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "scaling": (scaling.run, "ten times the rows, and the tokens in a batch"),
     "reading": (reading.run, "reading and tokenising against Hugging Face's tokenizers"),
     "accuracy": (accuracy.run, "the time to 80% on SST-2 against dense PyTorch's"),
+    "shrink": (shrink.run, "shrinking pretrained models on four data sets; some hours"),
     "mnli": (mnli.run, "the paper's encoder at four sizes, against a dense run; an hour or two"),
     "defaults": (defaults.run, "the default settings on six data sets, with three seeds"),
     "optimizer": (program("optimizer_step"), "COLLAGE's kernel against PyTorch"),
@@ -61,8 +63,9 @@ def main() -> int:
     parser.add_argument("--data", type=Path, help="the files, for those that need real data")
     parser.add_argument("--max-steps", type=int, help="for memory and mnli: shorten each job")
     parser.add_argument(
-        "--only", nargs="+", help="for defaults, memory, service and step: some parts"
+        "--only", nargs="+", help="for defaults, memory, service, shrink and step: some parts"
     )
+    parser.add_argument("--seeds", type=int, default=3, help="for shrink: the runs of each job")
     arguments = parser.parse_args()
     if arguments.steps < 3:
         parser.error("--steps must be at least 3, because two are warm-up")

@@ -49,14 +49,15 @@ def run(folder: Path, arguments: argparse.Namespace) -> bool:
     link_data(folder, arguments.data)
 
     def late(name: str, ratio: float) -> Figures:
-        method = {"comera": {"target_ratio": ratio, "late_fraction": 1}}
+        # The paper's rule, at a gate rate that these slow cores can follow.
+        method = {"comera": {"target_ratio": ratio, "late_fraction": 1, "gate_learning_rate": 3e-3}}
         return run_job(folder, arguments, name, model={"pretrained": "early"}, method=method)
 
     print("| Training | Accuracy | Model | Smaller | Core entries | Their layers | Time |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     with ThreadPoolExecutor(1) as pool:
         dense = pool.submit(run_job, folder, arguments, "dense", method={"dense": {}})
-        method = {"comera": {"target_ratio": 1}}
+        method = {"comera": {"target_ratio": 1, "rank_control": "paper"}}
         early = run_job(folder, arguments, "early", method=method, training={"epochs": 4})
         smallest = late("smallest", SMALLEST_CORE_ENTRIES / early["core_parameters"])
         pruned = [smallest, late("late-0.5", 0.5), late("late-0.8", 0.8)]

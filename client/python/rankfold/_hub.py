@@ -29,11 +29,11 @@ class HubModel:
     no common base class, since those of its HTTP library pass through.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, key: str = "model.pretrained") -> None:
         with needs_extra("hub"):
             import huggingface_hub
 
-        self._hub = huggingface_hub
+        self._hub, self._key = huggingface_hub, key
         self._repository, _, revision = name.partition("@")
         self._commit, self._offline = revision or "main", False
         try:
@@ -55,7 +55,7 @@ class HubModel:
 
     def _fault(self, problem: str, reason: str = "MODEL_NOT_FOUND") -> InputError:
         problem = f'"{self._repository}" is not a folder, and {problem}'
-        return field_error("model.pretrained", problem, reason)
+        return field_error(self._key, problem, reason)
 
     def _unreachable(self, detail: str) -> InputError:
         remedy = "check the network, the proxy and HF_ENDPOINT"

@@ -5,6 +5,7 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,20 +17,22 @@ from rankfold._directory import PREPROCESSING_FILES
 from rankfold._errors import InputError, field_error, from_call
 from rankfold._hub import HubModel, is_hub_name
 from rankfold._progress import byte_bar
-from rankfold._spec import Spec
+from rankfold._spec import TABLE_KEYS, Spec
 from rankfold._tables import is_parquet, rows_of, write_json_lines
 
 CHUNK_BYTES = 1 << 20
 MAX_FILE_BYTES = 16 << 30
+# The second says how a sentence-embedding model pools.
+MODEL_FILES = ("config.json", "1_Pooling/config.json", *PREPROCESSING_FILES, "model.safetensors")
 
 
 def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
     tasks = short_names(spec.message.DESCRIPTOR.fields_by_name["task"].enum_type)
     # The click is the later label, which the names of a data set's labels may not be.
     name_labels = tasks.get(spec.message.task) != "click_prediction"
-    for key in ("train", "eval", "tokenizer"):
-        name = getattr(spec.message.data, key)
-        if not name or (key, name) == ("tokenizer", "bytes"):
+    for key in (*TABLE_KEYS, "data.tokenizer"):
+        name = attrgetter(key)(spec.message)
+        if not name or (key, name) == ("data.tokenizer", "bytes"):
             continue
         path = spec.folder / name
         try:
@@ -42,35 +45,35 @@ def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
                 raise ValueError(f"{name} is not a file of at most 16 GiB; name one")
         except FileNotFoundError:
             problem = f"there is no file {path}; paths are relative to the spec, if that is a file"
-            raise field_error(f"data.{key}", problem) from None
+            raise field_error(key, problem) from None
         except (OSError, ValueError) as error:
-            raise field_error(f"data.{key}", str(error), "INVALID_DATA") from error
+            raise field_error(key, str(error), "INVALID_DATA") from error
         yield name, path
 
 
-def _model_source(model: str, folder: Path) -> Callable[[str], Path | None]:
+def _model_source(key: str, model: str, folder: Path) -> Callable[[str], Path | None]:
     if folder.is_dir():
         return lambda name: folder / name if (folder / name).exists() else None
     if not is_hub_name(model) or folder.exists():
         problem = f"{folder} is not a folder; give a model's folder, a Hugging Face name, or job:ID"
-        raise field_error("model.pretrained", problem, "MODEL_NOT_FOUND")
-    return HubModel(model).get
+        raise field_error(key, problem, "MODEL_NOT_FOUND")
+    return HubModel(model, key).get
 
 
-def _model_files(spec: Spec) -> Iterator[tuple[str, Path]]:
+def _model_files(spec: Spec, key: str) -> Iterator[tuple[str, Path]]:
     """The server says which are missing."""
-    model = spec.message.model.pretrained
+    model = attrgetter(key)(spec.message)
     if not model or model.startswith("job:"):
         return
-    get = _model_source(model, spec.folder / model)
-    found = {name: get(name) for name in ("config.json", *PREPROCESSING_FILES, "model.safetensors")}
+    get = _model_source(key, model, spec.folder / model)
+    found = {name: get(name) for name in MODEL_FILES}
     if not found["model.safetensors"] and (index := get("model.safetensors.index.json")):
         try:
             named = set(json.loads(index.read_bytes())["weight_map"].values())
             shards = [name for name in named if re.fullmatch(r"model[^/\\]*\.safetensors", name)]
         except (ValueError, LookupError, TypeError, AttributeError):
             problem = f"{index} is damaged; fetch it again"
-            raise field_error("model.pretrained", problem, "INVALID_DATA") from None
+            raise field_error(key, problem, "INVALID_DATA") from None
         found |= {shard: get(shard) for shard in shards}
     yield from ((f"{model}/{name}", path) for name, path in found.items() if path)
 
@@ -142,5 +145,7 @@ def _upload(connection: Connection, name: str, path: Path, progress: bool | None
 def upload_inputs(connection: Connection, spec: Spec, progress: bool | None) -> dict[str, str]:
     with tempfile.TemporaryDirectory(prefix="rankfold-") as scratch:
         # The data first, because fetching a model may take long.
-        paths = dict(_data_files(spec, Path(scratch))) | dict(_model_files(spec))
+        paths = dict(_data_files(spec, Path(scratch)))
+        for key in ("model.pretrained", "distillation.teacher"):
+            paths.update(_model_files(spec, key))
         return {name: _upload(connection, name, path, progress) for name, path in paths.items()}

@@ -21,6 +21,9 @@ from rankfold._tables import is_table
 
 SpecLike = StrPath | Mapping[str, Any]
 
+# These take a table in memory too.
+TABLE_KEYS = ("data.train", "data.eval", "distillation.unlabelled")
+
 SECONDS = {"ns": Fraction(1, 10**9), "us": Fraction(1, 10**6), "ms": Fraction(1, 1000)}
 SECONDS |= {"s": Fraction(1), "m": Fraction(60), "h": Fraction(3600)}
 DURATION = rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(SECONDS)})"
@@ -223,7 +226,7 @@ class Spec:
             target.SetInParent()
         if _is_null(value):
             return
-        if path in ("data.train", "data.eval") and is_table(value):
+        if path in TABLE_KEYS and is_table(value):
             self.tables[f"<{path}>"] = value
             value = f"<{path}>"
         try:

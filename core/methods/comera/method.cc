@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/schema/weight_formats.h"
 
 namespace rankfold {
 namespace {
@@ -25,10 +26,12 @@ struct Branch {
 constexpr Branch kLossBranch = {1.1, 0.01};
 constexpr Branch kSizeBranch = {0.1, 1.01};
 
-// Between these shares of the late stage, a ceiling on the size falls to the
-// target. What follows is left for fine-tuning.
+// Between these shares of the late stage, the paper's rule gets a ceiling on
+// the size that falls to the target. What follows is left for fine-tuning.
 constexpr double kCeilingStart = 0.3;
 constexpr double kCeilingEnd = 0.6;
+// The share of the late stage over which saliency prunes.
+constexpr double kPruningShare = 0.5;
 
 double SumOfCoreSquares(const TensorTrains& trains) {
   double sum = 0;
@@ -70,6 +73,11 @@ Comera::Comera(const MethodSources& sources, double sigma)
   target_loss_ = trains_.gates().new_zeros({});
   loss_sum_ = target_loss_.clone();
   loss_weight_ = target_loss_.clone();
+  if (spec_.rank_control() == v1::ComeraSpec::RANK_CONTROL_SALIENCY) {
+    saliency_.emplace(
+        trains_,
+        std::clamp(static_cast<double>(plan_.total_steps()) / 30, 10.0, 200.0));
+  }
 }
 
 std::unique_ptr<Linear> Comera::MakeLinear(const v1::LayerPlan& plan) {
@@ -100,6 +108,16 @@ Tensor Comera::Differentiate(size_t passes, PassLoss loss_of) {
 }
 
 UpdateTerms Comera::Terms(const Tensor& loss) {
+  if (!saliency_) return PaperTerms(loss);
+  saliency_->Add(parameters().group(Role::kGate).gradients);
+  UpdateTerms terms;
+  terms.groups[Role::kEmbeddingCore] = {.rate_scale =
+                                            spec_.embedding_rate_scale()};
+  terms.groups[Role::kGate] = {.rate_scale = 0};
+  return terms;
+}
+
+UpdateTerms Comera::PaperTerms(const Tensor& loss) {
   loss_sum_.lerp_(loss, 1 - kLossMemory);
   loss_weight_.mul_(kLossMemory).add_(1 - kLossMemory);
 
@@ -133,6 +151,9 @@ UpdateTerms Comera::Terms(const Tensor& loss) {
 }
 
 NamedTensors Comera::State() const {
+  if (saliency_) {
+    return {{"live", trains_.live()}, {"saliency", saliency_->scores()}};
+  }
   return {{"live", trains_.live()},      {"is_early", is_early_},
           {"target_size", target_size_}, {"target_loss", target_loss_},
           {"loss_sum", loss_sum_},       {"loss_weight", loss_weight_}};
@@ -151,7 +172,17 @@ void Comera::SerializeState(HostState& state) {
       state.Serialize(core->name, ranks.emplace_back(core->value.size(0)));
     }
   }
-  if (state.restoring()) trains_.ShrinkTo(ranks);
+  if (!state.restoring()) return;
+  const Tensor was_live = trains_.live();
+  trains_.ShrinkTo(ranks);
+  if (saliency_) saliency_->Compact(was_live);
+}
+
+bool Comera::Compact() {
+  const Tensor was_live = trains_.live();
+  if (!trains_.Compact()) return false;
+  if (saliency_) saliency_->Compact(was_live);
+  return true;
 }
 
 bool Comera::ActsAfter(int64_t steps_taken) const {
@@ -167,7 +198,7 @@ bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
     Enter(v1::STAGE_EARLY, 0, emit);
   }
   if (stage_ == v1::STAGE_LATE) EnforceCeiling(steps_taken, emit);
-  const bool compacted = trains_.Compact();
+  const bool compacted = Compact();
   if (compacted || steps_taken == 0) {
     v1::Event event;
     v1::Ranks& ranks = *event.mutable_ranks();
@@ -186,11 +217,14 @@ bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
 void Comera::StartLateStage(int64_t steps_taken, const EventSink& emit) {
   early_size_ = Size();
   if (spec_.has_target_bytes()) {
-    // The header only gets shorter as ranks fall, so this is enough.
+    // The header and the scales only get shorter as ranks fall, so this is
+    // enough.
     const int64_t excess = MeasureModel(graph_, plan_, Ranks()).model_bytes() -
                            spec_.target_bytes();
-    const auto entry = static_cast<int64_t>(sizeof(float));
-    target_ = std::clamp<int64_t>(early_size_ - (excess + entry - 1) / entry, 0,
+    const double entries =
+        std::ceil(static_cast<double>(excess) /
+                  BytesPerWeight(plan_.spec().output().weights()));
+    target_ = std::clamp<int64_t>(early_size_ - std::llround(entries), 0,
                                   early_size_);
   } else {
     target_ = static_cast<int64_t>(spec_.target_ratio() *
@@ -204,23 +238,34 @@ void Comera::StartLateStage(int64_t steps_taken, const EventSink& emit) {
   Enter(v1::STAGE_LATE, steps_taken, emit);
 }
 
-// The gates alone can be too slow, in a short run or for a hard target.
-void Comera::EnforceCeiling(int64_t steps_taken, const EventSink& emit) {
+int64_t Comera::Ceiling(int64_t steps_taken) const {
   const double elapsed = static_cast<double>(steps_taken - late_start_) /
                          static_cast<double>(plan_.total_steps() - late_start_);
-  const double allowed = std::clamp(
-      (kCeilingEnd - elapsed) / (kCeilingEnd - kCeilingStart), 0.0, 1.0);
-  const int64_t ceiling =
-      target_ +
-      std::llround(allowed * static_cast<double>(early_size_ - target_));
+  // Saliency prunes fastest at first, while many ranks are nearly idle.
+  const double allowed =
+      saliency_
+          ? std::pow(std::max(0.0, 1 - elapsed / kPruningShare), 3)
+          : std::clamp((kCeilingEnd - elapsed) / (kCeilingEnd - kCeilingStart),
+                       0.0, 1.0);
+  return target_ +
+         std::llround(allowed * static_cast<double>(early_size_ - target_));
+}
+
+void Comera::EnforceCeiling(int64_t steps_taken, const EventSink& emit) {
+  const int64_t ceiling = Ceiling(steps_taken);
   const int64_t before = Size();
-  control_.ForceDownTo(ceiling);
+  if (saliency_) {
+    control_.ForceDownTo(ceiling, saliency_->scores());
+  } else {
+    // The gates alone can be too slow, in a short run or for a hard target.
+    control_.ForceDownTo(ceiling);
+  }
   const auto notice = [&](std::string_view text) {
     v1::Event event;
     event.mutable_notice()->set_message(text);
     emit(std::move(event));
   };
-  if (Size() < before && !std::exchange(forced_, true)) {
+  if (!saliency_ && Size() < before && !std::exchange(forced_, true)) {
     notice(absl::StrCat(
         "From step ", steps_taken,
         ", the weakest ranks are cut to reach the size target in time."));

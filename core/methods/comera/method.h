@@ -4,9 +4,11 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 
 #include "core/layers/tensor_trains.h"
 #include "core/methods/comera/rank_control.h"
+#include "core/methods/comera/saliency.h"
 #include "core/methods/method.h"
 
 namespace rankfold {
@@ -32,7 +34,9 @@ class Comera : public Method {
   void AfterForward() override { trains_.Release(); }
   at::Tensor Differentiate(size_t passes, PassLoss loss_of) override;
   UpdateTerms Terms(const at::Tensor& loss) override;
-  void AfterUpdate() override { control_.Prune(target_size_); }
+  void AfterUpdate() override {
+    if (!saliency_) control_.Prune(target_size_);
+  }
   NamedTensors State() const override;
   void SerializeState(HostState& state) override;
   bool ActsAfter(int64_t steps_taken) const override;
@@ -47,6 +51,9 @@ class Comera : public Method {
 
  private:
   int64_t Size() const { return control_.Size().item<int64_t>(); }
+  UpdateTerms PaperTerms(const at::Tensor& loss);
+  bool Compact();
+  int64_t Ceiling(int64_t steps_taken) const;
   void StartLateStage(int64_t steps_taken, const EventSink& emit);
   void EnforceCeiling(int64_t steps_taken, const EventSink& emit);
   void Enter(v1::Stage stage, int64_t steps_taken, const EventSink& emit);
@@ -56,6 +63,8 @@ class Comera : public Method {
   const v1::ComeraSpec& spec_;
   TensorTrains trains_;
   RankControl control_;
+  // Nothing under the paper's rule.
+  std::optional<Saliency> saliency_;
   double initial_size_;
   double initial_squares_;
   // Past the end of the run if there is no late stage.

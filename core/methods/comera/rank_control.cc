@@ -76,22 +76,24 @@ Tensor RankControl::Size() const { return SizeAt(Counts()); }
 
 Tensor RankControl::RelaxedSize() const { return SizeAt(Sums()); }
 
-Tensor RankControl::Prunable() const {
+Tensor RankControl::Prunable(const Tensor& merit) const {
   const Tensor& live = trains_.live();
   const int64_t count = std::min<int64_t>(std::max(min_rank_, 1), live.size(1));
   const Tensor largest =
-      std::get<1>(trains_.gates().masked_fill(~live, -1e30).topk(count, 1));
+      std::get<1>(merit.masked_fill(~live, -1e30).topk(count, 1));
   return live &
          live.new_ones(live.sizes())
              .scatter_(1, largest, (least_ == 0).expand(largest.sizes()));
 }
 
 Tensor RankControl::Pull() const {
-  return SlopeAt(Sums()).to(trains_.gates().dtype()) * Prunable();
+  return SlopeAt(Sums()).to(trains_.gates().dtype()) *
+         Prunable(trains_.gates());
 }
 
 void RankControl::Prune(const Tensor& floor) {
-  const Tensor dying = Prunable() & (trains_.gates() <= kGateThreshold);
+  const Tensor dying =
+      Prunable(trains_.gates()) & (trains_.gates() <= kGateThreshold);
   const Tensor counts = Counts();
   // Neighbours share a core, so this may overstate what earlier deaths save.
   // A gate spared by that dies in a later step.
@@ -117,13 +119,21 @@ void RankControl::Kill(const Tensor& dying) {
 }
 
 void RankControl::ForceDownTo(int64_t size) {
+  KillLeast(size, [&] { return trains_.gates(); });
+}
+
+void RankControl::ForceDownTo(int64_t size, const Tensor& scores) {
+  KillLeast(size, [&] { return scores / SlopeAt(Counts()).clamp_min(1); });
+}
+
+void RankControl::KillLeast(int64_t size, absl::FunctionRef<Tensor()> merit) {
   const Tensor floor =
       at::tensor({static_cast<double>(size)}).to(least_.device());
   while ((Size() > floor).item<bool>()) {
-    const Tensor prunable = Prunable();
+    const Tensor prunable = Prunable(merit());
     if (!prunable.any().item<bool>()) return;
     // The weakest gates, as many as are sure not to overshoot by a whole gate.
-    const Tensor order = trains_.gates()
+    const Tensor order = merit()
                              .masked_fill(~prunable, 1e30)
                              .flatten()
                              .argsort(/*stable=*/true, 0, /*descending=*/false);

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "absl/functional/function_ref.h"
 #include "core/layers/tensor_trains.h"
 
 namespace rankfold {
@@ -35,13 +36,18 @@ class RankControl {
   // at its least rank. For use between steps.
   void ForceDownTo(int64_t size);
 
+  // The same, for the gates with the lowest `scores` for each entry saved.
+  void ForceDownTo(int64_t size, const at::Tensor& scores);
+
  private:
   at::Tensor Counts() const;
   at::Tensor Sums() const;
   // Both take one number for each bond.
   at::Tensor SizeAt(const at::Tensor& ranks) const;
   at::Tensor SlopeAt(const at::Tensor& ranks) const;
-  at::Tensor Prunable() const;
+  // The live gates, but for those of each bond that have the highest `merit`.
+  at::Tensor Prunable(const at::Tensor& merit) const;
+  void KillLeast(int64_t size, absl::FunctionRef<at::Tensor()> merit);
   void Kill(const at::Tensor& dying);
 
   const TensorTrains& trains_;

@@ -1,85 +1,84 @@
 #include "core/methods/rules.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/errors.h"
+#include "common/job_states.h"
 #include "common/status.h"
-#include "core/methods/common/layer_patterns.h"
+#include "core/methods/comera/shape_rules.h"
 #include "core/schema/model_size.h"
+#include "core/schema/weight_formats.h"
 
 namespace rankfold {
 namespace {
 
-constexpr int64_t kShortRun = 200;
-constexpr double kSlowRate = 2e-4;
-
-double UsualGateRate(const v1::JobSpec& spec, int64_t steps) {
-  // The late stage shrinks the gates that stay too. So short a run could not
-  // make up for that, and leaves the pruning to the deadline.
-  if (steps < kShortRun) return 0.01;
-  // Adam moves a gate by at most its rate in a step, and a gate has to travel
-  // from 1 to 0 in a part of the late stage.
-  const double per_step = 1 / static_cast<double>(steps);
-  const double rate = std::clamp(20 * per_step, 1e-3, 0.05);
-  if (spec.optimizer().learning_rate() > kSlowRate ||
-      spec.method().comera().target_ratio() == 1) {
-    return rate;
+void ResolveRankControl(v1::ComeraSpec& comera, SpecChecks& checks) {
+  checks.Known("method.comera.rank_control",
+               v1::ComeraSpec::RankControl_IsValid(comera.rank_control()));
+  if (comera.rank_control() == 0) {
+    comera.set_rank_control(comera.has_size_penalty() ||
+                                    comera.has_gate_learning_rate()
+                                ? v1::ComeraSpec::RANK_CONTROL_PAPER
+                                : v1::ComeraSpec::RANK_CONTROL_SALIENCY);
   }
-  // Slow cores cannot make up for fast gates either: whole layers go silent.
-  // The gates must still move enough to show the deadline which are weakest.
-  return std::min(rate, std::max(0.003, 2 * per_step));
+  const bool paper =
+      comera.rank_control() == v1::ComeraSpec::RANK_CONTROL_PAPER;
+  SET_DEFAULT(comera, late_fraction, paper ? 0.5 : 0.85);
+  checks.Real("method.comera.late_fraction", comera.late_fraction(), kTiny, 1);
+  if (!paper) {
+    constexpr char kWhen[] = "with `rank_control: saliency`";
+    checks.Unused("method.comera.size_penalty", comera.has_size_penalty(),
+                  kWhen);
+    checks.Unused("method.comera.gate_learning_rate",
+                  comera.has_gate_learning_rate(), kWhen);
+    return;
+  }
+  SET_DEFAULT(comera, size_penalty, 0.005);
+  checks.Real("method.comera.size_penalty", comera.size_penalty(), 0, 100);
+  checks.Real("method.comera.gate_learning_rate", comera.gate_learning_rate(),
+              0, 1);
 }
 
-double UsualLateFraction(const PlanSources& sources, int64_t steps) {
-  // A new decoder recovers slowly from a cut, so a short run is cut sooner.
-  const Transformer* body = sources.graph.transformer();
-  const bool new_decoder =
-      body != nullptr && body->causal && sources.pretrained == nullptr;
-  return new_decoder && steps < kShortRun ? 1 : 0.5;
+void ResolveRanks(const Preset& preset, v1::JobSpec& spec, SpecChecks& checks) {
+  v1::ComeraSpec& comera = *spec.mutable_method()->mutable_comera();
+  // Left unset, they follow from the size target or the pretrained model.
+  if (comera.has_max_rank() ||
+      (spec.model().pretrained().empty() && !comera.has_target_bytes())) {
+    SET_DEFAULT(
+        comera, embedding_max_rank,
+        comera.has_max_rank() ? comera.max_rank() : preset.embedding_rank);
+    SET_DEFAULT(comera, max_rank, preset.linear_rank);
+  }
+  const int max_rank =
+      comera.has_max_rank() ? comera.max_rank() : preset.linear_rank;
+  SET_DEFAULT(comera, min_rank, 1);
+  checks.Whole("method.comera.max_rank", max_rank, 1, 512);
+  if (comera.has_embedding_max_rank() &&
+      comera.embedding_max_rank() != max_rank) {
+    checks.Whole("method.comera.embedding_max_rank",
+                 comera.embedding_max_rank(), 1, 512);
+  }
+  checks.Whole("method.comera.min_rank", comera.min_rank(), 0,
+               std::max(max_rank, 1));
+  if (comera.has_order()) {
+    checks.Whole("method.comera.order", comera.order(), 1, 8);
+  }
 }
 
-// Returns "" for a matrix that is to be tensorised.
-std::string WhyDense(const Matrix& matrix, const v1::ComeraSpec& comera,
-                     const Pretrained* pretrained) {
-  if (matrix.choice == Matrix::Choice::kNever) return matrix.note;
-  std::string reason = matrix.note;
-  if (pretrained != nullptr && !pretrained->tensorised().empty()) {
-    reason = pretrained->tensorised().contains(matrix.name)
-                 ? ""
-                 : "it is dense in the pretrained model";
-  }
-  if (const auto chosen = Chosen(comera.layers(), matrix)) {
-    return *chosen ? "" : "method.comera.layers leaves it out";
-  }
-  return reason;
-}
-
-v1::LayerPlan Tensorise(const Matrix& matrix, const v1::JobSpec& spec,
-                        const PlanSources& sources) {
-  const auto& [graph, preset, pretrained] = sources;
+// About the rank at which a pretrained transformer's blocks will end.
+double ExpectedRank(const v1::JobSpec& spec) {
   const v1::ComeraSpec& comera = spec.method().comera();
-  const bool given = matrix.embedding ? comera.has_embedding_max_rank()
-                                      : comera.has_max_rank();
-  if (pretrained != nullptr && !given && !comera.has_order()) {
-    const auto stored = pretrained->tensorised().find(matrix.name);
-    // MatchPretrained refuses one of another size.
-    if (stored != pretrained->tensorised().end() &&
-        stored->second.rows() == matrix.rows &&
-        stored->second.columns() == matrix.columns) {
-      return stored->second;
-    }
+  if (comera.has_max_rank()) return comera.max_rank();
+  if (!comera.has_target_bytes()) {
+    return comera.target_ratio() * kStartingShare * spec.model().width() / 2;
   }
-  ShapeOptions options{.order = comera.order(),
-                       .paper_modes = preset.paper_modes};
-  if (matrix.embedding) {
-    options.max_rank =
-        given ? comera.embedding_max_rank() : preset.embedding_rank;
-    return PlanTtm(matrix.name, matrix.rows, matrix.columns, options);
-  }
-  options.max_rank = given ? comera.max_rank() : preset.linear_rank;
-  return PlanTt(matrix.name, matrix.rows, matrix.columns, options);
+  return static_cast<double>(comera.target_bytes()) /
+         BytesPerWeight(spec.output().weights()) /
+         static_cast<double>(spec.model().blocks() *
+                             EntriesPerRank(spec.model()));
 }
 
 void WarnOfUnreachableTarget(const ModelGraph& graph, v1::Plan& plan) {
@@ -113,43 +112,59 @@ class Rules : public MethodRules {
  public:
   Rules() : MethodRules({.factorises = true}) {}
 
-  // A model that was pruned once is not halved again unasked.
-  void AdaptToPretrained(const Pretrained& model,
+  void AdaptToPretrained(const Pretrained& model, HeadKind head,
                          v1::JobSpec& spec) const override {
-    if (!model.tensorised().empty() && spec.method().comera().target_case() ==
-                                           v1::ComeraSpec::TARGET_NOT_SET) {
-      spec.mutable_method()->mutable_comera()->set_target_ratio(1);
+    v1::ComeraSpec& comera = *spec.mutable_method()->mutable_comera();
+    const bool dense = model.tensorised().empty();
+    if (dense && Trains(spec)) {
+      SET_DEFAULT(comera, calibration_tokens, 8192);
     }
+    if (head != HeadKind::kTabular && (dense || model.HasPlainTable())) {
+      // Its tokens have their places already.
+      SET_DEFAULT(comera, embedding_rate_scale, 1);
+    }
+    if (comera.target_case() != v1::ComeraSpec::TARGET_NOT_SET) return;
+    // A model that was pruned once is not halved again unasked, and a language
+    // model bears much less than a classifier.
+    if (!dense) {
+      comera.set_target_ratio(1);
+    } else if (head == HeadKind::kCausalLm || head == HeadKind::kMaskedLm) {
+      comera.set_target_ratio(0.75);
+    }
+  }
+
+  // The lower the rank, the more a decomposed model has to learn again. Layers
+  // that stay dense, or are hardly pruned, would not bear such a rate.
+  double FineTuningRate(const v1::JobSpec& spec) const override {
+    const v1::ComeraSpec& comera = spec.method().comera();
+    const double usual = traits().fine_tuning_rate;
+    if (!comera.layers().empty() || comera.target_ratio() > 0.5 ||
+        (!Decomposes(comera) && !comera.has_target_bytes())) {
+      return usual;
+    }
+    return std::clamp(0.04 / std::sqrt(std::max(1.0, ExpectedRank(spec) *
+                                                         spec.model().width())),
+                      usual, 1e-3);
+  }
+
+  std::optional<int64_t> TargetBytes(
+      const v1::MethodSpec& method) const override {
+    if (!method.comera().has_target_bytes()) return std::nullopt;
+    return method.comera().target_bytes();
+  }
+
+  std::optional<int> CalibrationTokens(
+      const v1::MethodSpec& method) const override {
+    if (!Decomposes(method.comera())) return std::nullopt;
+    return method.comera().calibration_tokens();
   }
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
     v1::ComeraSpec& comera = *spec.mutable_method()->mutable_comera();
-    // Left unset, a pretrained model's own cores are kept.
-    if (spec.model().pretrained().empty() || comera.has_max_rank()) {
-      SET_DEFAULT(
-          comera, embedding_max_rank,
-          comera.has_max_rank() ? comera.max_rank() : preset.embedding_rank);
-      SET_DEFAULT(comera, max_rank, preset.linear_rank);
-    }
-    const int max_rank =
-        comera.has_max_rank() ? comera.max_rank() : preset.linear_rank;
-    SET_DEFAULT(comera, min_rank, 1);
-    SET_DEFAULT(comera, size_penalty, 0.005);
+    ResolveRanks(preset, spec, checks);
+    ResolveRankControl(comera, checks);
     SET_DEFAULT(comera, embedding_rate_scale, preset.embedding_rate_scale);
-    checks.Whole("method.comera.max_rank", max_rank, 1, 512);
-    if (comera.has_embedding_max_rank() &&
-        comera.embedding_max_rank() != max_rank) {
-      checks.Whole("method.comera.embedding_max_rank",
-                   comera.embedding_max_rank(), 1, 512);
-    }
-    checks.Whole("method.comera.min_rank", comera.min_rank(), 0,
-                 std::max(max_rank, 1));
-    if (comera.has_late_fraction()) {
-      checks.Real("method.comera.late_fraction", comera.late_fraction(), kTiny,
-                  1);
-    }
-    checks.Real("method.comera.size_penalty", comera.size_penalty(), 0, 100);
     checks.Real("method.comera.embedding_rate_scale",
                 comera.embedding_rate_scale(), kTiny, 1000);
     if (comera.has_target_bytes()) {
@@ -160,21 +175,18 @@ class Rules : public MethodRules {
       checks.Real("method.comera.target_ratio", comera.target_ratio(), kTiny,
                   1);
     }
-    if (comera.has_gate_learning_rate()) {
-      checks.Real("method.comera.gate_learning_rate",
-                  comera.gate_learning_rate(), 0, 1);
-    }
-    if (comera.has_order()) {
-      checks.Whole("method.comera.order", comera.order(), 1, 8);
-    }
+    checks.Whole("method.comera.calibration_tokens",
+                 comera.calibration_tokens(), 0, 10'000'000);
+    checks.Unused("method.comera.calibration_tokens",
+                  Decomposes(comera) && spec.model().pretrained().empty(),
+                  "without model.pretrained");
   }
 
   void Check(const v1::JobSpec& spec, SpecChecks& checks) const override {
-    checks.RefuseIf(
-        spec.optimizer().kind() == v1::OptimizerSpec::KIND_SGD,
-        "optimizer.kind",
-        "comera's gates need the even steps of adamw to reach a size "
-        "target; choose that, or another method");
+    checks.RefuseIf(spec.optimizer().kind() == v1::OptimizerSpec::KIND_SGD,
+                    "optimizer.kind",
+                    "comera's cores and gates need the even steps of adamw; "
+                    "choose that, or another method");
     checks.RefuseIf(
         spec.optimizer().fp8_moments(), "optimizer.fp8_moments",
         "stores moments in groups, which comera's pruning would cut "
@@ -183,46 +195,26 @@ class Rules : public MethodRules {
 
   absl::StatusOr<std::vector<v1::LayerPlan>> PlanLayers(
       const PlanSources& sources, const v1::JobSpec& spec) const override {
-    const v1::ComeraSpec& comera = spec.method().comera();
-    const std::vector<Matrix> matrices = sources.graph.Matrices();
-    RETURN_IF_ERROR(
-        CheckPatterns(comera.layers(), "method.comera.layers", matrices));
-    std::vector<v1::LayerPlan> layers;
-    for (const Matrix& matrix : matrices) {
-      const std::string reason = WhyDense(matrix, comera, sources.pretrained);
-      if (reason.empty()) {
-        layers.push_back(Tensorise(matrix, spec, sources));
-      } else {
-        layers.push_back(PlanDense(matrix.name, matrix.rows, matrix.columns));
-        layers.back().set_note("stays dense: " + reason);
-      }
-    }
-    return layers;
+    return PlanTensorTrains(sources, spec);
   }
 
   absl::Status CompletePlan(const PlanSources& sources,
                             v1::Plan& plan) const override {
     v1::ComeraSpec& comera =
         *plan.mutable_spec()->mutable_method()->mutable_comera();
-    SET_DEFAULT(comera, gate_learning_rate,
-                UsualGateRate(plan.spec(), plan.total_steps()));
-    SET_DEFAULT(comera, late_fraction,
-                UsualLateFraction(sources, plan.total_steps()));
+    if (comera.rank_control() == v1::ComeraSpec::RANK_CONTROL_PAPER) {
+      // Adam moves a gate by at most its rate in a step, and a gate has to
+      // travel from 1 to 0 in a part of the late stage.
+      SET_DEFAULT(
+          comera, gate_learning_rate,
+          std::clamp(20 / static_cast<double>(plan.total_steps()), 1e-3, 0.05));
+    }
     if (plan.size().core_parameters() == 0) {
       return FieldError("method.comera.max_rank",
                         "no layer is smaller as a tensor train at this rank; "
                         "lower it, or use `method: dense`");
     }
     WarnOfUnreachableTarget(sources.graph, plan);
-    if (sources.pretrained != nullptr &&
-        sources.pretrained->tensorised().empty() &&
-        plan.size().tensorised_compression_ratio() > 10) {
-      plan.add_warnings(absl::StrFormat(
-          "The pretrained matrices become %.0f times smaller, which loses most "
-          "of what they know. Raise method.comera.max_rank, choose fewer "
-          "method.comera.layers, or use `method: dense`.",
-          plan.size().tensorised_compression_ratio()));
-    }
     return absl::OkStatus();
   }
 };

@@ -1,13 +1,50 @@
 #include "core/tasks/common/classes.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/text.h"
 #include "core/data/line_reader.h"
 
 namespace rankfold {
+namespace {
+
+using Labels = std::vector<std::string>;
+
+// How data may name the outputs of a head.
+enum class Naming : uint8_t { kExactly, kInAnyCase, kByNumber };
+constexpr std::array kNamings = {Naming::kExactly, Naming::kInAnyCase,
+                                 Naming::kByNumber};
+
+// The head's labels under the data's names, if it has an output for each.
+std::optional<Labels> InOrderOfHead(const Labels& head, const Labels& seen,
+                                    Naming naming) {
+  // Two numbers say nothing of a head with five outputs.
+  if (naming == Naming::kByNumber && seen.size() != head.size()) {
+    return std::nullopt;
+  }
+  const auto key = [&](const std::string& label) {
+    return naming == Naming::kInAnyCase ? absl::AsciiStrToLower(label) : label;
+  };
+  absl::flat_hash_map<std::string, size_t> places;
+  for (size_t i = 0; i < head.size(); ++i) {
+    places[naming == Naming::kByNumber ? std::to_string(i) : key(head[i])] = i;
+  }
+  Labels classes = head;
+  for (const std::string& label : seen) {
+    const auto place = places.extract(key(label));
+    if (place.empty()) return std::nullopt;
+    classes[place.mapped()] = label;
+  }
+  return classes;
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<std::string>> ChooseClasses(
     const EncoderSources& sources, bool from_head) {
@@ -21,10 +58,10 @@ absl::StatusOr<std::vector<std::string>> ChooseClasses(
   }
   if (sources.pretrained == nullptr || !from_head) return seen;
   const std::vector<std::string>& stored = sources.pretrained->config().labels;
-  const bool covers = std::ranges::all_of(seen, [&](const std::string& label) {
-    return std::ranges::count(stored, label) > 0;
-  });
-  return covers ? stored : seen;
+  for (const Naming naming : kNamings) {
+    if (auto classes = InOrderOfHead(stored, seen, naming)) return *classes;
+  }
+  return seen;
 }
 
 absl::Status SetClasses(const std::vector<std::string>& classes, size_t most,
@@ -40,7 +77,10 @@ absl::Status SetClasses(const std::vector<std::string>& classes, size_t most,
 }
 
 bool HasSameClasses(const StoredConfig& stored, const v1::Plan& plan) {
-  return std::ranges::equal(stored.labels, plan.data().labels());
+  const Labels own(plan.data().labels().begin(), plan.data().labels().end());
+  return std::ranges::any_of(kNamings, [&](Naming naming) {
+    return InOrderOfHead(stored.labels, own, naming) == own;
+  });
 }
 
 void PackClasses(std::span<const Example> examples, PackedBatch& batch) {

@@ -12,7 +12,8 @@
 namespace rankfold {
 
 // The model's labels, in the order of its outputs. With `from_head`, those of a
-// pretrained head are kept if they cover the training rows'.
+// pretrained head are kept if they cover the training rows', which may
+// name them in another case or by their numbers.
 absl::StatusOr<std::vector<std::string>> ChooseClasses(
     const EncoderSources& sources, bool from_head = true);
 

@@ -14,6 +14,7 @@ namespace {
 
 struct Outcome {
   double loss;
+  int64_t predicted;
   bool correct;
 };
 
@@ -28,10 +29,11 @@ std::vector<Outcome> Outcomes(const ScoredBatch& scored) {
         at::tensor(at::IntArrayRef(labels).slice(begin, logs.size(0)))
             .to(logs.device());
     const at::Tensor picked = logs.gather(1, wanted.unsqueeze(1)).cpu();
-    const at::Tensor correct = (logs.argmax(1) == wanted).cpu();
+    const at::Tensor likeliest = logs.argmax(1).cpu();
     for (int64_t i = 0; i < picked.size(0); ++i) {
-      outcomes.push_back({-picked.const_data_ptr<float>()[i],
-                          correct.const_data_ptr<bool>()[i]});
+      const int64_t predicted = likeliest.const_data_ptr<int64_t>()[i];
+      outcomes.push_back({-picked.const_data_ptr<float>()[i], predicted,
+                          predicted == labels[begin + i]});
     }
   }
   return outcomes;
@@ -54,12 +56,16 @@ void ClassMetrics::Add(const ScoredBatch& scored) {
     count_ += 1;
     loss_ += outcome.loss;
     correct_ += outcome.correct ? 1 : 0;
+    if (!predictions_.empty()) ++predictions_[outcome.predicted];
   }
 }
 
 void ClassMetrics::Report(v1::Evaluation& evaluation) const {
   evaluation.set_loss(loss_ / count_);
   evaluation.set_accuracy(correct_ / count_);
+  if (predictions_.empty()) return;
+  evaluation.set_commonest_prediction_share(std::ranges::max(predictions_) /
+                                            count_);
 }
 
 void LanguageMetrics::Add(const ScoredBatch& scored) {

@@ -22,7 +22,8 @@ class CrossEntropyObjective : public Objective {
 // The loss and the accuracy.
 class ClassMetrics : public Metrics {
  public:
-  explicit ClassMetrics(const internal::CorpusInfo& info) {}
+  explicit ClassMetrics(const internal::CorpusInfo& info)
+      : predictions_(info.summary().labels_size()) {}
 
   void Add(const ScoredBatch& scored) override;
   void Report(v1::Evaluation& evaluation) const override;
@@ -35,6 +36,8 @@ class ClassMetrics : public Metrics {
   double count_ = 0;
   double loss_ = 0;
   double correct_ = 0;
+  // How often each label was predicted. Empty for tokens.
+  std::vector<double> predictions_;
 };
 
 // Also the perplexity and the nats per byte.

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/hash.h"
+#include "common/job_states.h"
 #include "common/status.h"
 
 namespace rankfold {
@@ -31,6 +32,12 @@ void ResolveText(RowFormat format, v1::JobSpec& spec, SpecChecks& checks) {
     SET_DEFAULT(data, vocabulary_size, 8192);
     checks.Whole("data.vocabulary_size", data.vocabulary_size(),
                  document ? 260 : 64, 1'000'000);
+  } else if (Trains(spec) && data.tokenizer().empty() && !document &&
+             data.prompt().empty()) {
+    if (data.has_vocabulary_size()) {
+      checks.Whole("data.vocabulary_size", data.vocabulary_size(), 64,
+                   1'000'000);
+    }
   } else {
     checks.Unused("data.vocabulary_size", data.has_vocabulary_size(),
                   "with a tokenizer that is given");
@@ -46,8 +53,14 @@ absl::StatusOr<Tokenizer> PrepareTokenizer(const EncoderSources& sources,
       sources.pretrained == nullptr ? none : sources.pretrained->config();
   const int tokens = static_cast<int>(tokenizer.tokens.size());
   // A model's table may have spare rows.
-  const int size =
-      sources.pretrained == nullptr ? tokens : stored.vocabulary_size;
+  const auto& original = info.original_ids();
+  const int size = sources.pretrained == nullptr || !original.empty()
+                       ? tokens
+                       : stored.vocabulary_size;
+  if (!original.empty() && *original.rbegin() >= stored.vocabulary_size) {
+    return sources.pretrained->Fault(
+        "has tokens that its embedding lacks; use the files of one model");
+  }
   if (tokens > size || tokens == 0) {
     return FieldError(
         "data.tokenizer",
@@ -55,7 +68,7 @@ absl::StatusOr<Tokenizer> PrepareTokenizer(const EncoderSources& sources,
                      size, "; use the model's own tokenizer"));
   }
   const auto choose = [&](std::optional<int> given, std::optional<int> usual) {
-    return given >= 0 && given < size ? given : usual;
+    return original.empty() && given >= 0 && given < size ? given : usual;
   };
   if (const auto id = choose(stored.tokens.pad, tokenizer.PadId())) {
     info.mutable_summary()->set_pad_id(*id);

@@ -82,6 +82,10 @@ class TextClassification : public Task {
     if (IsPrompted(spec.data())) return ResolvePrompt(spec, checks);
     checks.Unused("data.label_words", !spec.data().label_words().empty(),
                   "without data.prompt");
+    if (Trains(spec) && !spec.model().pretrained().empty()) {
+      v1::TrainingSpec& training = *spec.mutable_training();
+      SET_DEFAULT(training, batch_size, 32);
+    }
   }
 
   HeadSpec Head(const v1::DataSpec& data,
@@ -103,7 +107,7 @@ class TextClassification : public Task {
       return MakePromptEncoder(std::move(tokenizer), data, info);
     }
     return [tokenizer = std::move(tokenizer),
-            length = data.max_length()](const Row& row) {
+            length = info.detected().max_length()](const Row& row) {
       return EncodeSequence(tokenizer, row, length);
     };
   }

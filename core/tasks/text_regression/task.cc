@@ -36,6 +36,7 @@ absl::Status MeasureLabels(const EncoderSources& sources,
   double mean = 0;
   double squares = 0;
   RETURN_IF_ERROR(sources.training_rows([&](const Row& row) -> absl::Status {
+    if (row.label.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const double value, ParseLabel(row.label));
     const double step = value - mean;
     mean += step / ++count;
@@ -103,10 +104,10 @@ class TextRegression : public Task {
     }
     ASSIGN_OR_RETURN(Tokenizer tokenizer, PrepareTokenizer(sources, {}, info));
     return [tokenizer = std::move(tokenizer),
-            length = sources.spec.data().max_length()](
+            length = info.detected().max_length()](
                const Row& row) -> absl::StatusOr<EncodedRow> {
       ASSIGN_OR_RETURN(const float value,
-                       ParseLabel(row.label.empty() ? "0" : row.label));
+                       row.label.empty() ? NAN : ParseLabel(row.label));
       ASSIGN_OR_RETURN(EncodedRow encoded,
                        EncodeSequence(tokenizer, row, length));
       encoded.targets = {std::bit_cast<int32_t>(value)};

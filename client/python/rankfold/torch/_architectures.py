@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rankfold.torch._mean_pooling import MeanPooled
+
 Config = dict[str, Any]
 
 
@@ -67,7 +69,10 @@ def make_transformer(config: Config) -> Any:
 
     family = getattr(transformers, config["architectures"][0])
     with nn.modules.module.register_module_parameter_registration_hook(without_memory):
-        return family(settings)
+        network = family(settings)
+        if config["rankfold"].get("pooling") is None:
+            return network
+        return MeanPooled(network, settings)
 
 
 def apply_masked_head(architecture: Architecture, network: nn.Module, states: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from rankfold._connection import StrPath
@@ -19,7 +19,7 @@ from rankfold.torch._layers import tensorise
 from rankfold.torch._rows import data_error, read_rows
 from rankfold.torch._tasks import make_task
 from rankfold.torch._tasks._task import Batch
-from rankfold.torch._weights import fill
+from rankfold.torch._weights import fill, read_weights
 
 
 class Output(NamedTuple):
@@ -52,7 +52,7 @@ class Model(nn.Module):
         self.tokenizer, self.columns, self.labels = task.tokenizer, task.columns, task.labels
         self.network = task.make_network()
         tensorise(self.network, config["rankfold"]["layers"])
-        tensors = load_file(folder / WEIGHTS)
+        tensors = read_weights(folder / WEIGHTS)
         self._tensor_names = list(tensors)
         fill(self.network, tensors)
 
@@ -106,7 +106,7 @@ class Model(nn.Module):
         return results
 
     def save(self, folder: StrPath) -> None:
-        """Writes a new folder, for `load`, `rankfold predict` or `model.pretrained`."""
+        """Writes a new folder in FP32, for `load`, `rankfold predict` or `model.pretrained`."""
         target = Path(folder).resolve()
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
             raise InputError(f"{folder} is not empty; choose a new folder", "INVALID_OUTPUT")
@@ -131,7 +131,7 @@ def load(folder: StrPath) -> Model:
         config = json.loads(Path(folder, "config.json").read_bytes())
         if "rankfold" not in config:
             raise ValueError("config.json is not Rankfold's")
-        if config["rankfold"]["format_version"] != 1:
+        if config["rankfold"]["format_version"] not in (1, 2):
             raise ValueError("it is from a newer Rankfold")
         return Model(Path(folder), config).eval()
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:

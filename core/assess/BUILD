@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "assess",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:trainers"],
+    deps = [
+        "//common:base",
+        "//core/data",
+        "//core/tasks",
+        "//core/tasks:runtimes",
+        "//proto:messages",
+        "@env//:absl",
+        "@env//:torch",
+    ],
+)

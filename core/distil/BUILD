@@ -1,0 +1,17 @@
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
+cc_library(
+    name = "distil",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = ["//core:trainers"],
+    deps = [
+        "//core/data",
+        "//core/layers",
+        "//core/plan",
+        "//core/tasks:runtimes",
+        "//kernels",
+        "//proto:messages",
+        "@env//:torch",
+    ],
+)

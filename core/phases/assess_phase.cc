@@ -1,0 +1,61 @@
+#include "core/phases/assess_phase.h"
+
+#include "common/status.h"
+#include "core/assess/baselines.h"
+#include "core/assess/warnings.h"
+#include "core/infer/predictor.h"
+#include "core/io/import.h"
+#include "core/plan/planned_model.h"
+#include "core/schema/weight_formats.h"
+
+namespace rankfold {
+namespace {
+
+class AssessPhase : public Phase {
+ public:
+  explicit AssessPhase(const TrainingJob& job) : job_(job) {}
+
+  absl::Status Run(const PhaseContext& context, JobState& state) override {
+    if (!context.IsFirstReplica()) return absl::OkStatus();
+    state.outputs.clear();
+    v1::Result& result = *state.header.mutable_result();
+    if (IsRounded(job_.plan.spec().output().weights())) {
+      context.Announce(v1::STAGE_ROUND);
+      *result.mutable_unrounded_eval() = result.eval();
+      ASSIGN_OR_RETURN(*result.mutable_eval(), EvaluateStored(context));
+      v1::Event event;
+      *event.mutable_evaluation() = result.eval();
+      context.host.Emit(std::move(event));
+    }
+    result.mutable_eval()->set_step(result.steps());
+    context.host.Enter(Activity::kLoading);
+    *result.mutable_baseline_eval() = EvaluateBaselines(context.corpus);
+    for (const std::string& warning : WarningsOfResult(result)) {
+      result.add_warnings(warning);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::StatusOr<v1::Evaluation> EvaluateStored(
+      const PhaseContext& context) const {
+    ASSIGN_OR_RETURN(const Pretrained stored, OpenExported(job_.output));
+    const v1::Plan plan = PlanAsStored(job_.plan, stored.tensorised());
+    const auto [kernels, device] = context.PlacementFor(plan);
+    Network network(plan, kernels, device);
+    RETURN_IF_ERROR(ImportModel(stored, plan, network.parameters()).status());
+    return Predictor(network, context.corpus).Evaluate([&] {
+      context.host.Enter(Activity::kEvaluation);
+    });
+  }
+
+  const TrainingJob& job_;
+};
+
+}  // namespace
+
+std::unique_ptr<Phase> MakeAssessPhase(const TrainingJob& job) {
+  return std::make_unique<AssessPhase>(job);
+}
+
+}  // namespace rankfold
