@@ -41,6 +41,20 @@ double SumOfCoreSquares(const TensorTrains& trains) {
   return sum;
 }
 
+// The core entries at which the model is within `target_bytes`. The header and
+// the scales only get shorter as ranks fall, so this is enough.
+int64_t EntriesWithin(const ModelGraph& graph, const v1::Plan& plan,
+                      const LayerRanks& ranks) {
+  const v1::ModelSize size = MeasureModel(graph, plan, ranks);
+  const int64_t excess =
+      size.model_bytes() - plan.spec().method().comera().target_bytes();
+  const double entries =
+      std::ceil(static_cast<double>(excess) /
+                BytesPerWeight(plan.spec().output().weights()));
+  return std::clamp<int64_t>(size.core_parameters() - std::llround(entries), 0,
+                             size.core_parameters());
+}
+
 int64_t LateStart(const v1::Plan& plan) {
   const v1::ComeraSpec& spec = plan.spec().method().comera();
   const int64_t total = plan.total_steps();
@@ -217,15 +231,7 @@ bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
 void Comera::StartLateStage(int64_t steps_taken, const EventSink& emit) {
   early_size_ = Size();
   if (spec_.has_target_bytes()) {
-    // The header and the scales only get shorter as ranks fall, so this is
-    // enough.
-    const int64_t excess = MeasureModel(graph_, plan_, Ranks()).model_bytes() -
-                           spec_.target_bytes();
-    const double entries =
-        std::ceil(static_cast<double>(excess) /
-                  BytesPerWeight(plan_.spec().output().weights()));
-    target_ = std::clamp<int64_t>(early_size_ - std::llround(entries), 0,
-                                  early_size_);
+    target_ = EntriesWithin(graph_, plan_, Ranks());
   } else {
     target_ = static_cast<int64_t>(spec_.target_ratio() *
                                    static_cast<double>(early_size_));
@@ -252,6 +258,10 @@ int64_t Comera::Ceiling(int64_t steps_taken) const {
 }
 
 void Comera::EnforceCeiling(int64_t steps_taken, const EventSink& emit) {
+  if (saliency_ && spec_.has_target_bytes()) {
+    // What pruning has saved in scales goes to the cores.
+    target_ = EntriesWithin(graph_, plan_, Ranks());
+  }
   const int64_t ceiling = Ceiling(steps_taken);
   const int64_t before = Size();
   if (saliency_) {
