@@ -32,7 +32,7 @@ Tensor IfDefined(const Leaf& leaf, const Tensor& tensor) {
 }
 
 LowRank Leaves(const Leaf& leaf, const LowRank& layer) {
-  return {leaf(layer.a), leaf(layer.b), IfDefined(leaf, layer.bias)};
+  return {IfDefined(leaf, layer.a), leaf(layer.b), IfDefined(leaf, layer.bias)};
 }
 
 Norm Leaves(const Leaf& leaf, const Norm& norm) {

@@ -119,6 +119,16 @@ Tensor ByHead(const LowRank& layer, int64_t heads) {
       .transpose(0, 1);
 }
 
+// A kernel ends with its last layer's first factor, and Finish does the rest.
+const Tensor& FirstFactor(const LowRank& layer) {
+  return layer.dense() ? layer.b : layer.a;
+}
+
+Tensor Finish(const LowRank& layer, const Tensor& begun) {
+  if (!layer.bias.defined()) return layer.dense() ? begun : begun.mm(layer.b);
+  return layer.dense() ? begun + layer.bias : layer.bias.addmm(begun, layer.b);
+}
+
 class Fused : public Kernels {
  public:
   Tensors MergeCores(std::span<const CoreRun> runs,
@@ -183,18 +193,34 @@ class Fused : public Kernels {
     const int64_t heads = layout.heads;
     const int64_t width = key.b.size(1) / heads;
     const Tensor scoring =
-        ByHead(query, heads).bmm(key.b.t().unflatten(0, {heads, width})) /
-        std::sqrt(width);
+        (ByHead(query, heads).bmm(key.b.t().unflatten(0, {heads, width})) /
+         std::sqrt(width))
+            .transpose(0, 1)
+            .flatten(1);
     const Tensor mixing =
-        ByHead(value, heads).bmm(output.a.unflatten(0, {heads, width}));
+        ByHead(value, heads)
+            .bmm(FirstFactor(output).unflatten(0, {heads, width}))
+            .flatten(0, 1);
+    if (query.dense() || key.dense() || value.dense() || output.dense()) {
+      const Tensor residual =
+          layout.first_only
+              ? x.index_select(0, FirstTokens(layout.offsets, x.size(0)))
+              : x;
+      const Tensor mixed =
+          Run({"rank_attention",
+               {heads, layout.first_only ? 1 : 0, probability_dropout.site},
+               {probability_dropout.probability}},
+              {query.Project(residual), key.Project(x), value.Project(x),
+               scoring, mixing, layout.offsets, probability_dropout.seeds})[0];
+      return DropAddNorm(Finish(output, mixed), residual, norm, dropout);
+    }
     return Run({.name = "attention_sublayer",
                 .integers = {heads, layout.first_only ? 1 : 0,
                              probability_dropout.site, dropout.site},
                 .reals = {norm.epsilon, probability_dropout.probability,
                           dropout.probability},
                 .repeatable = true},
-               {x, at::cat({query.a, key.a, value.a}, 1),
-                scoring.transpose(0, 1).flatten(1), mixing.flatten(0, 1),
+               {x, at::cat({query.a, key.a, value.a}, 1), scoring, mixing,
                 output.b, output.bias, norm.weight, norm.bias, layout.offsets,
                 probability_dropout.seeds, dropout.seeds})[0];
   }
@@ -202,6 +228,11 @@ class Fused : public Kernels {
   Tensor FeedForwardSublayer(const Tensor& x, const LowRank& in,
                              const LowRank& out, const Norm& norm,
                              const Dropout& dropout) const override {
+    if (in.dense() || out.dense()) {
+      const Tensor begun = Run({"feed_forward"}, {in.Project(x), in.b, in.bias,
+                                                  FirstFactor(out)})[0];
+      return DropAddNorm(Finish(out, begun), x, norm, dropout);
+    }
     return Run({"feed_forward_sublayer",
                 {dropout.site},
                 {norm.epsilon, dropout.probability}},
@@ -221,9 +252,11 @@ class Fused : public Kernels {
   Tensor GatedFeedForward(const Tensor& x, const LowRank& gate,
                           const LowRank& up,
                           const LowRank& down) const override {
-    return Run({"gated_feed_forward"},
-               {x.mm(at::cat({gate.a, up.a}, 1)), gate.b, up.b, down.a})[0]
-        .mm(down.b);
+    const Tensor inputs = gate.dense() || up.dense()
+                              ? at::cat({gate.Project(x), up.Project(x)}, 1)
+                              : x.mm(at::cat({gate.a, up.a}, 1));
+    return Finish(down, Run({"gated_feed_forward"},
+                            {inputs, gate.b, up.b, FirstFactor(down)})[0]);
   }
 
   Tensor CrossEntropy(const LazyLogits& logits,

@@ -12,9 +12,15 @@
 
 namespace rankfold {
 
-// The linear layer x * a * b + bias. The rank between a and b may be 0. Only
-// the sublayers need a bias.
+// The linear layer x * a * b + bias. The rank between a and b may be 0. A dense
+// layer has no `a`. Only the sublayers need a bias.
 struct LowRank {
+  bool dense() const { return !a.defined(); }
+  // What `b` multiplies.
+  at::Tensor Project(const at::Tensor& x) const {
+    return dense() ? x : x.mm(a);
+  }
+
   at::Tensor a, b, bias;
 };
 
@@ -189,7 +195,7 @@ const Kernels& ReferenceKernels();
 const Kernels& FusedKernels();
 
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
-  const at::Tensor thin = x.mm(layer.a);
+  const at::Tensor thin = layer.Project(x);
   return layer.bias.defined() ? layer.bias.addmm(thin, layer.b)
                               : thin.mm(layer.b);
 }

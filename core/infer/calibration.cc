@@ -106,6 +106,9 @@ class MeasuredLinear : public Linear {
     if (records_.contains(name_)) records_[name_].inputs.Add(x);
     return layer_->AsLogits(x);
   }
+  LowRank Factors() const override {
+    TORCH_CHECK(false, "a layer inside a fused kernel cannot be measured");
+  }
 
  private:
   std::unique_ptr<Linear> layer_;

@@ -39,6 +39,10 @@ LazyLogits DenseLinear::AsLogits(const at::Tensor& x) const {
   return {x, ValueOf(&weight_), ValueOf(bias_)};
 }
 
+LowRank DenseLinear::Factors() const {
+  return {.b = ValueOf(&weight_).t(), .bias = ValueOf(bias_)};
+}
+
 std::unique_ptr<Embedding> MakeDenseEmbedding(const v1::LayerPlan& plan,
                                               Parameters& parameters) {
   return std::make_unique<DenseEmbedding>(plan, parameters);

@@ -21,8 +21,11 @@ class Linear {
   // Apply's result, for an output layer.
   virtual LazyLogits AsLogits(const at::Tensor& x) const = 0;
 
-  // The two merged factors, if the layer has them. Blocks use these to fuse.
-  virtual std::optional<LowRank> Factors() const { return std::nullopt; }
+  // The rank between its two merged factors. Nothing if it is dense.
+  virtual std::optional<int64_t> Rank() const { return std::nullopt; }
+
+  // For a fused kernel, which is used only where some layer has a rank.
+  virtual LowRank Factors() const = 0;
 };
 
 class Embedding {
@@ -57,6 +60,7 @@ class DenseLinear : public Linear {
 
   at::Tensor Apply(const at::Tensor& x) const override;
   LazyLogits AsLogits(const at::Tensor& x) const override;
+  LowRank Factors() const override;
 
   // (outputs, inputs)
   const Parameter& weight() const { return weight_; }

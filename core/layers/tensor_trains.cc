@@ -39,22 +39,23 @@ class TtLinear : public Linear {
       : train_(train), bias_(bias) {}
 
   Tensor Apply(const Tensor& x) const override {
-    return rankfold::Apply(Merged(), x);
+    return rankfold::Apply(Factors(), x);
   }
 
   LazyLogits AsLogits(const Tensor& x) const override {
-    const LowRank layer = Merged();
+    const LowRank layer = Factors();
     return {x.mm(layer.a), layer.b.t(), layer.bias};
   }
-  std::optional<LowRank> Factors() const override { return Merged(); }
 
- private:
-  LowRank Merged() const {
+  std::optional<int64_t> Rank() const override { return train_.left.size(2); }
+
+  LowRank Factors() const override {
     return {Unpadded(train_.left.squeeze(0), 0, train_.plan.rows()),
             Unpadded(train_.right.squeeze(2), 1, train_.plan.columns()),
             ValueOf(bias_)};
   }
 
+ private:
   const Train& train_;
   const Parameter* bias_;
 };

@@ -4,18 +4,12 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/silu.h>
 
-#include <optional>
-
 #include "core/schema/fusion.h"
 
 namespace rankfold {
 namespace {
 
 using at::Tensor;
-
-std::optional<int64_t> RankOf(const std::optional<LowRank>& factors) {
-  return factors ? std::optional(factors->a.size(1)) : std::nullopt;
-}
 
 // In both classes, the members' order is that of the parameters.
 class PostNormBlock : public Block {
@@ -40,14 +34,13 @@ class PostNormBlock : public Block {
     const Dropout on_weights = sites.Next();
     Dropout on_output = sites.Next();
     if (!block_.dropout_after_attention) on_output.probability = 0;
-    const auto query = query_->Factors();
-    const auto key = key_->Factors();
-    const auto value = value_->Factors();
-    const auto output = output_->Factors();
     if (FusesAttention(
-            block_, {RankOf(query), RankOf(key), RankOf(value), RankOf(output)},
+            block_,
+            {query_->Rank(), key_->Rank(), value_->Rank(), output_->Rank()},
             x.size(1) / layout.heads)) {
-      return kernels_.AttentionSublayer(x, {*query, *key, *value, *output},
+      return kernels_.AttentionSublayer(x,
+                                        {query_->Factors(), key_->Factors(),
+                                         value_->Factors(), output_->Factors()},
                                         attention_norm_.Get(), layout,
                                         on_weights, on_output);
     }
@@ -63,11 +56,10 @@ class PostNormBlock : public Block {
   }
 
   Tensor FeedForward(const Tensor& x, DropoutSites& sites) const override {
-    const auto up = up_->Factors();
-    const auto down = down_->Factors();
-    if (FusesFeedForward(block_, {.up = RankOf(up), .down = RankOf(down)})) {
-      return kernels_.FeedForwardSublayer(
-          x, *up, *down, feed_forward_norm_.Get(), sites.Next());
+    if (FusesFeedForward({.up = up_->Rank(), .down = down_->Rank()})) {
+      return kernels_.FeedForwardSublayer(x, up_->Factors(), down_->Factors(),
+                                          feed_forward_norm_.Get(),
+                                          sites.Next());
     }
     return kernels_.DropAddNorm(down_->Apply(at::gelu(up_->Apply(x))), x,
                                 feed_forward_norm_.Get(), sites.Next());
@@ -85,8 +77,7 @@ class PostNormBlock : public Block {
 class PreNormBlock : public Block {
  public:
   PreNormBlock(const Builder& builder, const TransformerBlock& block)
-      : block_(block),
-        kernels_(builder.kernels),
+      : kernels_(builder.kernels),
         attention_norm_(builder, block.attention_norm),
         feed_forward_norm_(builder, block.feed_forward_norm),
         query_(builder.MakeLinear(block.query)),
@@ -113,20 +104,19 @@ class PreNormBlock : public Block {
   Tensor FeedForward(const Tensor& residual,
                      DropoutSites& sites) const override {
     const Tensor x = feed_forward_norm_.Apply(kernels_, residual, sites.seeds);
-    const auto gate = gate_->Factors();
-    const auto up = up_->Factors();
-    const auto down = down_->Factors();
-    if (FusesFeedForward(
-            block_,
-            {.gate = RankOf(gate), .up = RankOf(up), .down = RankOf(down)})) {
-      return kernels_.GatedFeedForward(x, *gate, *up, *down).add_(residual);
+    if (FusesFeedForward({.gate = gate_->Rank(),
+                          .up = up_->Rank(),
+                          .down = down_->Rank()})) {
+      return kernels_
+          .GatedFeedForward(x, gate_->Factors(), up_->Factors(),
+                            down_->Factors())
+          .add_(residual);
     }
     return down_->Apply(at::silu(gate_->Apply(x)) * up_->Apply(x))
         .add_(residual);
   }
 
  private:
-  const TransformerBlock& block_;
   const Kernels& kernels_;
   NormWeights attention_norm_, feed_forward_norm_;
   std::unique_ptr<Linear> query_, key_, value_, output_, gate_, up_, down_;

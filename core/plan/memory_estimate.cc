@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/job_states.h"
 #include "common/spec_files.h"
@@ -87,19 +88,25 @@ void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
   const int64_t attention_rank =
       std::max(ranks.key.value_or(0), ranks.value.value_or(0));
   const bool fused_attention = FusesAttention(block, ranks, width / heads);
+  // With no dense layer, a half is one operator, which keeps nothing wide.
+  const bool thin_attention =
+      fused_attention && ranks.query && ranks.attention_output;
   sum.kept += 4 * attention_rank + heads;
   if (fused_attention) {
     // A GPU forms every head's queries and context, and their gradients.
     sum.Pass(3 * width + (gpu ? 4 * heads * (attention_rank + 1) : 0));
+    if (!thin_attention && !first_only) sum.kept += 2 * width;
   } else {
     sum.kept += (first_only ? 2 : 6) * width;
     sum.Pass(5 * width);
   }
   if (first_only) return;
   sum.kept += width + ranks.up.value_or(0) + ranks.down.value_or(0);
-  if (FusesFeedForward(block, ranks)) return;
-  // A fused feed-forward layer computes fused attention's output again.
-  sum.kept += (fused_attention ? 2 : 1) * width + 2 * hidden;
+  // Such a feed-forward layer computes such attention's output again.
+  if (ranks.up && ranks.down) return;
+  sum.kept += (thin_attention ? 2 : 1) * width;
+  if (FusesFeedForward(ranks)) return;
+  sum.kept += 2 * hidden;
   sum.Pass(width + hidden);
 }
 
@@ -110,9 +117,37 @@ void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
   sum.kept +=
       6 * width + 2 * block.key.columns + 7 * ranks.gate.value_or(0) + heads;
   sum.Pass(5 * width);
-  if (FusesFeedForward(block, ranks)) return;
+  if (FusesFeedForward(ranks)) {
+    sum.kept += (ranks.gate ? 0 : width) + (ranks.up ? 0 : width);
+    return;
+  }
   sum.kept += 4 * hidden;
   sum.Pass(width + 3 * hidden);
+}
+
+// The sizes of the dense matrices inside fused kernels, which copy them.
+std::vector<int64_t> FusedDenseEntries(const ModelGraph& graph,
+                                       const MiddleRanks& ranks) {
+  std::vector<int64_t> entries;
+  const Transformer* body = graph.transformer();
+  if (body == nullptr) return entries;
+  const auto add = [&](const Matrix& matrix) {
+    if (!ranks.contains(matrix.name)) {
+      entries.push_back(matrix.rows * matrix.columns);
+    }
+  };
+  for (const TransformerBlock& block : body->blocks) {
+    const BlockRanks own = RanksOf(block, ranks);
+    if (FusesAttention(block, own, graph.width / body->heads)) {
+      add(block.query);
+      add(block.attention_output);
+    }
+    if (!FusesFeedForward(own)) continue;
+    if (block.gate) add(*block.gate);
+    add(block.up);
+    add(block.down);
+  }
+  return entries;
 }
 
 // What low-rank updates add to each token's entries. Some keep their
@@ -271,6 +306,11 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
     if (pretrained != nullptr && !pretrained->HasModesOf(layer)) {
       largest_matrix = std::max(largest_matrix, layer.rows() * layer.columns());
     }
+  }
+  for (const int64_t entries : FusedDenseEntries(graph, ranks)) {
+    factors += entries;
+    largest_gradient =
+        std::max(largest_gradient, entries * (spec.resources().threads() + 2));
   }
   const int64_t rows =
       std::min<int64_t>(spec.training().micro_batch_size(),

@@ -17,19 +17,19 @@ struct BlockRanks {
   std::optional<int64_t> query, key, value, attention_output, gate, up, down;
 };
 
-// Attention in rank space costs more as the ranks grow, and beyond twice a
-// head's width it is the slower. Rotary positions differ at each token, and
-// cannot be folded into it.
+// Attention in rank space costs more as the ranks of the keys and values grow,
+// and so do a dense query and output in it. Rotary positions differ at each
+// token, and cannot be folded into it.
 inline bool FusesAttention(const TransformerBlock& block,
                            const BlockRanks& ranks, int64_t head_width) {
-  return block.kind == TransformerBlock::Kind::kPostNorm && ranks.query &&
-         ranks.key && ranks.value && ranks.attention_output &&
-         std::max(*ranks.key, *ranks.value) <= 2 * head_width;
+  const int64_t most =
+      (ranks.query && ranks.attention_output ? 2 : 1) * head_width;
+  return block.kind == TransformerBlock::Kind::kPostNorm && ranks.key &&
+         ranks.value && std::max(*ranks.key, *ranks.value) <= most;
 }
 
-inline bool FusesFeedForward(const TransformerBlock& block,
-                             const BlockRanks& ranks) {
-  return ranks.up && ranks.down && (ranks.gate || !block.gate);
+inline bool FusesFeedForward(const BlockRanks& ranks) {
+  return ranks.gate || ranks.up || ranks.down;
 }
 
 }  // namespace rankfold

@@ -7,8 +7,9 @@ TORCH_LIBRARY(rankfold, library) {
       " tensors, int[] integers, float[] reals) -> Tensor[]";
   for (const std::string name :
        {"merge_cores", "ttm_lookup", "embedding_norm", "drop", "drop_add_norm",
-        "attention", "attention_sublayer", "feed_forward_sublayer", "rms_norm",
-        "rotate", "gated_feed_forward", "cross_entropy"}) {
+        "attention", "attention_sublayer", "feed_forward_sublayer",
+        "rank_attention", "feed_forward", "rms_norm", "rotate",
+        "gated_feed_forward", "cross_entropy"}) {
     for (const char* direction : {"(Tensor[]", "_backward(Tensor[]"}) {
       library.def(std::string(name).append(direction).append(rest).c_str());
     }

@@ -22,6 +22,8 @@ namespace {
 constexpr std::array kMethods = {
     "method { comera { max_rank: 6 gate_learning_rate: 0 } }",
     "method { comera { max_rank: 20 order: 1 gate_learning_rate: 0 } }",
+    "method { comera { max_rank: 6 gate_learning_rate: 0 "
+    "layers: ['!*.query', '!*.0.intermediate.*', '!*.1.output.*'] } }",
     "method { comera { max_rank: 4 min_rank: 0 gate_learning_rate: 0 } }",
     "method { dense {} }"};
 

@@ -84,7 +84,7 @@ TEST(ComeraTest, RecoversTheRanksOfATensorTrain) {
   };
   const auto matrix = [](Method& method, const Linear& linear) {
     method.BeforeForward();
-    const LowRank factors = linear.Factors().value_or(LowRank());
+    const LowRank factors = linear.Factors();
     return factors.a.mm(factors.b);
   };
   for (const int seed : {1, 2, 3}) {

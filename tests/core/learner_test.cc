@@ -16,6 +16,8 @@ constexpr std::array kMethods = {
     "method { comera { max_rank: 6 target_ratio: 1 } }",
     "method { comera { max_rank: 14 target_ratio: 1 order: 1 } }",
     "method { comera { max_rank: 20 target_ratio: 1 order: 1 } }",
+    "method { comera { max_rank: 6 target_ratio: 1 "
+    "layers: ['!*.query', '!*.0.intermediate.*', '!*.1.output.*'] } }",
     "method { dense {} }"};
 
 constexpr char kShortRun[] = " training { batch_size: 8 max_steps: 12 }";

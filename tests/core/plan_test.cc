@@ -174,7 +174,7 @@ TEST(PlanTest, PatternsChooseTheLayers) {
               FailsWith("\"query\" matches no layer"));
 }
 
-TEST(PlanTest, OnlyFactorisedHalvesOfABlockFuse) {
+TEST(PlanTest, AHalfOfABlockFusesIfItsFactorsPayForIt) {
   const TransformerBlock encoder =
       GraphOf(Must(PlanOf(""))).transformer()->blocks[0];
   const TransformerBlock decoder =
@@ -188,11 +188,14 @@ TEST(PlanTest, OnlyFactorisedHalvesOfABlockFuse) {
   EXPECT_TRUE(FusesAttention(encoder, ranks, 4));
   EXPECT_FALSE(FusesAttention(encoder, ranks, 3));
   EXPECT_FALSE(FusesAttention(decoder, ranks, 8));
-  EXPECT_TRUE(FusesFeedForward(encoder, ranks));
-  EXPECT_FALSE(FusesFeedForward(decoder, ranks));
-  ranks.query = ranks.down = std::nullopt;
-  EXPECT_FALSE(FusesAttention(encoder, ranks, 8));
-  EXPECT_FALSE(FusesFeedForward(encoder, ranks));
+  EXPECT_TRUE(FusesFeedForward(ranks));
+  ranks.query = ranks.up = std::nullopt;
+  EXPECT_TRUE(FusesAttention(encoder, ranks, 8));
+  EXPECT_FALSE(FusesAttention(encoder, ranks, 7));
+  EXPECT_TRUE(FusesFeedForward(ranks));
+  ranks.key = ranks.down = std::nullopt;
+  EXPECT_FALSE(FusesAttention(encoder, ranks, 99));
+  EXPECT_FALSE(FusesFeedForward(ranks));
 }
 
 TEST(PlanTest, ASettingOfAnotherTaskIsRefused) {

@@ -242,7 +242,7 @@ TEST(TensorTrainsTest, InitialEntriesHaveTheStatedVariance) {
     TensorTrains trains({plan}, parameters, FusedKernels());
     const auto linear = trains.MakeLinear("layer");
     trains.Merge();
-    const LowRank factors = linear->Factors().value_or(LowRank());
+    const LowRank factors = linear->Factors();
     sum += factors.a.mm(factors.b).square().mean().item<double>();
   }
   // One draw varies by about a third, so the mean is good to about 2%.

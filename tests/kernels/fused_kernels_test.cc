@@ -85,6 +85,12 @@ class FusedKernelsTest : public testing::TestWithParam<Backend> {
   static LowRank LayerAt(const Tensors& t, size_t at) {
     return {t[at], t[at + 1], t[at + 2]};
   }
+  // Dense if its bit is set in `dense`.
+  static LowRank NthLayer(const Tensors& t, int n, int dense) {
+    const LowRank layer = LayerAt(t, 1 + 3 * n);
+    if ((dense >> n & 1) == 0) return layer;
+    return {.b = layer.a.mm(layer.b), .bias = layer.bias};
+  }
   static Norm NormAtEnd(const Tensors& t) {
     return {t[t.size() - 2], t.back(), 1e-12};
   }
@@ -161,6 +167,55 @@ TEST_P(FusedKernelsTest, AttentionSublayer) {
             t[0], {LayerAt(t, 1), LayerAt(t, 4), LayerAt(t, 7), LayerAt(t, 10)},
             NormAtEnd(t), {Longs(c.offsets), c.heads, first_only}, on_weights,
             on_output);
+      });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, AttentionSublayerWithDenseLayers) {
+  const AttentionCase c = AttentionCases()[3];
+  const int64_t width = c.heads * c.head_width;
+  for (const int dense : {0b0001, 0b1000, 0b1001, 0b0110}) {
+    for (const bool first_only : {false, true}) {
+      SCOPED_TRACE(absl::StrCat("dense ", dense, ", first only ", first_only));
+      Tensors inputs = {random_.Normal({c.tokens, width})};
+      for (const int64_t rank : {9, 5, 3, 4}) {
+        AddLowRank(inputs, width, rank, width);
+      }
+      AddNorm(inputs, width);
+      const int64_t queries = first_only ? std::ssize(c.offsets) - 1 : c.tokens;
+      const Dropout on_weights = MakeDropout(queries, c.dropout, 1);
+      const Dropout on_output = MakeDropout(queries, c.dropout / 2, 2);
+      ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.AttentionSublayer(
+            t[0],
+            {NthLayer(t, 0, dense), NthLayer(t, 1, dense),
+             NthLayer(t, 2, dense), NthLayer(t, 3, dense)},
+            NormAtEnd(t), {Longs(c.offsets), c.heads, first_only}, on_weights,
+            on_output);
+      });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, FeedForwardWithDenseLayers) {
+  for (const int64_t tokens : {7, 150}) {
+    Tensors inputs = {random_.Normal({tokens, 19})};
+    AddLowRank(inputs, 19, 5, 70);
+    AddLowRank(inputs, 70, 9, 19);
+    AddLowRank(inputs, 19, 3, 70);
+    AddNorm(inputs, 19);
+    const Dropout dropout = MakeDropout(tokens, 0.1, 3);
+    for (const int dense : {0b001, 0b010, 0b110}) {
+      SCOPED_TRACE(absl::StrCat(tokens, " tokens, dense ", dense));
+      ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+        std::array layers = {NthLayer(t, 0, dense), NthLayer(t, 1, dense),
+                             NthLayer(t, 2, dense)};
+        const Tensor plain = kernels.FeedForwardSublayer(
+            t[0], layers[0], layers[1], NormAtEnd(t), dropout);
+        for (LowRank& layer : layers) layer.bias.reset();
+        return plain +
+               kernels.GatedFeedForward(t[0], layers[2], layers[0], layers[1]);
       });
     }
   }

@@ -30,6 +30,9 @@ class ChangedLinear : public DenseLinear {
   LazyLogits AsLogits(const Tensor& x) const override {
     TORCH_CHECK(false, "an output layer takes no low-rank change");
   }
+  LowRank Factors() const override {
+    TORCH_CHECK(false, "a fused kernel takes no low-rank change");
+  }
 
  private:
   const FoldingMethod& method_;
