@@ -18,6 +18,16 @@ namespace {
 
 // Fewer leave a new head far from its best.
 constexpr int64_t kLeastTuningSteps = 300;
+// Beyond these, one more epoch takes about as long as the student's training.
+constexpr int64_t kEnoughTuningSteps = 1000;
+
+int64_t TuningEpochs(int64_t steps_per_epoch) {
+  const auto to_make = [&](int64_t steps) {
+    return (steps - 1) / steps_per_epoch + 1;
+  };
+  return std::max(std::min<int64_t>(to_make(kLeastTuningSteps), 15),
+                  std::min<int64_t>(to_make(kEnoughTuningSteps), 3));
+}
 
 bool HasLabels(const v1::JobSpec& spec) {
   return TaskOf(spec.task()).row_format().label != RowFormat::Label::kNone;
@@ -30,10 +40,7 @@ absl::Status PlanTuning(const v1::DistillationSpec& settings,
   const int64_t rows =
       teacher.data().train_rows() - teacher.data().unlabelled_rows();
   const int64_t per_epoch = (rows - 1) / training.batch_size() + 1;
-  int64_t epochs =
-      HasLabels(spec)
-          ? std::clamp<int64_t>((kLeastTuningSteps - 1) / per_epoch + 1, 3, 15)
-          : 0;
+  int64_t epochs = HasLabels(spec) ? TuningEpochs(per_epoch) : 0;
   if (settings.has_teacher_epochs()) epochs = settings.teacher_epochs();
   if (epochs == 0 && !teacher.new_tensors().empty()) {
     return FieldError(

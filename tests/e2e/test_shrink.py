@@ -179,6 +179,18 @@ def test_a_head_is_kept_only_if_it_fits_the_rows(shared, desk, tmp_path, spellin
     assert result["teacher_eval"]["accuracy"] > 0.6
 
 
+@pytest.mark.parametrize(("rows", "epochs"), [(10, 15), (50, 6), (400, 3), (600, 2), (1000, 1)])
+def test_a_teacher_is_tuned_for_fewer_epochs_on_more_rows(shared, desk, tmp_path, rows, epochs):
+    lines = read_lines(desk / "train.jsonl")
+    write_lines(tmp_path / "train.jsonl", [lines[k % len(lines)] for k in range(rows)])
+    job = arguments(
+        desk, desk / "teacher", "80kB", "training.batch_size=1", train=tmp_path / "train.jsonl"
+    )
+    (tmp_path / "job.json").write_text(shared.run(*job, "--print-spec").stdout)
+    teacher = shared.json("plan", tmp_path / "job.json")["teacher"]
+    assert teacher["total_steps"] == rows * epochs
+
+
 def test_a_kill_in_any_stage_changes_nothing(service, desk, tmp_path):
     (tmp_path / "more.txt").write_text("int main() {\nreturn self.value\n" * 3000)
     settings = (
