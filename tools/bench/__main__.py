@@ -19,6 +19,7 @@ from tools.bench import (
     scaling,
     service,
     shrink,
+    shrink_study,
     step,
 )
 from tools.server import ROOT
@@ -39,6 +40,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "reading": (reading.run, "reading and tokenising against Hugging Face's tokenizers"),
     "accuracy": (accuracy.run, "the time to 80% on SST-2 against dense PyTorch's"),
     "shrink": (shrink.run, "shrinking pretrained models on four data sets; some hours"),
+    "shrink-study": (shrink_study.run, "Banking77 at many sizes, and an ablation; some hours"),
     "mnli": (mnli.run, "the paper's encoder at four sizes, against a dense run; an hour or two"),
     "defaults": (defaults.run, "the default settings on six data sets, with three seeds"),
     "optimizer": (program("optimizer_step"), "COLLAGE's kernel against PyTorch"),
@@ -62,15 +64,16 @@ def main() -> int:
     parser.add_argument("--threads", type=int, help="default: every core")
     parser.add_argument("--data", type=Path, help="the files, for those that need real data")
     parser.add_argument("--max-steps", type=int, help="for memory and mnli: shorten each job")
-    parser.add_argument(
-        "--only", nargs="+", help="for defaults, memory, service, shrink and step: some parts"
-    )
+    parser.add_argument("--only", nargs="+", help="for those with several parts: some of them")
+    parser.add_argument("--folder", type=Path, help="keep the jobs' files here")
     parser.add_argument("--seeds", type=int, default=3, help="for shrink: the runs of each job")
     arguments = parser.parse_args()
     if arguments.steps < 3:
         parser.error("--steps must be at least 3, because two are warm-up")
-    with tempfile.TemporaryDirectory() as folder:
-        return 0 if BENCHMARKS[arguments.name][0](Path(folder), arguments) else 1
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = (arguments.folder or Path(scratch)).resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        return 0 if BENCHMARKS[arguments.name][0](folder, arguments) else 1
 
 
 if __name__ == "__main__":

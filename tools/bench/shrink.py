@@ -72,12 +72,13 @@ def write_few_labels(folder: Path) -> None:
             csv.writer(file).writerows(part)
 
 
-def shrink(job: Job, threads: int, seed: int) -> Figures:
+def shrink(name: str, threads: int, seed: int) -> Figures:
     """The result, with the whole command's time."""
+    job = JOBS[name]
     start = time.perf_counter()
     result: Figures = run_json(
         *(PROGRAMS / "rankfold", "shrink", job.model, job.train, "--eval", job.eval),
-        *("--size", job.size, "--out", "model", "--overwrite", "--json"),
+        *("--size", job.size, "--out", f"{name}-{seed}", "--overwrite", "--json"),
         *sets(*job.settings, f"training.seed={seed}", f"resources.threads={threads}"),
     )["result"]
     return result | {"seconds": time.perf_counter() - start}
@@ -125,24 +126,26 @@ def run(folder: Path, arguments: argparse.Namespace) -> bool:
         "| Job | Size | Seed | Model | Teacher | Baseline | Time |\n|---|--:|--:|--:|--:|--:|--:|"
     )
     met = []
-    for name in arguments.only or [*JOBS, "speed"]:
-        if name == "speed":
-            own = shrink(BANKING, threads, 1)["seconds"]
-            theirs = run_module("shrink", folder, threads, environment=MALLOC_KEEPS)["seconds"]
-            met.append(at_most(1.5, own / theirs, f"transformers' {theirs:.0f} s"))
-            continue
+    for name in arguments.only or JOBS:
         job = JOBS[name]
-        results = [shrink(job, threads, seed) for seed in range(1, arguments.seeds + 1)]
-        for seed, result in enumerate(results, 1):
+        results = []
+        for seed in range(1, arguments.seeds + 1):
+            result = shrink(name, threads, seed)
+            results.append(result)
             figures = (quality(result[key]) for key in ("eval", "teacher_eval", "baseline_eval"))
             scores = " | ".join(f"{figure:.4f}" for figure in figures)
-            print(f"| {name} | {job.size} | {seed} | {scores} | {result['seconds']:.0f} s |")
+            time_taken = f"{result['seconds']:.0f} s"
+            print(f"| {name} | {job.size} | {seed} | {scores} | {time_taken} |", flush=True)
         mean, teacher = (
             statistics.mean(quality(result[key]) for result in results)
             for key in ("eval", "teacher_eval")
         )
         least = max(job.target, teacher - 0.02) if name == "few-labels" else job.target
         met.append(verdict(f"A mean of {mean:.4f}, for a target of {least:.4f}", mean >= least))
+        if job is BANKING:
+            own = statistics.median(result["seconds"] for result in results)
+            theirs = run_module("shrink", folder, threads, environment=MALLOC_KEEPS)["seconds"]
+            met.append(at_most(1.5, own / theirs, f"transformers' {theirs:.0f} s"))
     return all(met)
 
 
