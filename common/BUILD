@@ -1,8 +1,9 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:unity.bzl", "unity_library")
 
 package(default_visibility = ["//visibility:public"])
 
-cc_library(
+unity_library(
     name = "base",
     srcs = [
         "files.cc",
@@ -33,7 +34,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "messages",
     srcs = [
         "errors.cc",
@@ -71,7 +72,7 @@ cc_library(
     ],
 )
 
-cc_library(
+unity_library(
     name = "rpc",
     srcs = [
         "grpc_status.cc",

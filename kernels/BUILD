@@ -1,5 +1,6 @@
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load("//tools/bazel:cuda.bzl", "cuda_objects")
+load("//tools/bazel:unity.bzl", "unity_library")
 
 package(default_visibility = ["//tests:__subpackages__"])
 
@@ -49,7 +50,7 @@ filegroup(
     srcs = glob(["cuda/*"]),
 )
 
-cc_library(
+unity_library(
     name = "kernels",
     srcs = [
         "checked_kernels.cc",

@@ -25,7 +25,7 @@ using Tensors = std::vector<Tensor>;
 
 // Gives the tensor that stands in for a differentiable argument.
 using Leaf = std::function<Tensor(const Tensor&)>;
-using Call = std::function<Tensor(const Kernels&, const Leaf&)>;
+using KernelCall = std::function<Tensor(const Kernels&, const Leaf&)>;
 
 Tensor IfDefined(const Leaf& leaf, const Tensor& tensor) {
   return tensor.defined() ? leaf(tensor) : tensor;
@@ -46,7 +46,7 @@ Tensor Noise(const Tensor& like) {
 }
 
 // The output, then each leaf's gradient.
-Tensors Differentiate(const Call& call, const Kernels& kernels,
+Tensors Differentiate(const KernelCall& call, const Kernels& kernels,
                       at::ScalarType type) {
   const at::AutoGradMode gradients(true);
   Tensors leaves;
@@ -212,12 +212,12 @@ class Checked : public Kernels {
   }
 
  private:
-  Tensor Run(const char* name, const Call& call) const {
+  Tensor Run(const char* name, const KernelCall& call) const {
     Check(name, call);
     return call(ReferenceKernels(), [](const Tensor& same) { return same; });
   }
 
-  void Check(const char* name, const Call& call) const {
+  void Check(const char* name, const KernelCall& call) const {
     Compare(name, Differentiate(call, tested_, at::kFloat),
             Differentiate(call, ReferenceKernels(), at::kDouble));
   }

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel:unity.bzl", "unity_binary")
 
 package_group(
     name = "parts",
@@ -8,7 +8,7 @@ package_group(
     ],
 )
 
-cc_binary(
+unity_binary(
     name = "rankfold-server",
     srcs = [
         "backend.cc",

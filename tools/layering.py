@@ -57,7 +57,11 @@ class Target:
 def query_targets() -> list[Target]:
     command = ["bazel", "query", "//...", "--output=xml", "--noshow_progress"]
     rules = ElementTree.fromstring(subprocess.check_output(command)).findall("rule")
-    groups = {rule.attrib["name"]: rule for rule in rules if rule.attrib["class"] == "filegroup"}
+    groups = {
+        rule.attrib["name"]: rule
+        for rule in rules
+        if rule.attrib["class"] == "filegroup" or rule.attrib["name"].endswith("_unity")
+    }
 
     def labels(rule: ElementTree.Element, attribute: str) -> list[str]:
         return [label.attrib["value"] for label in rule.findall(f"list[@name='{attribute}']/label")]

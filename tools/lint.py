@@ -17,7 +17,7 @@ from tools import layering
 LOCAL_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 
 # Parsing the libraries' headers is most of clang-tidy's time. So a source gets those of each group
-# whose key it mentions precompiled. The build, which has none, still finds a missing include.
+# whose key it mentions precompiled. Each source is checked alone, though the build joins them.
 HEAVY_HEADERS = {
     '"absl/': ["filesystem", "absl/status/statusor.h", "absl/strings/str_format.h"],
     '.pb.h"': ["rankfold/v1/job.pb.h"],

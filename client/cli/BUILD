@@ -1,6 +1,6 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel:unity.bzl", "unity_binary")
 
-cc_binary(
+unity_binary(
     name = "rankfold",
     srcs = glob([
         "*.cc",

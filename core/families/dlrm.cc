@@ -9,9 +9,9 @@
 namespace rankfold {
 namespace {
 
-Preset Sized(std::string_view name, int width, std::vector<int> bottom,
-             std::vector<int> top, int linear_rank, int embedding_rank,
-             int batch_size) {
+Preset DlrmPreset(std::string_view name, int width, std::vector<int> bottom,
+                  std::vector<int> top, int linear_rank, int embedding_rank,
+                  int batch_size) {
   return {.name = name,
           .width = width,
           .bottom_layers = std::move(bottom),
@@ -45,13 +45,13 @@ std::vector<Matrix> Layers(const char* prefix, int64_t inputs,
 class Dlrm : public Family {
  public:
   Dlrm()
-      : Family(
-            {.heads = {HeadKind::kTabular},
-             .keys = {"bottom_layers", "top_layers"},
-             .presets = {Sized("dlrm-small", 16, {64}, {256, 128}, 16, 8, 128),
-                         Sized("dlrm-large", 128, {512, 256}, {512, 256}, 32,
-                               32, 10000)},
-             .in_transformers = false}) {}
+      : Family({.heads = {HeadKind::kTabular},
+                .keys = {"bottom_layers", "top_layers"},
+                .presets = {DlrmPreset("dlrm-small", 16, {64}, {256, 128}, 16,
+                                       8, 128),
+                            DlrmPreset("dlrm-large", 128, {512, 256},
+                                       {512, 256}, 32, 32, 10000)},
+                .in_transformers = false}) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {

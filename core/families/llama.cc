@@ -12,8 +12,8 @@ namespace {
 constexpr char kWords[] = "model.embed_tokens";
 constexpr char kOutput[] = "lm_head";
 
-Preset Sized(std::string_view name, int blocks, int width, int heads,
-             int feed_forward, int rank) {
+Preset LlamaPreset(std::string_view name, int blocks, int width, int heads,
+                   int feed_forward, int rank) {
   return {.name = name,
           .blocks = blocks,
           .width = width,
@@ -56,10 +56,10 @@ class Llama : public Family {
                 .keys = TransformerKeys({"norm_epsilon", "key_value_heads",
                                          "tie_embeddings", "rope_theta"}),
                 // But for the first, these are the sizes of the GaLore paper.
-                .presets = {Sized("llama-tiny", 4, 128, 4, 344, 28),
-                            Sized("llama-20m", 4, 256, 4, 688, 48),
-                            Sized("llama-60m", 8, 512, 8, 1376, 64),
-                            Sized("llama-100m", 12, 640, 10, 1708, 64)},
+                .presets = {LlamaPreset("llama-tiny", 4, 128, 4, 344, 28),
+                            LlamaPreset("llama-20m", 4, 256, 4, 688, 48),
+                            LlamaPreset("llama-60m", 8, 512, 8, 1376, 64),
+                            LlamaPreset("llama-100m", 12, 640, 10, 1708, 64)},
                 .prefix = "model."}) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,

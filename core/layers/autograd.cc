@@ -21,7 +21,7 @@ using torch::autograd::variable_list;
 
 // NOLINTBEGIN(readability-identifier-naming): autograd looks for these names.
 
-struct Product : Function<Product> {
+struct LinearProduct : Function<LinearProduct> {
   static Tensor forward(AutogradContext* context, const Tensor& x,
                         const Tensor& weight,
                         const std::optional<Tensor>& bias) {
@@ -128,8 +128,8 @@ class Taker : public torch::autograd::PostAccumulateGradHook {
 }  // namespace
 
 Tensor DenseProduct(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return Product::apply(x, weight,
-                        bias.defined() ? std::optional(bias) : std::nullopt);
+  return LinearProduct::apply(
+      x, weight, bias.defined() ? std::optional(bias) : std::nullopt);
 }
 
 Tensor DenseLookup(const Tensor& table, const Tensor& ids) {

@@ -60,7 +60,7 @@ std::pair<Tensor, Tensor> Factors(const Tensor& matrix, const Root& rows,
 }
 
 // Equal norms let one learning rate suit both, and round equally well.
-void Balance(Tensor& left, Tensor& right) {
+void BalanceFactors(Tensor& left, Tensor& right) {
   const auto norms = [](const Tensor& factor, int64_t axis) {
     return at::linalg_vector_norm(factor, 2, {axis}).clamp_min(1e-6);
   };
@@ -97,7 +97,7 @@ Decomposition DecomposeWeighted(const v1::LayerPlan& layer,
   } else {
     std::tie(left, right) = Factors(matrix, inputs, gradients, rank);
   }
-  Balance(left, right);
+  BalanceFactors(left, right);
   const std::vector<Shape> shapes = CoreShapes(layer, layer.ranks());
   Decomposition result =
       shapes.size() == 2

@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:unity.bzl", "unity_library")
 
 RULES_SRCS = [
     "**/*rules.cc",
@@ -13,7 +13,7 @@ RULES_HDRS = [
 ]
 
 # What the server needs.
-cc_library(
+unity_library(
     name = "rules",
     srcs = glob(RULES_SRCS),
     hdrs = glob(RULES_HDRS) + ["methods.inc"],
@@ -30,7 +30,7 @@ cc_library(
 )
 
 # What needs LibTorch.
-cc_library(
+unity_library(
     name = "methods",
     srcs = glob(
         ["**/*.cc"],

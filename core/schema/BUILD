@@ -1,6 +1,6 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:unity.bzl", "unity_library")
 
-cc_library(
+unity_library(
     name = "schema",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),

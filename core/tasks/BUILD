@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("//tools/bazel:unity.bzl", "unity_library")
 
 RUNTIME_SRCS = [
     "**/runtime.cc",
@@ -12,7 +12,7 @@ RUNTIME_HDRS = [
 ]
 
 # What the server needs.
-cc_library(
+unity_library(
     name = "tasks",
     srcs = glob(
         ["**/*.cc"],
@@ -34,7 +34,7 @@ cc_library(
 )
 
 # What needs LibTorch.
-cc_library(
+unity_library(
     name = "runtimes",
     srcs = glob(RUNTIME_SRCS),
     hdrs = RUNTIME_HDRS,

@@ -91,7 +91,7 @@ class RankAttentionOperator {
 };
 
 const auto kFeedForward = Register<FeedForwardOperator>("feed_forward");
-const auto kAttention = Register<RankAttentionOperator>("rank_attention");
+const auto kRankAttention = Register<RankAttentionOperator>("rank_attention");
 
 }  // namespace
 }  // namespace rankfold::fused

@@ -208,9 +208,10 @@ class AttentionSublayer {
   int64_t query_rank_, key_rank_, value_rank_;
 };
 
-const auto kFeedForward =
+const auto kFeedForwardSublayer =
     Register<FeedForwardSublayer>("feed_forward_sublayer");
-const auto kAttention = Register<AttentionSublayer>("attention_sublayer");
+const auto kAttentionSublayer =
+    Register<AttentionSublayer>("attention_sublayer");
 const Registration kAttentionAgain(
     "attention_sublayer_again",
     [](at::TensorList t, at::IntArrayRef i, at::ArrayRef<double> r) {

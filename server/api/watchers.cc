@@ -19,8 +19,10 @@ constexpr absl::Duration kHeartbeat = absl::Seconds(5);
 // How soon a watcher hears that its job waits for another reason.
 constexpr absl::Duration kTick = absl::Milliseconds(500);
 
+}  // namespace
+
 // What other threads tell the feeding one of a stream.
-struct Signals {
+struct WatchSignals {
   bool changed = false;
   bool deleted = false;
   bool written = false;
@@ -28,8 +30,6 @@ struct Signals {
   bool closed = false;
   bool done = false;
 };
-
-}  // namespace
 
 // Its reactions only set signals, so all else belongs to the feeding thread.
 class Watchers::Watch : public Reactor {
@@ -45,13 +45,13 @@ class Watchers::Watch : public Reactor {
         context_(context) {}
 
   void OnWriteDone(bool ok) override {
-    Signal(ok ? &Signals::written : &Signals::broken);
+    Signal(ok ? &WatchSignals::written : &WatchSignals::broken);
   }
-  void OnCancel() override { Signal(&Signals::broken); }
-  void OnDone() override { Signal(&Signals::done); }
+  void OnCancel() override { Signal(&WatchSignals::broken); }
+  void OnDone() override { Signal(&WatchSignals::done); }
 
   // Needs the lock.
-  void SignalLocked(bool Signals::* what) {
+  void SignalLocked(bool WatchSignals::* what) {
     signals.*what = true;
     all_.due_.insert(this);
   }
@@ -81,8 +81,8 @@ class Watchers::Watch : public Reactor {
   int64_t after;
   const bool past_only;
   std::function<absl::Status()> allowed;
-  Signals signals;
-  Signals known;
+  WatchSignals signals;
+  WatchSignals known;
   std::shared_ptr<const Part> part;
   bool unread = true;
   bool writing = false;
@@ -93,7 +93,7 @@ class Watchers::Watch : public Reactor {
   absl::Time recheck = heartbeat;
 
  private:
-  void Signal(bool Signals::* what) {
+  void Signal(bool WatchSignals::* what) {
     const absl::MutexLock lock(all_.mutex_);
     SignalLocked(what);
   }
@@ -145,7 +145,7 @@ absl::StatusOr<Watchers::Reactor*> Watchers::Add(
                               std::make_unique<Watch>(*this, request, context,
                                                       std::move(allowed)))
                      ->second.get();
-  watch->SignalLocked(&Signals::changed);
+  watch->SignalLocked(&WatchSignals::changed);
   return watch;
 }
 
@@ -153,7 +153,7 @@ void Watchers::Close() {
   const absl::MutexLock lock(mutex_);
   closed_ = true;
   for (const auto& [job_id, watch] : watches_) {
-    watch->SignalLocked(&Signals::closed);
+    watch->SignalLocked(&WatchSignals::closed);
   }
 }
 
@@ -165,7 +165,8 @@ int Watchers::count() const {
 void Watchers::OnChange(const std::string& job_id, bool deleted) {
   const absl::MutexLock lock(mutex_);
   for (auto [at, end] = watches_.equal_range(job_id); at != end; ++at) {
-    at->second->SignalLocked(deleted ? &Signals::deleted : &Signals::changed);
+    at->second->SignalLocked(deleted ? &WatchSignals::deleted
+                                     : &WatchSignals::changed);
   }
 }
 

@@ -1,7 +1,8 @@
-load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary")
+load("//tools/bazel:unity.bzl", "unity_library")
 
 # All of a worker but its accelerator, so that each flavour only links it.
-cc_library(
+unity_library(
     name = "main",
     srcs = glob([
         "*.cc",

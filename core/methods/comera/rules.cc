@@ -108,9 +108,9 @@ void WarnOfUnreachableTarget(const ModelGraph& graph, v1::Plan& plan) {
   }
 }
 
-class Rules : public MethodRules {
+class ComeraMethodRules : public MethodRules {
  public:
-  Rules() : MethodRules({.factorises = true}) {}
+  ComeraMethodRules() : MethodRules({.factorises = true}) {}
 
   void AdaptToPretrained(const Pretrained& model, HeadKind head,
                          v1::JobSpec& spec) const override {
@@ -222,7 +222,7 @@ class Rules : public MethodRules {
 }  // namespace
 
 const MethodRules& ComeraRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new ComeraMethodRules();
   return *instance;
 }
 

@@ -6,9 +6,9 @@
 namespace rankfold {
 namespace {
 
-class Rules : public MethodRules {
+class DenseMethodRules : public MethodRules {
  public:
-  Rules() : MethodRules({.plain_updates = true}) {}
+  DenseMethodRules() : MethodRules({.plain_updates = true}) {}
 
   // BERT's usual rate at BERT's width. A narrower model takes a higher one.
   double FineTuningRate(const v1::JobSpec& spec) const override {
@@ -20,7 +20,7 @@ class Rules : public MethodRules {
 }  // namespace
 
 const MethodRules& DenseRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new DenseMethodRules();
   return *instance;
 }
 

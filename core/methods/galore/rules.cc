@@ -3,9 +3,9 @@
 namespace rankfold {
 namespace {
 
-class Rules : public LowRankRules {
+class GaloreMethodRules : public LowRankRules {
  public:
-  Rules() : LowRankRules({.fine_tuning_rate = 5e-5}) {}
+  GaloreMethodRules() : LowRankRules({.fine_tuning_rate = 5e-5}) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -52,7 +52,7 @@ class Rules : public LowRankRules {
 }  // namespace
 
 const MethodRules& GaloreRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new GaloreMethodRules();
   return *instance;
 }
 

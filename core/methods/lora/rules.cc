@@ -3,9 +3,9 @@
 namespace rankfold {
 namespace {
 
-class Rules : public LowRankRules {
+class LoraMethodRules : public LowRankRules {
  public:
-  Rules() : LowRankRules(Traits()) {}
+  LoraMethodRules() : LowRankRules(Traits()) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -33,7 +33,7 @@ class Rules : public LowRankRules {
 }  // namespace
 
 const MethodRules& LoraRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new LoraMethodRules();
   return *instance;
 }
 

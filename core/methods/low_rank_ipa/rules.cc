@@ -8,9 +8,9 @@ bool IsOptimal(const v1::MethodSpec& method) {
   return method.low_rank_ipa().sampler() == v1::SAMPLER_OPTIMAL;
 }
 
-class Rules : public LowRankRules {
+class LowRankIpaMethodRules : public LowRankRules {
  public:
-  Rules() : LowRankRules(Traits()) {}
+  LowRankIpaMethodRules() : LowRankRules(Traits()) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -53,7 +53,7 @@ class Rules : public LowRankRules {
 }  // namespace
 
 const MethodRules& LowRankIpaRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new LowRankIpaMethodRules();
   return *instance;
 }
 

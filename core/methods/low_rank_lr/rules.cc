@@ -4,9 +4,9 @@
 namespace rankfold {
 namespace {
 
-class Rules : public LowRankRules {
+class LowRankLrMethodRules : public LowRankRules {
  public:
-  Rules() : LowRankRules({.forward_only = true}) {}
+  LowRankLrMethodRules() : LowRankRules({.forward_only = true}) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -65,7 +65,7 @@ class Rules : public LowRankRules {
 }  // namespace
 
 const MethodRules& LowRankLrRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new LowRankLrMethodRules();
   return *instance;
 }
 

@@ -6,10 +6,10 @@
 namespace rankfold {
 namespace {
 
-class Rules : public LowRankRules {
+class LteMethodRules : public LowRankRules {
  public:
   // A merge copies values and up to three moments, and then joins the copies.
-  Rules() : LowRankRules({.exchange_copies = 8}) {}
+  LteMethodRules() : LowRankRules({.exchange_copies = 8}) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -72,7 +72,7 @@ class Rules : public LowRankRules {
 }  // namespace
 
 const MethodRules& LteRules() {
-  static const auto* const instance = new Rules();
+  static const auto* const instance = new LteMethodRules();
   return *instance;
 }
 
