@@ -87,7 +87,7 @@ class FusedKernelsTest : public testing::TestWithParam<Backend> {
   }
   // Dense if its bit is set in `dense`.
   static LowRank NthLayer(const Tensors& t, int n, int dense) {
-    const LowRank layer = LayerAt(t, 1 + 3 * n);
+    LowRank layer = LayerAt(t, 1 + 3 * n);
     if ((dense >> n & 1) == 0) return layer;
     return {.b = layer.a.mm(layer.b), .bias = layer.bias};
   }
