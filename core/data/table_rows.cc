@@ -48,11 +48,14 @@ absl::StatusOr<std::vector<size_t>> Locate(const Names& columns,
   for (const auto& [field, name] : wanted) {
     const std::optional<size_t> at = FindColumn(columns, name);
     if (!at) {
+      // Above a single column, a title cannot be told from a header.
+      const char* title =
+          columns.size() == 1 ? "if that is a title, remove it; " : "";
       return FieldError(
           field,
           absl::StrCat(Printable(file.name, 200), " has no column ",
-                       Quote(name), "; ", Suggest(name, columns),
-                       " (for a file with no header, set data.column_names)"));
+                       Quote(name), "; ", Suggest(name, columns), " (", title,
+                       "for a file with no header, set data.column_names)"));
     }
     if (std::ranges::count(columns, columns[*at]) > 1) {
       return DataError(file.name, absl::StrCat("has two columns named ",

@@ -77,6 +77,9 @@ def test_unlabelled_files_of_any_shape_give_the_same_rows(shared, desk, tmp_path
     (tmp_path / "none.csv").write_text("text\n")
     refused = shared.run("plan", spec, "--set=distillation.unlabelled=none.csv", status=2)
     assert "none.csv" in refused.stderr
+    (tmp_path / "titled.csv").write_text("Last week\ntext\na b\n")
+    refused = shared.run("plan", spec, "--set=distillation.unlabelled=titled.csv", status=2)
+    assert '"Last week" (if that is a title, remove it' in refused.stderr
 
 
 def test_python_sends_a_teacher_and_an_unlabelled_table(shared, desk, tmp_path):
