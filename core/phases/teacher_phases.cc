@@ -104,6 +104,8 @@ class TuneTeacherPhase : public Phase {
         ASSIGN_OR_RETURN(const Pretrained model, OpenUntuned(job_));
         return ImportModel(model, network.plan(), network.parameters());
       };
+      // A new head is at chance, and a pass of the dense model takes minutes.
+      recipe.evaluates_start = recipe.plan.new_tensors().empty();
       recipe.schedules.emplace_back(
           [](Network&) { return std::make_unique<TuningStage>(); });
       return recipe;

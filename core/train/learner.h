@@ -57,7 +57,9 @@ class Learner {
   // 0 for the one that evaluates and saves.
   int replica() const { return replicas_ == nullptr ? 0 : replicas_->index(); }
 
-  bool has_initializer() const { return recipe_.initializer != nullptr; }
+  bool evaluates_start() const {
+    return recipe_.initializer != nullptr && recipe_.evaluates_start;
+  }
   const v1::Plan& plan() const { return student_.plan(); }
   Network& network() { return student_; }
   const Parameters& parameters() { return student_.parameters(); }

@@ -40,6 +40,8 @@ struct Recipe {
   // Outputs of earlier phases that only the initializer needs. No later
   // checkpoint holds them.
   std::vector<std::string> consumed_outputs;
+  // Whether what the initializer gives is evaluated before the first step.
+  bool evaluates_start = true;
 };
 
 // From random weights, on the task's own loss.

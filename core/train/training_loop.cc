@@ -101,7 +101,7 @@ class TrainingLoop {
       emit_(std::move(event));
     }
     engine_.Reshaped();
-    if (step_ == 0 && learner_.replica() == 0 && learner_.has_initializer()) {
+    if (step_ == 0 && learner_.replica() == 0 && learner_.evaluates_start()) {
       RETURN_IF_ERROR(Evaluate());
       *state_.mutable_initial_evaluation() = evaluation_;
     }

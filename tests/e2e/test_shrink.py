@@ -127,6 +127,8 @@ def test_a_headless_model_is_tuned_trimmed_and_pooled_by_its_mean(shared, desk, 
         shared, desk, out, tmp_path / "in", "40kB", *settings, train=tmp_path / "few.jsonl"
     )
     assert result["steps"] == 10 + 15 * 2
+    # The teacher's new head is not evaluated until it is tuned.
+    assert all_of("evaluation", shared.events(result["job_id"]))[0]["step"] == 15 * 2
     config = json.loads((out / "config.json").read_text())
     assert config["rankfold"]["pooling"] == "mean"
     assert config["max_position_embeddings"] == (50 if kind == "roberta" else 48)
