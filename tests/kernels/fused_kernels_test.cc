@@ -152,36 +152,13 @@ std::vector<AttentionCase> AttentionCases() {
 }
 
 TEST_P(FusedKernelsTest, AttentionSublayer) {
-  for (const AttentionCase& c : AttentionCases()) {
+  const auto expect_match = [&](const AttentionCase& c, int dense) {
     for (const bool first_only : {false, true}) {
-      SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, first only ", first_only));
+      SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, dense ", dense,
+                                ", first only ", first_only));
       const int64_t width = c.heads * c.head_width;
       Tensors inputs = {random_.Normal({c.tokens, width})};
       for (const int64_t rank : c.ranks) AddLowRank(inputs, width, rank, width);
-      AddNorm(inputs, width);
-      const int64_t queries = first_only ? std::ssize(c.offsets) - 1 : c.tokens;
-      const Dropout on_weights = MakeDropout(queries, c.dropout, 1);
-      const Dropout on_output = MakeDropout(queries, c.dropout / 2, 2);
-      ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
-        return kernels.AttentionSublayer(
-            t[0], {LayerAt(t, 1), LayerAt(t, 4), LayerAt(t, 7), LayerAt(t, 10)},
-            NormAtEnd(t), {Longs(c.offsets), c.heads, first_only}, on_weights,
-            on_output);
-      });
-    }
-  }
-}
-
-TEST_P(FusedKernelsTest, AttentionSublayerWithDenseLayers) {
-  const AttentionCase c = AttentionCases()[3];
-  const int64_t width = c.heads * c.head_width;
-  for (const int dense : {0b0001, 0b1000, 0b1001, 0b0110}) {
-    for (const bool first_only : {false, true}) {
-      SCOPED_TRACE(absl::StrCat("dense ", dense, ", first only ", first_only));
-      Tensors inputs = {random_.Normal({c.tokens, width})};
-      for (const int64_t rank : {9, 5, 3, 4}) {
-        AddLowRank(inputs, width, rank, width);
-      }
       AddNorm(inputs, width);
       const int64_t queries = first_only ? std::ssize(c.offsets) - 1 : c.tokens;
       const Dropout on_weights = MakeDropout(queries, c.dropout, 1);
@@ -195,6 +172,12 @@ TEST_P(FusedKernelsTest, AttentionSublayerWithDenseLayers) {
             on_output);
       });
     }
+  };
+  for (const AttentionCase& c : AttentionCases()) expect_match(c, 0);
+  AttentionCase mixed = AttentionCases()[3];
+  mixed.ranks = {9, 5, 3, 4};
+  for (const int dense : {0b0001, 0b1000, 0b1001, 0b0110}) {
+    expect_match(mixed, dense);
   }
 }
 
