@@ -15,6 +15,7 @@ unity_library(
         "units.cc",
     ],
     hdrs = [
+        "arithmetic.h",
         "files.h",
         "hash.h",
         "log.h",

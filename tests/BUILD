@@ -106,6 +106,7 @@ cc_test(
     name = "service_test",
     srcs = [
         "client/spec_file_test.cc",
+        "core/augmenter_test.cc",
         "core/corpus_test.cc",
         "core/fuzz_test.cc",
         "core/plan_test.cc",

@@ -129,8 +129,13 @@ Table DescribeData(const v1::Plan& plan) {
                                                      : Quoted(data.labels()))});
   }
   if (data.has_unlabelled_rows()) {
-    table.push_back({"Unlabelled", FormatCount(data.unlabelled_rows()) +
-                                       " of the rows to train on"});
+    std::string text =
+        FormatCount(data.unlabelled_rows()) + " of the rows to train on";
+    if (data.has_augmented_rows()) {
+      absl::StrAppend(&text, ", with ", FormatCount(data.augmented_rows()),
+                      " augmented copies");
+    }
+    table.push_back({"Unlabelled", text});
   }
   if (plan.has_teacher()) table.push_back({"Teacher", DescribeTeacher(plan)});
   const v1::DataRates& rates = data.rates();
@@ -277,6 +282,8 @@ std::string ShortLayerName(const std::string& name) {
   return absl::StrReplaceAll(Printable(name, 100),
                              {{"roberta.", ""},
                               {"bert.", ""},
+                              {"distilbert.", ""},
+                              {"transformer.layer.", ""},
                               {"encoder.layer.", ""},
                               {"embeddings.", ""},
                               {"model.layers.", ""},

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/format.h"
 #include "client/cli/progress_view.h"
+#include "common/arithmetic.h"
 #include "common/json.h"
 #include "common/text.h"
 
@@ -128,14 +129,13 @@ class TerminalView : public ProgressView {
     // Each character of a bar has three bytes.
     const size_t fitting =
         std::max<size_t>(width / (cell_width - 2 * size_t{kBar}), 1);
-    const size_t columns =
-        std::min(fitting, (cells.size() + height - 1) / height);
+    const size_t columns = std::min(fitting, CeilDivide(cells.size(), height));
     if (cells.size() > columns * height) {
       const size_t hidden = cells.size() - columns * height + 1;
       cells.resize(columns * height);
       cells.back() = absl::StrCat("and ", hidden, " more layers");
     }
-    const size_t rows = (cells.size() + columns - 1) / columns;
+    const size_t rows = CeilDivide(cells.size(), columns);
     for (size_t row = 0; row < rows; ++row) {
       std::string& line = lines.emplace_back();
       for (size_t i = row; i < cells.size(); i += rows) {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/report/html.h"
+#include "common/arithmetic.h"
 #include "common/json.h"
 
 namespace rankfold {
@@ -100,7 +101,7 @@ std::string StepAxis(const Axis& x, double top, double bottom,
 }
 
 std::vector<Point> Thinned(const std::vector<Point>& points) {
-  const size_t each = (points.size() + kMostPoints - 1) / kMostPoints;
+  const size_t each = CeilDivide(points.size(), kMostPoints);
   std::vector<Point> means;
   for (size_t first = 0; first < points.size(); first += each) {
     const size_t end = std::min(first + each, points.size());

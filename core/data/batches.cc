@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "common/arithmetic.h"
 #include "common/hash.h"
 
 namespace rankfold {
@@ -40,8 +41,7 @@ BatchSchedule::BatchSchedule(const Corpus& corpus,
     : corpus_(corpus),
       seed_(training.seed()),
       batch_size_(training.batch_size()),
-      steps_per_epoch_((std::ssize(corpus.train) + batch_size_ - 1) /
-                       batch_size_) {}
+      steps_per_epoch_(CeilDivide(std::ssize(corpus.train), batch_size_)) {}
 
 std::span<const Example> BatchSchedule::RowsOf(int64_t step) {
   const uint64_t key = Combine(seed_, step / steps_per_epoch_);

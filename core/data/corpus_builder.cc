@@ -10,6 +10,7 @@
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/text.h"
+#include "core/data/augmenter.h"
 #include "core/data/batches.h"
 #include "core/data/disk_array.h"
 #include "core/data/label_warnings.h"
@@ -60,6 +61,7 @@ class CorpusBuilder {
     }));
     RETURN_IF_ERROR(Encode(data().eval(), [&]() -> auto& { return eval; }));
     RETURN_IF_ERROR(EncodeUnlabelled(train));
+    RETURN_IF_ERROR(EncodeAugmented(train));
     ASSIGN_OR_RETURN(const std::span<Example> train_rows, train.Map());
     ASSIGN_OR_RETURN(const std::span<Example> eval_rows, eval.Map());
     if (Trains(spec_)) RETURN_IF_ERROR(PrepareToTrain(train_rows, eval_rows));
@@ -179,14 +181,30 @@ class CorpusBuilder {
         "has no text; add some, or remove distillation.unlabelled");
   }
 
+  absl::Status EncodeAugmented(DiskArray<Example>& train) {
+    const int copies = spec_.distillation().augmented_copies();
+    if (copies == 0) return absl::OkStatus();
+    ASSIGN_OR_RETURN(Augmenter augmenter,
+                     Augmenter::Create([&](RowVisitor visit) {
+                       return ForEachRowToLearn(visit);
+                     }));
+    return ForEachRowToLearn([&](const Row& row) {
+      for (int copy = 0; copy < copies; ++copy) {
+        RETURN_IF_ERROR(Add(augmenter.Copy(row, copy), train));
+      }
+      summary().set_augmented_rows(summary().augmented_rows() + copies);
+      summary().set_unlabelled_rows(summary().unlabelled_rows() + copies);
+      return absl::OkStatus();
+    });
+  }
+
   absl::Status MakeEncoder() {
     EncoderSources sources{spec_, paths_, pretrained_};
     if (split_) {
       if (split_->empty()) return NoRows(data().train());
       sources.training_classes = split_->labels();
       sources.training_rows = [this](RowVisitor visit) {
-        RETURN_IF_ERROR(ForEachTrainingRow(visit));
-        return ForEachUnlabelledRow(visit);
+        return ForEachRowToLearn(visit);
       };
     }
     ASSIGN_OR_RETURN(encode_, task_.MakeEncoder(sources, info_));
@@ -204,14 +222,14 @@ class CorpusBuilder {
                            "or check data.label_column");
   }
 
-  absl::Status ForEachTrainingRow(RowVisitor visit) const {
+  // The training rows that are not held out, and the unlabelled ones.
+  absl::Status ForEachRowToLearn(RowVisitor visit) const {
     int64_t number = 0;
-    return ForEachRow(spec_, format_, File(data().train()),
-                      [&](const Row& row) {
-                        return split_->IsHeldOut(number++) ? absl::OkStatus()
-                                                           : visit(row);
-                      })
-        .status();
+    RETURN_IF_ERROR(
+        ForEachRow(spec_, format_, File(data().train()), [&](const Row& row) {
+          return split_->IsHeldOut(number++) ? absl::OkStatus() : visit(row);
+        }).status());
+    return ForEachUnlabelledRow(visit);
   }
 
   // `destination` is called once for each row.

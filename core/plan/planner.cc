@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/arithmetic.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
@@ -20,8 +21,6 @@
 namespace rankfold {
 namespace {
 
-int64_t CeilDivide(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
   const int usual = TaskOf(spec.task()).traits().epochs;
   // A small model recovers from a decomposition, and follows a teacher, over
@@ -30,8 +29,12 @@ int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
   if ((spec.has_distillation() ||
        RulesOf(spec).CalibrationTokens(spec.method())) &&
       task.Head(spec.data(), {}).kind == HeadKind::kSequence) {
+    // Augmented copies about double the steps, however many they are.
+    const int64_t least = std::min<int64_t>(
+        usual, CeilDivide(int64_t{2} * usual,
+                          1 + spec.distillation().augmented_copies()));
     return static_cast<int>(
-        std::clamp<int64_t>(CeilDivide(2000, steps_per_epoch), usual, 30));
+        std::clamp<int64_t>(CeilDivide(2000, steps_per_epoch), least, 30));
   }
   if (!spec.model().pretrained().empty()) return usual;
   // From scratch, a few dozen steps learn next to nothing.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <utility>
 
+#include "common/arithmetic.h"
 #include "common/job_states.h"
 #include "core/methods/registry.h"
 #include "core/tasks/registry.h"
@@ -15,7 +16,7 @@ namespace {
 ShardRows ByTokens(std::span<const Example> rows, size_t count) {
   std::vector<Example> sorted(rows.begin(), rows.end());
   std::ranges::stable_sort(sorted, std::greater(), &Example::length);
-  const size_t most = (rows.size() + count - 1) / count;
+  const size_t most = CeilDivide(rows.size(), count);
   ShardRows shards(count);
   std::vector<std::pair<bool, int64_t>> full_and_tokens(count);
   for (const Example& row : sorted) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/arithmetic.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/spec_files.h"
@@ -22,11 +23,9 @@ constexpr int64_t kLeastTuningSteps = 300;
 constexpr int64_t kEnoughTuningSteps = 1000;
 
 int64_t TuningEpochs(int64_t steps_per_epoch) {
-  const auto to_make = [&](int64_t steps) {
-    return (steps - 1) / steps_per_epoch + 1;
-  };
-  return std::max(std::min<int64_t>(to_make(kLeastTuningSteps), 15),
-                  std::min<int64_t>(to_make(kEnoughTuningSteps), 3));
+  return std::max(
+      std::min<int64_t>(CeilDivide(kLeastTuningSteps, steps_per_epoch), 15),
+      std::min<int64_t>(CeilDivide(kEnoughTuningSteps, steps_per_epoch), 3));
 }
 
 bool HasLabels(const v1::JobSpec& spec) {
@@ -39,7 +38,7 @@ absl::Status PlanTuning(const v1::DistillationSpec& settings,
   v1::TrainingSpec& training = *spec.mutable_training();
   const int64_t rows =
       teacher.data().train_rows() - teacher.data().unlabelled_rows();
-  const int64_t per_epoch = (rows - 1) / training.batch_size() + 1;
+  const int64_t per_epoch = CeilDivide(rows, training.batch_size());
   int64_t epochs = HasLabels(spec) ? TuningEpochs(per_epoch) : 0;
   if (settings.has_teacher_epochs()) epochs = settings.teacher_epochs();
   if (epochs == 0 && !teacher.new_tensors().empty()) {
@@ -67,6 +66,16 @@ absl::Status PlanTuning(const v1::DistillationSpec& settings,
 
 }  // namespace
 
+void AdaptDistillation(const Pretrained& model, v1::JobSpec& spec) {
+  if (!spec.has_distillation() || HasOwnTeacher(spec)) return;
+  // Such a model has probably learnt the rows by heart. Nor does its tuning
+  // take up the job's time.
+  const std::optional<HeadSpec>& head = model.config().head;
+  if (head && head->kind == HeadKind::kSequence) {
+    SET_DEFAULT(*spec.mutable_distillation(), augmented_copies, 2);
+  }
+}
+
 void ResolveDistillation(RowFormat rows, HeadKind head, v1::JobSpec& spec,
                          SpecChecks& checks) {
   if (!spec.has_distillation()) return;
@@ -87,6 +96,14 @@ void ResolveDistillation(RowFormat rows, HeadKind head, v1::JobSpec& spec,
     checks.Real("distillation.temperature", settings.temperature(), 0.1, 100);
   } else {
     checks.Unused("distillation.temperature", settings.has_temperature());
+  }
+  if (rows.inputs == RowFormat::Inputs::kTextOrPair) {
+    SET_DEFAULT(settings, augmented_copies, 0);
+    checks.Whole("distillation.augmented_copies", settings.augmented_copies(),
+                 0, 30);
+  } else {
+    checks.Unused("distillation.augmented_copies",
+                  settings.has_augmented_copies());
   }
   SET_DEFAULT(settings, label_weight, 0.3);
   checks.Real("distillation.label_weight", settings.label_weight(), 0, 100);
@@ -118,6 +135,10 @@ v1::JobSpec TeacherSpec(const v1::JobSpec& written,
   if (!HasLabels(student)) data.set_max_length(student.data().max_length());
   // So that its corpus has those rows.
   spec.mutable_distillation()->set_unlabelled(settings.unlabelled());
+  if (settings.has_augmented_copies()) {
+    spec.mutable_distillation()->set_augmented_copies(
+        settings.augmented_copies());
+  }
   ChooseStorage(/*factorised=*/false, *spec.mutable_method());
   if (settings.has_teacher_learning_rate()) {
     spec.mutable_optimizer()->set_learning_rate(

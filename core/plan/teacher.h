@@ -18,6 +18,10 @@ namespace rankfold {
 // A language model's teacher stores so many of each token's logits.
 inline constexpr int kTopLogits = 16;
 
+// Sets the defaults that depend on the model from which a classifier or a
+// regression model starts.
+void AdaptDistillation(const Pretrained& model, v1::JobSpec& spec);
+
 // Fills in and checks `spec.distillation`, if it is there.
 void ResolveDistillation(RowFormat rows, HeadKind head, v1::JobSpec& spec,
                          SpecChecks& checks);

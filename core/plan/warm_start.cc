@@ -14,6 +14,7 @@
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
 #include "core/plan/planned_model.h"
+#include "core/plan/teacher.h"
 #include "core/plan/trimming.h"
 #include "core/schema/model_size.h"
 #include "core/tasks/registry.h"
@@ -135,6 +136,7 @@ absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec) {
       spec.mutable_model()->set_pooling(OwnPooling(model.config()));
     }
     if (spec.output().trim()) TrimToBudget(written, spec);
+    AdaptDistillation(model, spec);
   } else if (written.model().pooling() == 0) {
     spec.mutable_model()->clear_pooling();
   }

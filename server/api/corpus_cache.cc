@@ -26,7 +26,7 @@ std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
       spec.operation(), " ", seeded ? spec.training().seed() : 0, " ",
       spec.model().has_positions(), " ",
       Sha256Of(spec.distillation().unlabelled()), " ",
-      Sha256Of(StableBytes(data)));
+      spec.distillation().augmented_copies(), " ", Sha256Of(StableBytes(data)));
   for (const auto& [name, path] : paths) {
     absl::StrAppend(&text, " ", path.filename().native());
   }

@@ -111,6 +111,22 @@ TEST(CorpusTest, TheOrderOfTheFileChangesNothing) {
             second.ints(field::kDropoutSeeds));
 }
 
+TEST(CorpusTest, AugmentedCopiesHaveNoLabelAndNoHeldOutWord) {
+  const Corpus corpus = Must(
+      Build("task: TASK_TEXT_CLASSIFICATION data { train: 'train' } "
+            "distillation { teacher: 'any' augmented_copies: 3 }",
+            {{"train", "text,label\n" + absl::StrJoin(HundredRows(), "\n")}}));
+  EXPECT_EQ(Hashes(corpus.LabelledRows()),
+            Hashes(Must(Load(HundredRows())).corpus.train));
+  EXPECT_EQ(corpus.info.summary().augmented_rows(), 270);
+  ASSERT_EQ(corpus.train.size(), 360U);
+  // A held-out word is not in the vocabulary, and would take several tokens.
+  for (const Example& copy : corpus.train.last(270)) {
+    EXPECT_EQ(copy.length, 4);
+    EXPECT_EQ(copy.label, kNoLabel);
+  }
+}
+
 TEST(CorpusTest, EachEpochVisitsEveryRowOnceInANewOrder) {
   const Corpus corpus = Must(Load(HundredRows())).corpus;
   BatchSchedule schedule(corpus, FromText<v1::TrainingSpec>("batch_size: 32"));

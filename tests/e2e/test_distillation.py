@@ -2,8 +2,10 @@
 
 import json
 import random
+import shutil
 
 import pytest
+import transformers
 
 import rankfold as python_client
 from tests.support.harness import sets, write_spec
@@ -50,6 +52,41 @@ def test_a_student_learns_from_unlabelled_rows(shared, desk, tmp_path, method):
     result = run(shared, tmp_path, student(desk, method=method))
     assert result["eval"]["accuracy"] > result["teacher_eval"]["accuracy"] - 0.1
     assert result["eval"]["accuracy"] > result["baseline_eval"]["accuracy"] + 0.15
+
+
+def test_augmented_copies_bring_a_student_nearer_to_its_teacher(shared, desk, tmp_path):
+    write_lines(tmp_path / "some.jsonl", read_lines(desk / "train.jsonl")[:24])
+    spec = student(desk, method="dense")
+    spec["distillation"]["unlabelled"] = "some.jsonl"
+    spec["data"]["tokenizer"] = str(desk / "teacher" / "vocab.txt")
+    plain, augmented = (
+        run(shared, tmp_path, spec, f"distillation.augmented_copies={copies}")["eval"]["loss"]
+        for copies in (0, 20)
+    )
+    assert augmented < 0.9 * plain
+
+
+def test_only_a_model_that_comes_with_a_head_gets_copies_by_default(shared, desk, tmp_path):
+    def plan(*settings):
+        return shared.json("plan", write_spec(tmp_path, **spec), *sets(*settings))
+
+    spec = student(desk, model={"pretrained": str(desk / "teacher")}, distillation={})
+    spec["data"]["train"] = str(desk / "train.jsonl")
+    spec["training"] = {"batch_size": 1}
+    rows = len(read_lines(desk / "train.jsonl"))
+    usual, without = plan(), plan("distillation.augmented_copies=0")
+    assert usual["data"]["augmented_rows"] == 2 * rows
+    assert usual["teacher"]["total_steps"] == without["teacher"]["total_steps"]
+    assert usual["spec"]["training"]["epochs"] < without["spec"]["training"]["epochs"]
+    assert without["data"]["train_rows"] == rows
+
+    transformers.AutoModel.from_pretrained(desk / "teacher").save_pretrained(tmp_path / "body")
+    shutil.copy(desk / "teacher" / "vocab.txt", tmp_path / "body")
+    assert plan("model.pretrained=body")["data"]["train_rows"] == rows
+    refused = shared.run(
+        "plan", write_spec(tmp_path, **spec), "--set=distillation.augmented_copies=31", status=2
+    )
+    assert "distillation.augmented_copies: is 31; choose from 0 to 30" in refused.stderr
 
 
 def test_micro_batches_and_replicas_do_not_change_the_loss(shared, desk, tmp_path):

@@ -134,6 +134,14 @@ def test_a_headless_model_is_tuned_trimmed_and_pooled_by_its_mean(shared, desk, 
     assert config["max_position_embeddings"] == (50 if kind == "roberta" else 48)
     assert 900 <= config["vocab_size"] < 910
     check_readers_agree(shared, desk, out)
+    again = write_spec(
+        tmp_path,
+        task="text_classification",
+        model={"pretrained": "out"},
+        data={"train": "few.jsonl"},
+    )
+    names = [line.split(" ")[0] for line in shared.run("plan", again).stdout.splitlines()]
+    assert "word_embeddings" in names and any(name.startswith("0.attention") for name in names)
 
     whole, trimmed = (
         Tokenizer.from_file(str(f / "tokenizer.json")) for f in (tmp_path / "in", out)

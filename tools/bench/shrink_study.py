@@ -36,7 +36,8 @@ def sized(start: str, size: str, steps: str = "default", **comera: object) -> Fi
         return spec
     return spec | {
         "model": {"pretrained": "teacher"},
-        "distillation": {"teacher_epochs": 0},
+        # As for MiniLM itself, which has no head.
+        "distillation": {"teacher_epochs": 0, "augmented_copies": 0},
         "output": {"weights": "int8", "trim": True},
     }
 
@@ -66,6 +67,7 @@ def all_runs() -> dict[str, Figures]:
         "plain-svd": sized("pretrained", ABLATED, calibration_tokens=0),
         "labels-only": {key: value for key, value in whole.items() if key != "distillation"},
         "paper-rule": sized("pretrained", ABLATED, rank_control="paper"),
+        "augmented": whole | {"distillation": {"teacher_epochs": 0, "augmented_copies": 2}},
         "untrimmed": whole | {"output": {"weights": "int8"}},
     }
     for weights in ("fp32", "int4"):

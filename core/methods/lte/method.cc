@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/arithmetic.h"
 #include "common/job_states.h"
 #include "core/methods/common/adapter.h"
 #include "core/methods/common/folding.h"
@@ -40,7 +41,7 @@ class Lte : public FoldingMethod {
     });
     head_.reset();
     // A short batch leaves the last heads idle.
-    busy_heads_ = (passes + each - 1) / each;
+    busy_heads_ = CeilDivide(passes, each);
     return loss;
   }
 

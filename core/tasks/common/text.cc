@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "common/arithmetic.h"
 #include "common/errors.h"
 #include "common/hash.h"
 #include "common/job_states.h"
@@ -125,7 +126,7 @@ absl::StatusOr<EncodedRow> EncodeSequence(const Tokenizer& tokenizer,
 
 std::vector<Example> SplitEvenly(int64_t size, int64_t most, bool keep_empty) {
   const int64_t count =
-      std::max<int64_t>((size + most - 1) / most, keep_empty ? 1 : 0);
+      std::max<int64_t>(CeilDivide(size, most), keep_empty ? 1 : 0);
   std::vector<Example> parts;
   for (int64_t part = 0; part < count; ++part) {
     const int64_t begin = size * part / count;
