@@ -2,8 +2,7 @@
 
 import rankfold
 
-with rankfold.Client("HOST:7450") as client:
-    client.run({"task": "text_classification", "data": {"train": frame}}, out="model")
+rankfold.shrink("sentence-transformers/all-MiniLM-L6-v2", frame, size="2MB", out="model")
 model = rankfold.torch.load("model")
 """
 
@@ -19,6 +18,7 @@ from rankfold._errors import (
     RankfoldError,
     UnavailableError,
 )
+from rankfold._one_call import shrink, train
 from rankfold.types import Event, Job, Plan
 
 __version__ = "0.1.0"
@@ -33,6 +33,8 @@ __all__ = [
     "Plan",
     "RankfoldError",
     "UnavailableError",
+    "shrink",
+    "train",
 ]
 
 if TYPE_CHECKING:

@@ -116,9 +116,12 @@ class Client:
         except InputError as error:
             if error.reason not in ("OUTPUT_EXISTS", "INVALID_OUTPUT"):
                 raise
-            advice = f"The model is safe; fetch it with download({job.job_id!r}, FOLDER)"
+            advice = f"The model is safe; {self._how_to_fetch(job.job_id)}"
             raise InputError(f"{error.message}. {advice}", error.reason) from None
         return job
+
+    def _how_to_fetch(self, job_id: str) -> str:
+        return f"fetch it with download({job_id!r}, FOLDER)"
 
     def _result_of(self, job_id: str) -> Result | None:
         try:
@@ -165,6 +168,8 @@ class Client:
             job = self.get(job_id)
         if job.result and not job.result.target_met:
             warnings.warn(f"job {job_id} missed its size target", stacklevel=2)
+        for warning in job.result.warnings if job.result else ():
+            warnings.warn(warning, stacklevel=2)
         return require_success(job)
 
     def download(self, job_id: str, out: StrPath, *, overwrite: bool = False) -> Path:
