@@ -48,7 +48,8 @@ std::vector<Capacity> Capacities(const ServerOptions& options,
         {gpu.uuid,
          std::max<int64_t>(1, gpu.memory_bytes - options.gpu_slots.value_or(1) *
                                                      kContextBytes),
-         options.gpu_slots.value_or(1), /*gpu=*/true});
+         options.gpu_slots.value_or(1), /*gpu=*/true,
+         [uuid = gpu.uuid] { return FreeGpuBytes(uuid); }});
   }
   return devices;
 }

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.harness import Service
+from tests.support.harness import Service, count_gpus
 from tools.sample_text import write_rows
 from tools.stubs import generate, open_channel
 
@@ -23,6 +23,11 @@ def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="see ./run help")
     parser.addoption("--cluster-spec", help="a job for the Slurm test to train in place of its own")
     parser.addoption("--sanitize", action="store_true", help="see ./run help")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu") and not count_gpus():
+        raise pytest.UsageError("--gpu: nvidia-smi lists no GPU; run this on a machine with one")
 
 
 SERVER_TESTS = (

@@ -130,9 +130,10 @@ Corpus WithAnswers(Corpus corpus, const NamedTensors& answers) {
                            std::span<const Example> rows, PackedBatch& batch) {
     std::vector<int64_t> wanted;
     for (const Example& row : rows) {
-      const int64_t first =
-          std::ranges::lower_bound(*places, std::pair(row.begin, int64_t{0}))
-              ->second;
+      // A row may be the end of one that was answered.
+      const auto [begin, place] = *std::prev(std::ranges::upper_bound(
+          *places, row.begin, {}, &std::pair<int64_t, int64_t>::first));
+      const int64_t first = place + (per_token ? row.begin - begin : 0);
       for (int i = 0; i < (per_token ? row.length : 1); ++i) {
         wanted.push_back(first + i);
       }

@@ -19,12 +19,14 @@ std::vector<std::string> FieldsOf(const Corpus& corpus) {
 class GpuEngine : public Engine {
  public:
   GpuEngine(const Recipe& recipe, const Corpus& corpus,
-            Accelerator& accelerator, const v1::GpuCheck& check)
+            Accelerator& accelerator, const v1::GpuCheck& check,
+            int64_t earlier_peak)
       : accelerator_(accelerator),
         learner_(recipe, KernelsFor(check.custom_kernels()),
                  accelerator.device()),
         runner_(accelerator, learner_.AsTrainable(FieldsOf(corpus)),
-                check.cuda_graphs()) {}
+                check.cuda_graphs()),
+        peak_(earlier_peak) {}
 
   Learner& learner() override { return learner_; }
 
@@ -85,7 +87,7 @@ class GpuEngine : public Engine {
   Accelerator& accelerator_;
   Learner learner_;
   StepRunner runner_;
-  int64_t peak_ = 0;
+  int64_t peak_;
   int64_t activations_ = 0;
 };
 
@@ -113,14 +115,18 @@ std::unique_ptr<Engine> MakeGpuEngine(const Recipe& recipe,
                                       Accelerator& accelerator,
                                       const EventSink& emit,
                                       Replicas* replicas) {
+  // The job's earlier phases count towards its peak, and the check does not.
+  const int64_t earlier_peak = accelerator.MeasureMemory().peak_bytes;
   v1::Event event;
   *event.mutable_gpu_check() = CheckGpu(recipe, corpus, accelerator);
   if (replicas != nullptr) {
     Agree(*replicas, accelerator.device(), *event.mutable_gpu_check());
   }
+  accelerator.ReleaseMemory();
+  accelerator.ResetPeak();
   emit(event);
   return std::make_unique<GpuEngine>(recipe, corpus, accelerator,
-                                     event.gpu_check());
+                                     event.gpu_check(), earlier_peak);
 }
 
 }  // namespace rankfold

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "core/plan/planned_model.h"
 #include "core/tasks/registry.h"
 #include "core/train/learner.h"
 #include "kernels/checked_kernels.h"
@@ -14,12 +15,28 @@
 namespace rankfold {
 namespace {
 
-// The longest row, which reaches every tile, and an ordinary one. Each step has
-// its own dropout, and all have the same padded shape.
+// Several tiles of every kernel. The reference's FP64 attention takes gigabytes
+// on rows of thousands.
+constexpr int32_t kMostCheckedTokens = 200;
+
+// Keeps the end of a long row, which its targets follow.
+Example Shortened(Example row) {
+  const int32_t cut = std::max(row.length - kMostCheckedTokens, 0);
+  row.begin += cut;
+  row.length -= cut;
+  row.first_length = std::max(row.first_length - cut, 0);
+  return row;
+}
+
+// The longest row and an ordinary one. Each step has its own dropout, and all
+// have the same padded shape.
 Batch TwoRows(const v1::Plan& plan, const Corpus& corpus, int64_t step) {
-  const std::vector<Example> rows = {
+  std::vector<Example> rows = {
       *std::ranges::max_element(corpus.train, {}, &Example::length),
       corpus.train[step % std::ssize(corpus.train)]};
+  if (GraphOf(plan).transformer() != nullptr) {
+    std::ranges::transform(rows, rows.begin(), Shortened);
+  }
   PackedBatch batch = Pack(corpus, rows, plan.spec().training().seed(), step);
   batch.PadTo(3, 2 * rows[0].length + 1);
   return Batch::From(batch);

@@ -4,6 +4,7 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <exception>
 #include <utility>
 
 namespace rankfold {
@@ -83,7 +84,21 @@ void StepRunner::Capture(Lane& lane, const Tensors& inputs) {
     before.Restore();
     arena_size_ = size;
   }
-  lane.graph = accelerator_.Capture([&] { Step(lane); });
+  // A capture that runs out of memory says nothing against graphs.
+  std::exception_ptr out_of_memory;
+  try {
+    lane.graph = accelerator_.Capture([&] {
+      try {
+        Step(lane);
+      } catch (const c10::OutOfMemoryError&) {
+        out_of_memory = std::current_exception();
+        throw;
+      }
+    });
+  } catch (const CaptureFailed&) {
+    if (out_of_memory) std::rethrow_exception(out_of_memory);
+    throw;
+  }
   ++captures_;
 }
 

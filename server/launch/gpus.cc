@@ -112,4 +112,18 @@ GpuSurvey FindGpus() {
   return survey;
 }
 
+std::optional<int64_t> FreeGpuBytes(const std::string& uuid) {
+  // It stays open, because starting it can take seconds.
+  static const Nvml nvml;
+  static const bool started = nvml.loaded() && nvml.Call("nvmlInit_v2") == 0;
+  Nvml::Device device = nullptr;
+  Nvml::Memory memory{};
+  if (!started ||
+      nvml.Call("nvmlDeviceGetHandleByUUID", uuid.c_str(), &device) != 0 ||
+      nvml.Call("nvmlDeviceGetMemoryInfo", device, &memory) != 0) {
+    return std::nullopt;
+  }
+  return static_cast<int64_t>(memory.free);
+}
+
 }  // namespace rankfold

@@ -2,6 +2,7 @@
 #define RANKFOLD_SERVER_LAUNCH_GPUS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,9 @@ struct GpuSurvey {
 // Asks the driver's NVML library, which is loaded only now. With no driver, the
 // survey is empty. CUDA_VISIBLE_DEVICES narrows it.
 GpuSurvey FindGpus();
+
+// What no process holds of a GPU's memory now. Nothing if NVML does not answer.
+std::optional<int64_t> FreeGpuBytes(const std::string& uuid);
 
 }  // namespace rankfold
 

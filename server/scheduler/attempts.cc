@@ -329,7 +329,10 @@ absl::Status Scheduler::Report(const std::string& token,
     // A GPU's memory, or another machine's, shows only in the worker's own
     // figures.
     if (slot->device->capacity.gpu || options_.cluster) {
-      CheckMemory(*slot, event.progress().memory().peak_bytes());
+      // A graph's pool holds more than its tensors do.
+      const v1::Memory& memory = event.progress().memory();
+      CheckMemory(*slot,
+                  std::max(memory.peak_bytes(), memory.reserved_bytes()));
     }
   }
   return absl::OkStatus();

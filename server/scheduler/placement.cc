@@ -72,18 +72,30 @@ class Placer {
     std::string problem =
         job.gpu ? "the server no longer has a GPU that this job fits"
                 : "the server no longer has the memory for this job";
+    Waiting::Cause cause = Waiting::CAUSE_DEVICE;
     size_t working = 0;
     for (size_t i = 0; i < devices_.size(); ++i) {
       const DeviceState& device = devices_[i];
-      if (device.gpu != job.gpu || device.bytes < job.least_bytes) continue;
+      if (device.gpu != job.gpu ||
+          device.bytes + device.foreign_bytes < job.least_bytes) {
+        continue;
+      }
       if (!device.problem.empty()) {
-        problem = device.problem;
+        if (cause == Waiting::CAUSE_DEVICE) problem = device.problem;
+        continue;
+      }
+      // That may last, so the job does not hold up others.
+      if (device.bytes < job.least_bytes) {
+        cause = Waiting::CAUSE_MEMORY;
+        problem = absl::StrCat("it needs ", FormatBytes(job.least_bytes),
+                               " of a GPU's memory, and other programs leave ",
+                               FormatBytes(device.bytes));
         continue;
       }
       ++working;
       if (!blocked_[i]) open.push_back(i);
     }
-    if (working < job.devices) return Wait(Waiting::CAUSE_DEVICE, problem);
+    if (working < job.devices) return Wait(cause, problem);
     if (open.size() < job.devices) {
       for (const size_t i : open) blocked_[i] = true;
       return Wait(Waiting::CAUSE_QUEUE, "jobs that are ahead of it wait too");
@@ -106,10 +118,11 @@ class Placer {
     if (Reservation(job, device) <= FreeBytes(device)) {
       return Wait(Waiting::CAUSE_SLOT, "every slot is in use");
     }
-    return Wait(Waiting::CAUSE_MEMORY,
-                absl::StrCat("it needs ", FormatBytes(Reservation(job, device)),
-                             " of memory, and running jobs leave ",
-                             FormatBytes(FreeBytes(device))));
+    return Wait(
+        Waiting::CAUSE_MEMORY,
+        absl::StrCat("it needs ", FormatBytes(Reservation(job, device)),
+                     " of memory, and running jobs leave ",
+                     FormatBytes(std::max<int64_t>(FreeBytes(device), 0))));
   }
 
  private:

@@ -44,6 +44,8 @@ struct DeviceState {
   std::vector<Allocation> allocations;
   // Why no worker starts here, or "".
   std::string problem;
+  // What other programs hold, which `bytes` leaves out.
+  int64_t foreign_bytes = 0;
 };
 
 struct Decision {

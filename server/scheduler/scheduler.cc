@@ -51,6 +51,7 @@ absl::Status Scheduler::Recover() {
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(jobs_.Recover());
   CheckDisk();
+  pool_.MeasureForeignMemory();
   Dispatch();
   return absl::OkStatus();
 }
@@ -157,6 +158,10 @@ void Scheduler::TickLocked() {
   CheckDisk();
   FailLateJobs();
   for (Slot& slot : pool_.slots()) SuperviseSlot(slot, elapsed);
+  if (absl::AbsDuration(now - last_measured_) >= absl::Seconds(1)) {
+    last_measured_ = now;
+    needs_dispatch_ |= pool_.MeasureForeignMemory();
+  }
   if (needs_dispatch_) Dispatch();
   if (const bool ready = !draining_ && pool_.Ready(); was_ready_ != ready) {
     options_.on_readiness(ready);
@@ -220,9 +225,10 @@ std::vector<DeviceState> Scheduler::DeviceStates() {
   for (const Device& device : pool_.devices()) {
     DeviceState& state =
         states.emplace_back(DeviceState{.gpu = device.capacity.gpu,
-                                        .bytes = device.capacity.bytes,
+                                        .bytes = device.AvailableBytes(),
                                         .slots = device.capacity.slots,
-                                        .problem = device.problem});
+                                        .problem = device.problem,
+                                        .foreign_bytes = device.foreign_bytes});
     std::map<int64_t, Allocation> by_start;
     for (const Slot& slot : pool_.slots()) {
       if (slot.device != &device) continue;
@@ -280,7 +286,7 @@ bool Scheduler::Assign(const std::string& job_id,
         .replica = replica,
         .started = !cluster,
         .reserved_bytes = std::min(ResourcesFor(record, cluster).wanted_bytes,
-                                   device.capacity.bytes),
+                                   device.AvailableBytes()),
         .idle_bytes = processes * (slot.worker->MemoryBytes() + mpi_bytes)};
     if (spec.resources().has_max_memory()) {
       slot.attempt->limit = std::min(processes * spec.resources().max_memory(),

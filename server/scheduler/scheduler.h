@@ -147,6 +147,7 @@ class Scheduler {
   WorkerPool pool_;
   int64_t attempts_ = 0;
   absl::Time last_tick_ = clock_.Now();
+  absl::Time last_measured_ = clock_.Now();
   std::optional<bool> was_ready_;
   // Whether Dispatch would now decide otherwise than it last did.
   bool needs_dispatch_ = true;

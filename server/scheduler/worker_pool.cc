@@ -59,7 +59,8 @@ void WorkerPool::Kill(Slot& slot) {
 
 void WorkerPool::NoteConnected(Slot& slot) {
   slot.connected = true;
-  *slot.device = {slot.device->capacity};
+  slot.device->failed_starts = 0;
+  slot.device->problem.clear();
 }
 
 void WorkerPool::NoteFailedStart(Slot& slot, std::string_view cause) {
@@ -95,6 +96,22 @@ Slot* WorkerPool::LeaderOf(const Attempt& attempt) {
   Slot* slot = ByJob(attempt.job_id);
   return slot != nullptr && slot->attempt->number == attempt.number ? slot
                                                                     : nullptr;
+}
+
+bool WorkerPool::MeasureForeignMemory() {
+  bool changed = false;
+  for (Device& device : devices_) {
+    if (!device.capacity.free_bytes) continue;
+    const std::optional<int64_t> free = device.capacity.free_bytes();
+    if (!free) continue;
+    // Jobs may hold less than they have reserved, so while any runs, this is
+    // only a lower bound.
+    const int64_t reserved = ReservedBytes(device);
+    const int64_t foreign = std::max(device.capacity.bytes - reserved - *free,
+                                     reserved > 0 ? device.foreign_bytes : 0);
+    changed |= std::exchange(device.foreign_bytes, foreign) != foreign;
+  }
+  return changed;
 }
 
 int64_t WorkerPool::ReservedBytes(const Device& device) const {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <set>
@@ -25,10 +26,16 @@ struct Capacity {
   int64_t bytes = 0;
   int slots = 0;
   bool gpu = false;
+  // If set, it measures the memory that no process holds.
+  std::function<std::optional<int64_t>()> free_bytes;
 };
 
 struct Device {
+  int64_t AvailableBytes() const { return capacity.bytes - foreign_bytes; }
+
   Capacity capacity;
+  // The part of that which other programs hold.
+  int64_t foreign_bytes = 0;
   // In a row.
   int failed_starts = 0;
   // Set once that has happened several times.
@@ -111,6 +118,8 @@ class WorkerPool {
   Slot* LeaderOf(const Attempt& attempt);
 
   int64_t ReservedBytes(const Device& device) const;
+  // Updates each device's `foreign_bytes`, and returns whether any changed.
+  bool MeasureForeignMemory();
   // Whether workers start on the CPU, and on a GPU if there is any.
   bool Ready() const;
 

@@ -4,6 +4,7 @@
 #include <torch/optim/adamw.h>
 
 #include "core/train/engine.h"
+#include "core/train/self_check.h"
 #include "core/train/training_loop.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -145,9 +146,10 @@ int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
 }
 
 TEST(CaptureTest, EverySaverIsReplayedExceptWhereItDecomposesAGradient) {
-  for (v1::Plan& plan : SaverPlans("training { batch_size: 8 max_steps: 8 } "
-                                   "resources { device: DEVICE_CUDA }",
-                                   /*sparse=*/true)) {
+  for (v1::Plan& plan :
+       SaverPlans("training { batch_size: 8 max_steps: 8 } "
+                  "method { dense {} } resources { device: DEVICE_CUDA }",
+                  /*sparse=*/true)) {
     const v1::MethodSpec& method = plan.spec().method();
     int64_t eager = method.has_galore() ? 3 : 0;
     if (method.low_rank_ipa().sampler() == v1::SAMPLER_OPTIMAL) eager = 2;
@@ -158,6 +160,42 @@ TEST(CaptureTest, EverySaverIsReplayedExceptWhereItDecomposesAGradient) {
       "micro_batch_size: 3 recompute: true } resources { device: DEVICE_CUDA "
       "}");
   EXPECT_EQ(ExpectReplaysToEndLikeEagerSteps(plan), 8);
+}
+
+TEST(CaptureTest, TheCheckAtTheStartIsNotChargedToTheJob) {
+  const v1::Plan plan = SmallPlan("resources { device: DEVICE_CUDA }");
+  const Corpus corpus = SmallCorpus(8, 0, plan);
+  SimulatedGpu gpu;
+  const auto peak = [&] {
+    return MakeGpuEngine(TaskRecipe(plan), corpus, gpu, [](const v1::Event&) {})
+        ->PeakMemory();
+  };
+  EXPECT_EQ(peak(), 0);
+  const Tensor earlier = Random().Normal({5});
+  gpu.Capture([&] { earlier.neg(); });
+  EXPECT_EQ(peak(), 20);
+}
+
+TEST(CaptureTest, TheCheckTakesNoMoreMemoryOnLongerRows) {
+  const auto peak = [](int32_t length) {
+    const v1::Plan plan =
+        Must(PlanOf("task: TASK_CAUSAL_LM model { blocks: 1 width: 12 heads: 2 "
+                    "feed_forward: 16 } data { max_length: 2048 } "
+                    "method { dense {} } resources { device: DEVICE_CUDA }",
+                    kSmallVocabulary));
+    std::vector<int32_t> tokens(length + 1);
+    for (int i = 0; i <= length; ++i) tokens[i] = i * 7 % kSmallVocabulary;
+    const Example row{.length = length, .first_length = length};
+    Corpus corpus = SmallCorpus(1, 0, plan);
+    corpus.tokens = tokens;
+    corpus.train = std::span(&row, 1);
+    SimulatedGpu gpu;
+    const v1::GpuCheck check = CheckGpu(TaskRecipe(plan), corpus, gpu);
+    EXPECT_TRUE(check.custom_kernels() && check.cuda_graphs());
+    return gpu.MeasureMemory().peak_bytes;
+  };
+  EXPECT_LT(peak(100), peak(200));
+  EXPECT_EQ(peak(2048), peak(200));
 }
 
 // With a rising and falling rate, dropout, compactions and short last batches.

@@ -16,6 +16,7 @@
 #include "core/io/rounding.h"
 #include "core/layers/weighted_decomposition.h"
 #include "core/plan/planned_model.h"
+#include "core/plan/teacher.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/support/small_job.h"
@@ -197,6 +198,32 @@ TEST(DistillationTest, ALanguageModelsLossIsTheCrossEntropyOfTheTopTokens) {
       -(wanted * student.Form().log_softmax(1)).sum(1).mean().item<double>();
   for (const bool padded : {false, true}) {
     EXPECT_NEAR(LossAgainst(plan, student, teacher, padded), loss, 1e-4);
+  }
+}
+
+TEST(DistillationTest, TheEndOfARowKeepsItsAnswers) {
+  const std::string rest = "method { dense {} } distillation { teacher: 't' }";
+  for (v1::Plan plan : {SmallLlama(rest), SmallPlan(rest)}) {
+    *plan.mutable_teacher()->mutable_data() = plan.data();
+    const Corpus rows = SmallCorpus(4, 1, plan);
+    const bool per_token = plan.data().labels().empty();
+    NamedTensors tensors;
+    TeacherAnswers(plan, tensors)
+        .Append(4, {Normal({per_token ? CountTokens(rows.train) : 4, 6}, 4),
+                    Normal({per_token ? kSmallVocabulary : 3, 6}, 5)});
+    const Corpus corpus = WithAnswers(rows, tensors);
+    const auto scores = [&](const Example& row) {
+      return Batch::From(
+                 Pack(corpus, std::span(&row, 1), 1, 0))[field::kTeacherScores]
+          .flatten();
+    };
+    for (Example row : corpus.train) {
+      const Tensor whole = scores(row);
+      row.begin += 1;
+      row.length -= 1;
+      EXPECT_TRUE(
+          scores(row).equal(whole.slice(0, per_token ? kTopLogits : 0)));
+    }
   }
 }
 

@@ -5,11 +5,12 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.harness import ENDLESS, PROBES, all_of, eventually, sets
+from tests.support.harness import ENDLESS, PROBES, all_of, count_gpus, eventually, sets
 from tests.support.replicas import SHORT, UNTIED
 from tests.support.small_teacher import make_teacher
 from tools.server import PROGRAMS
@@ -116,8 +117,7 @@ def test_replicas_take_a_gpu_each_and_exchange_inside_the_graph(simulate, spec):
 
 @pytest.mark.gpu
 def test_two_replicas_on_real_gpus(start, spec):
-    cards = shutil.which("nvidia-smi") and subprocess.getoutput("nvidia-smi --list-gpus")
-    if not cards or cards.count("UUID: GPU") < 2:
+    if count_gpus() < 2:
         pytest.skip("there are not two GPUs")
     job, _ = train(start(), spec, "resources.replicas=2")
     assert (job["attempt"], job["progress"]["graph_replays"]) == (1, 120)
@@ -126,7 +126,7 @@ def test_two_replicas_on_real_gpus(start, spec):
 
 @pytest.mark.gpu
 def test_a_job_on_a_real_gpu(start, spec):
-    if not shutil.which("nvidia-smi") or subprocess.call(["nvidia-smi", "--list-gpus"]) != 0:
+    if not count_gpus():
         pytest.skip("there is no GPU")
     expect_a_whole_gpu_job(start(), spec)
 
@@ -216,6 +216,36 @@ def test_each_job_gets_a_device_that_it_fits(simulate, spec):
 
     service.stop()
     assert "no longer has a GPU" in simulate(cards="-1").json("get", "b")["waiting"]["message"]
+
+
+def test_a_job_waits_for_memory_that_another_program_holds(simulate, spec, tmp_path, monkeypatch):
+    used = tmp_path / "used"
+    used.write_text(str((512 + 900 - 80) << 20))
+    monkeypatch.setenv("SIMULATED_USED_BYTES_FILE", str(used))
+    service = simulate()
+    wide = sets("model.feed_forward=4096", "method=dense", "training.batch_size=64")
+    service.run("submit", spec, "--id=wide", "--set=training.max_steps=1", *wide)
+    waiting = service.json("get", "wide")["waiting"]
+    assert waiting["cause"] == "memory" and "other programs leave 80" in waiting["message"]
+    assert train(service, spec, "training.max_steps=2")[0]["state"] == "succeeded"
+    assert service.json("get", "wide")["state"] == "pending"
+    used.write_text("0")
+    service.run("wait", "wide")
+
+
+def test_a_graph_pool_counts_towards_a_jobs_share(simulate, spec):
+    job, _ = train(simulate(faults="pool"), spec, status=1)
+    assert job["error"]["reason"] == "MEMORY_SHARE_EXCEEDED"
+
+
+def test_asking_for_gpu_tests_without_a_gpu_fails(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--gpu", "-p", "no:cacheprovider", __file__],
+        env=os.environ | {"PATH": str(tmp_path)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode != 0 and "nvidia-smi lists no GPU" in done.stderr
 
 
 def test_a_broken_card_takes_no_job(simulate, spec):

@@ -71,6 +71,23 @@ TEST(StepRunnerTest, SmallerGraphsJoinTheArenaAndALargerOneReplacesIt) {
   EXPECT_EQ(runner.Collect(/*wait=*/true).back()[0].item<int>(), 46);
 }
 
+TEST(StepRunnerTest, RunningOutOfMemoryIsNoFaultOfTheCapture) {
+  const auto fail_in_capture = [](bool of_memory) {
+    SimulatedGpu gpu;
+    Summer summer;
+    Trainable trainable = summer.AsTrainable();
+    trainable.step = [&, step = trainable.step](const Tensors& inputs) {
+      const bool warming_up = summer.host_calls < 2;
+      TORCH_CHECK_WITH(OutOfMemoryError, warming_up || !of_memory, "full");
+      TORCH_CHECK(warming_up, "not permitted while capturing");
+      return step(inputs);
+    };
+    StepRunner(gpu, trainable, /*graphs=*/true).Submit(Input(1, 1));
+  };
+  EXPECT_THROW(fail_in_capture(true), c10::OutOfMemoryError);
+  EXPECT_THROW(fail_in_capture(false), CaptureFailed);
+}
+
 TEST(StepRunnerTest, AReplacedTensorNeedsANewCapture) {
   for (const bool drop : {true, false}) {
     SimulatedGpu gpu;

@@ -38,6 +38,12 @@ class FaultyGpu : public SimulatedGpu {
     return SimulatedGpu::Capture(work);
   }
 
+  Memory MeasureMemory() override {
+    Memory memory = SimulatedGpu::MeasureMemory();
+    if (HasFault("pool")) memory.reserved_bytes += int64_t{1} << 30;
+    return memory;
+  }
+
   std::string StickyError() override { return sticky_; }
 
  private:

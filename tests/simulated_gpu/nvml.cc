@@ -1,8 +1,12 @@
 // Stands in for the driver's libnvidia-ml.so.1, with four cards.
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <string_view>
 
 namespace {
 
@@ -41,6 +45,12 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card** card) {
   return 0;
 }
 
+int nvmlDeviceGetHandleByUUID(const char* uuid, Card** card) {
+  constexpr int kNotFound = 6;
+  *card = std::ranges::find(kCards, std::string_view(uuid), &Card::uuid);
+  return *card == kCards.end() ? kNotFound : 0;
+}
+
 int nvmlDeviceGetUUID(Card* card, char* text, unsigned size) {
   std::snprintf(text, size, "%s", card->uuid);
   return 0;
@@ -52,7 +62,14 @@ int nvmlDeviceGetName(Card* card, char* text, unsigned size) {
 }
 
 int nvmlDeviceGetMemoryInfo(Card* card, uint64_t* total_free_used) {
+  uint64_t used = 0;
+  if (const char* path = std::getenv("SIMULATED_USED_BYTES_FILE")) {
+    std::ifstream(path) >> used;
+  }
+  used = std::min(used, card->bytes);
   total_free_used[0] = card->bytes;
+  total_free_used[1] = card->bytes - used;
+  total_free_used[2] = used;
   return 0;
 }
 

@@ -68,7 +68,11 @@ std::unique_ptr<Fence> SimulatedGpu::NewFence() {
 std::unique_ptr<Graph> SimulatedGpu::Capture(
     const std::function<void()>& work) {
   ReleaseMemory();
-  return std::make_unique<QueuedGraph>(*this, work);
+  try {
+    return std::make_unique<QueuedGraph>(*this, work);
+  } catch (const std::exception& error) {
+    throw CaptureFailed(error.what());
+  }
 }
 
 }  // namespace rankfold

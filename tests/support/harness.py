@@ -30,6 +30,10 @@ def predictions(service, model, file):
     return [json.loads(line) for line in service.run("predict", model, file).stdout.splitlines()]
 
 
+def count_gpus():
+    return subprocess.getoutput("nvidia-smi --list-gpus").count("UUID: GPU")
+
+
 def eventually(condition):
     """Returns the condition's first true value. The deadline only stops a hang."""
     deadline = time.monotonic() + 120
