@@ -53,16 +53,19 @@ filegroup(
 unity_library(
     name = "kernels",
     srcs = [
+        "autocast.cc",
         "checked_kernels.cc",
         "fused_kernels.cc",
         "graph/step_runner.cc",
         "stored_numbers.cc",
         "two_part.cc",
     ] + glob([
+        "library/*",
         "operators/*",
         "reference/*.cc",
     ]),
     hdrs = [
+        "autocast.h",
         "checked_kernels.h",
         "graph/accelerator.h",
         "graph/replicas.h",
@@ -72,6 +75,7 @@ unity_library(
         "operators/devices.h",
         "reference/adamw.h",
         "reference/hashes.h",
+        "reference/reference_kernels.h",
         "stored_numbers.h",
         "two_part.h",
     ],

@@ -4,6 +4,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <algorithm>
+#include <compare>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -119,9 +120,19 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
+  // Whether a model is to run under Autocast. Activations may then be BF16.
+  virtual bool bf16_products() const { return false; }
+
   // Each run's product, as (first rank, all modes, last rank).
   virtual std::vector<at::Tensor> MergeCores(std::span<const CoreRun> runs,
                                              const at::Tensor& gates) const = 0;
+  // The same, for every step. `cache` starts undefined, and the caller resets
+  // it when a core's shape changes. The call that fills it cannot be captured.
+  virtual std::vector<at::Tensor> MergeCoresCached(
+      std::span<const CoreRun> runs, const at::Tensor& gates,
+      at::Tensor& cache) const {
+    return MergeCores(runs, gates);
+  }
 
   // With `left` (m1, n1, r) and `right` (m2, r, n2), row `id` of the table is
   // left[id / m2] * right[id % m2], flattened. Ids from `rows` up are refused.
@@ -193,6 +204,26 @@ const Kernels& ReferenceKernels();
 // FP32 kernels that never store a wide activation. On a CPU, at a given thread
 // count and instruction set, their results repeat bit for bit.
 const Kernels& FusedKernels();
+
+struct LibraryOptions {
+  auto operator<=>(const LibraryOptions&) const = default;
+
+  bool bf16_products = false;
+  // Follow dropout_rule.h, so that a second pass draws the same masks. That
+  // takes many operators. Otherwise masks come from the device's generator.
+  bool seeded_dropout = false;
+  // Take AdamW from FusedKernels, and not from the reference.
+  bool fused_optimizer = false;
+};
+
+// LibTorch's own products, norms and fused attention, in few calls. For one
+// thread only.
+const Kernels& LibraryKernels(LibraryOptions options = {});
+
+// Narrowing costs a copy in the backward pass, so it is done only for padding.
+inline at::Tensor Unpadded(const at::Tensor& tensor, int axis, int64_t size) {
+  return tensor.size(axis) == size ? tensor : tensor.narrow(axis, 0, size);
+}
 
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
   const at::Tensor thin = layer.Project(x);

@@ -272,9 +272,23 @@ std::string FormatGpuCheck(const v1::GpuCheck& check) {
     out += mismatch + "; ";
   }
   if (!check.graph_mismatch().empty()) out += check.graph_mismatch() + "; ";
-  absl::StrAppend(&out, "training on ",
-                  check.custom_kernels() ? "fused" : "reference", " kernels, ",
-                  check.cuda_graphs() ? "with" : "without", " CUDA Graphs");
+  const auto name = [](v1::GpuCheck::Path path) {
+    if (path == v1::GpuCheck::PATH_FUSED) return "fused kernels";
+    return path == v1::GpuCheck::PATH_FUSED_OPTIMIZER
+               ? "LibTorch's operators and fused AdamW"
+               : "LibTorch's operators";
+  };
+  for (const v1::GpuCheck::Timing& timing : check.timings()) {
+    absl::StrAppend(&out, name(timing.path()),
+                    timing.has_step_seconds()
+                        ? absl::StrFormat(" take %.2f ms a step; ",
+                                          1000 * timing.step_seconds())
+                        : " need too much memory; ");
+  }
+  absl::StrAppend(
+      &out, "training on ",
+      name(check.custom_kernels() ? v1::GpuCheck::PATH_FUSED : check.path()),
+      ", ", check.cuda_graphs() ? "with" : "without", " CUDA Graphs");
   return Printable(out, 2000);
 }
 

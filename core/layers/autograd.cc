@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "kernels/autocast.h"
 #include "kernels/kernels.h"
 #include "kernels/stored_numbers.h"
 
@@ -25,9 +26,12 @@ struct LinearProduct : Function<LinearProduct> {
   static Tensor forward(AutogradContext* context, const Tensor& x,
                         const Tensor& weight,
                         const std::optional<Tensor>& bias) {
-    context->save_for_backward({weight.requires_grad() ? x : Tensor(), weight});
+    const Tensor input = AsOperand(x);
+    context->save_for_backward(
+        {weight.requires_grad() ? input : Tensor(), weight});
     context->saved_data["bias"] = bias && bias->requires_grad();
-    return LazyLogits{x, Widened(weight), bias.value_or(Tensor())}.Form();
+    return LazyLogits{input, weight.to(input.dtype()), bias.value_or(Tensor())}
+        .Form();
   }
 
   static variable_list backward(AutogradContext* context,
@@ -37,7 +41,7 @@ struct LinearProduct : Function<LinearProduct> {
     const Tensor& weight = saved[1];
     const Tensor& dy = outputs[0];
     variable_list inputs(3);
-    if (context->needs_input_grad(0)) inputs[0] = dy.mm(Widened(weight));
+    if (context->needs_input_grad(0)) inputs[0] = dy.mm(weight.to(dy.dtype()));
     if (context->saved_data["bias"].toBool()) inputs[2] = dy.sum(0);
     if (!x.defined()) return inputs;
     const Tensor& sum = weight.grad();

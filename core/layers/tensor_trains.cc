@@ -28,11 +28,6 @@ int LeftCores(const v1::LayerPlan& plan) {
                            : plan.row_modes_size();
 }
 
-// Narrowing costs a copy in the backward pass, so it is done only for padding.
-Tensor Unpadded(const Tensor& tensor, int axis, int64_t size) {
-  return tensor.size(axis) == size ? tensor : tensor.narrow(axis, 0, size);
-}
-
 class TtLinear : public Linear {
  public:
   TtLinear(const Train& train, const Parameter* bias)
@@ -171,7 +166,8 @@ void TensorTrains::Merge() {
                                                     : -1);
     }
   }
-  const auto halves = kernels_.MergeCores(runs, gates_->value * live_);
+  const auto halves =
+      kernels_.MergeCoresCached(runs, gates_->value * live_, merge_cache_);
   for (size_t i = 0; i < trains_.size(); ++i) {
     trains_[i].left = halves[2 * i];
     trains_[i].right = halves[2 * i + 1];
@@ -233,6 +229,7 @@ bool TensorTrains::Compact() {
         .masked_scatter_(packed, tensor.masked_select(live_));
   });
   live_ = packed;
+  merge_cache_.reset();
   parameters_.Pack();
   return true;
 }

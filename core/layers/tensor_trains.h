@@ -74,6 +74,7 @@ class TensorTrains {
   std::vector<Train> trains_;
   Parameter* gates_;
   at::Tensor live_;
+  at::Tensor merge_cache_;
 };
 
 }  // namespace rankfold

@@ -9,6 +9,7 @@ unity_library(
         "//core/data",
         "//core/layers",
         "//core/schema",
+        "//kernels",
         "@env//:torch",
     ],
 )

@@ -11,6 +11,11 @@ namespace {
 
 using at::Tensor;
 
+// In place, unless that would round the residual stream.
+Tensor AddResidual(const Tensor& y, const Tensor& residual) {
+  return y.dtype() == residual.dtype() ? y.add_(residual) : y + residual;
+}
+
 // In both classes, the members' order is that of the parameters.
 class PostNormBlock : public Block {
  public:
@@ -95,10 +100,10 @@ class PreNormBlock : public Block {
     const Tensor x = attention_norm_.Apply(kernels_, residual, sites.seeds);
     const Tensor queries = kernels_.Rotate(query_->Apply(x), tokens.cos_sin);
     const Tensor keys = kernels_.Rotate(key_->Apply(x), tokens.cos_sin);
-    return output_
-        ->Apply(kernels_.Attention(queries, keys, value_->Apply(x),
-                                   tokens.attention, sites.Next()))
-        .add_(residual);
+    return AddResidual(
+        output_->Apply(kernels_.Attention(queries, keys, value_->Apply(x),
+                                          tokens.attention, sites.Next())),
+        residual);
   }
 
   Tensor FeedForward(const Tensor& residual,
@@ -107,13 +112,13 @@ class PreNormBlock : public Block {
     if (FusesFeedForward({.gate = gate_->Rank(),
                           .up = up_->Rank(),
                           .down = down_->Rank()})) {
-      return kernels_
-          .GatedFeedForward(x, gate_->Factors(), up_->Factors(),
-                            down_->Factors())
-          .add_(residual);
+      return AddResidual(
+          kernels_.GatedFeedForward(x, gate_->Factors(), up_->Factors(),
+                                    down_->Factors()),
+          residual);
     }
-    return down_->Apply(at::silu(gate_->Apply(x)) * up_->Apply(x))
-        .add_(residual);
+    return AddResidual(down_->Apply(at::silu(gate_->Apply(x)) * up_->Apply(x)),
+                       residual);
   }
 
  private:

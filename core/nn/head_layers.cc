@@ -5,6 +5,8 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/tensor.h>
 
+#include "kernels/stored_numbers.h"
+
 namespace rankfold {
 namespace {
 
@@ -42,6 +44,7 @@ LazyLogits HeadLayers::Apply(Tensor x, DropoutSites sites) const {
   if (norm_) x = norm_->Apply(kernels_, x, sites.seeds);
   if (head_.dropout_before_output) x = kernels_.Drop(x, sites.Next());
   LazyLogits logits = output_ == nullptr ? Tied(x) : output_->AsLogits(x);
+  logits.features = Widened(logits.features);
   if (head_.binary) {
     logits.weight = AfterZero(logits.weight);
     logits.bias = AfterZero(logits.bias);

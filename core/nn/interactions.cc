@@ -9,6 +9,7 @@
 
 #include "core/nn/head_layers.h"
 #include "core/nn/model.h"
+#include "kernels/autocast.h"
 
 namespace rankfold {
 namespace {
@@ -17,7 +18,8 @@ using at::Tensor;
 
 class InteractionModel : public Model {
  public:
-  InteractionModel(const Builder& builder, const FeatureInteractions& body) {
+  InteractionModel(const Builder& builder, const FeatureInteractions& body)
+      : bf16_products_(builder.kernels.bf16_products()) {
     for (const Matrix& table : body.tables) {
       tables_.push_back(builder.MakeEmbedding(table));
     }
@@ -36,6 +38,7 @@ class InteractionModel : public Model {
   }
 
   LazyLogits Forward(const Batch& batch, bool training) const override {
+    const Autocast products(below_.device(), bf16_products_);
     Tensor x = Interact(batch);
     for (const auto& layer : top_) x = layer->Apply(x).relu_();
     return head_->Apply(std::move(x), {});
@@ -76,6 +79,7 @@ class InteractionModel : public Model {
         1);
   }
 
+  bool bf16_products_;
   std::vector<std::unique_ptr<Embedding>> tables_;
   std::vector<std::unique_ptr<Linear>> bottom_, top_;
   std::optional<HeadLayers> head_;

@@ -12,6 +12,7 @@
 #include "core/nn/blocks.h"
 #include "core/nn/head_layers.h"
 #include "core/nn/model.h"
+#include "kernels/autocast.h"
 
 namespace rankfold {
 namespace {
@@ -110,6 +111,8 @@ class TransformerModel : public Model {
   }
 
   LazyLogits Forward(const Batch& batch, bool training) const override {
+    const Autocast products(batch[field::kIds].device(),
+                            kernels_.bf16_products());
     DropoutSites sites{batch[field::kDropoutSeeds],
                        training ? body_.dropout : 0};
     TokenLayout layout{{.offsets = batch[field::kOffsets],
@@ -125,8 +128,10 @@ class TransformerModel : public Model {
     // is never recomputed.
     for (const auto& block : std::span(blocks_).first(blocks_.size() - 1)) {
       const auto run =
-          [&block = *block, layout,
+          [&block = *block, layout, bf16 = kernels_.bf16_products(),
            first = sites.Take(block->dropout_sites())](const Tensor& input) {
+            // The backward pass may call this too.
+            const Autocast again(input.device(), bf16);
             DropoutSites own = first;
             return block.FeedForward(block.Attend(input, layout, own), own);
           };

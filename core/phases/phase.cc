@@ -65,7 +65,7 @@ void PhaseContext::Announce(v1::Stage stage, int64_t step) const {
 
 Placement PhaseContext::PlacementFor(const v1::Plan& plan) const {
   if (accelerator != nullptr) {
-    return {ReferenceKernels(), accelerator->device()};
+    return {LibraryKernels(), accelerator->device()};
   }
   return {KernelsFor(plan.spec().resources().custom_kernels())};
 }
@@ -93,7 +93,8 @@ absl::StatusOr<v1::Result> RunPhases(
     PhaseHost host(context.host, steps_before, SumOfSteps(phases));
     const PhaseContext own{context.corpus,   host,
                            context.memory,   context.accelerator,
-                           context.replicas, steps_before};
+                           context.replicas, context.memory_bytes,
+                           steps_before};
     if (index > first && phases[index]->steps() > 0) {
       RETURN_IF_ERROR(SaveBetweenSteps(own, state));
     }

@@ -2,6 +2,7 @@
 #define RANKFOLD_CORE_PHASES_PHASE_H_
 
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <span>
 
@@ -28,7 +29,7 @@ struct PhaseContext {
   void Announce(v1::Stage stage, int64_t step = 0) const;
 
   // For a model that only runs forward, or is measured. A GPU's fused kernels
-  // are checked only before training, so there it gets the references.
+  // are checked only before training, so there it gets LibTorch's.
   Placement PlacementFor(const v1::Plan& plan) const;
 
   const Corpus& corpus;
@@ -39,6 +40,8 @@ struct PhaseContext {
   Accelerator* accelerator = nullptr;
   // Null if there is only one.
   Replicas* replicas = nullptr;
+  // See TrainingJob.
+  int64_t memory_bytes = std::numeric_limits<int64_t>::max();
   // Those of the earlier phases.
   int64_t steps_before = 0;
 };

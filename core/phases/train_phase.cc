@@ -67,8 +67,10 @@ class TrainPhase : public Phase {
     std::unique_ptr<Engine> engine =
         context.accelerator == nullptr
             ? MakeCpuEngine(recipe, context.memory)
-            : MakeGpuEngine(recipe, corpus, *context.accelerator, emit,
-                            context.replicas);
+            : MakeGpuEngine(recipe, corpus,
+                            {*context.accelerator, context.replicas,
+                             context.memory_bytes},
+                            emit);
     // Not destroyed after an error on a GPU: a failed device aborts in
     // destructors.
     Engine* const running = engine.release();

@@ -34,7 +34,7 @@ absl::Status Unexpected(Accelerator* accelerator, const std::string& message) {
                absl::StrCat("the GPU failed (", sticky, ")"));
 }
 
-// Notes whether the GPU's check has put the reference kernels in use.
+// Notes whether the GPU's check has ruled the fused kernels out.
 class WatchingHost : public ForwardingHost {
  public:
   using ForwardingHost::ForwardingHost;
@@ -60,9 +60,10 @@ absl::StatusOr<v1::Result> RunOrThrow(const TrainingJob& job,
   if (!job.checkpoint.empty()) {
     ASSIGN_OR_RETURN(state, OpenCheckpoint(job.checkpoint));
   }
-  return RunPhases(PhasesOf(job),
-                   {corpus, host, memory, accelerator, job.replicas},
-                   std::move(state));
+  return RunPhases(
+      PhasesOf(job),
+      {corpus, host, memory, accelerator, job.replicas, job.memory_bytes},
+      std::move(state));
 }
 
 }  // namespace
@@ -91,8 +92,8 @@ absl::StatusOr<v1::Result> Trainer::Run(const TrainingJob& job, Host& host) {
   } catch (const c10::OutOfMemoryError&) {
     return OutOfMemory(accelerator_ == nullptr ? "the worker" : "the GPU",
                        watching.fell_back()
-                           ? " on the reference kernels, which stand in "
-                             "for those that failed their check"
+                           ? " on LibTorch's operators, which stand in "
+                             "for kernels that failed their check"
                            : "");
   } catch (const std::bad_alloc&) {
     return OutOfMemory("the worker");

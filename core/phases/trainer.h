@@ -1,7 +1,9 @@
 #ifndef RANKFOLD_CORE_PHASES_TRAINER_H_
 #define RANKFOLD_CORE_PHASES_TRAINER_H_
 
+#include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -29,6 +31,8 @@ struct TrainingJob {
   std::filesystem::path output;
   // Null if there is only one. Only the first writes files, and has a result.
   Replicas* replicas = nullptr;
+  // On a GPU, a faster path is taken only if it needs no more than this.
+  int64_t memory_bytes = std::numeric_limits<int64_t>::max();
 };
 
 // Trains one job in a process that does nothing else. LibTorch's exceptions end

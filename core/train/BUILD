@@ -14,6 +14,7 @@ unity_library(
         "//core/layers",
         "//core/methods",
         "//core/methods:rules",
+        "//core/nn",
         "//core/optim",
         "//core/plan",
         "//core/tasks",

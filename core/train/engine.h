@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/plan/shards.h"
+#include "core/train/kernel_choice.h"
 #include "core/train/learner.h"
 #include "core/train/memory_meter.h"
-#include "kernels/graph/accelerator.h"
 #include "rankfold/v1/job.pb.h"
 
 namespace rankfold {
@@ -45,14 +45,12 @@ class Engine {
 std::unique_ptr<Engine> MakeCpuEngine(const Recipe& recipe,
                                       MemoryMeter& memory);
 
-// First checks the kernels and the graphs that the plan asks for, emits the
-// outcome, and does without whichever failed, on this or another of the
-// `replicas`.
+// First checks the kernels and the graphs that the plan asks for, and does
+// without whichever failed, on this or another replica. It takes the fastest of
+// the remaining paths, and emits the outcome.
 std::unique_ptr<Engine> MakeGpuEngine(const Recipe& recipe,
-                                      const Corpus& corpus,
-                                      Accelerator& accelerator,
-                                      const EventSink& emit,
-                                      Replicas* replicas = nullptr);
+                                      const Corpus& corpus, const GpuShare& gpu,
+                                      const EventSink& emit);
 
 }  // namespace rankfold
 

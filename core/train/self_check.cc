@@ -1,5 +1,7 @@
 #include "core/train/self_check.h"
 
+#include <ATen/ops/full.h>
+
 #include <algorithm>
 #include <span>
 #include <string>
@@ -42,34 +44,67 @@ Batch TwoRows(const v1::Plan& plan, const Corpus& corpus, int64_t step) {
   return Batch::From(batch);
 }
 
+// Whether it holds on every replica.
+bool Everywhere(bool here, const GpuShare& gpu) {
+  if (gpu.replicas == nullptr) return here;
+  const at::Tensor failures =
+      at::full({1}, here ? 0.0 : 1.0,
+               at::dtype(at::kFloat).device(gpu.accelerator.device()));
+  gpu.replicas->Sum(failures);
+  return failures.item<float>() == 0;
+}
+
+void CheckKernels(const Recipe& recipe, const Corpus& corpus,
+                  const GpuShare& gpu, v1::GpuCheck& check) {
+  const at::Device device = gpu.accelerator.device();
+  KernelErrors errors;
+  const auto kernels = MakeCheckedKernels(FusedKernels(), errors);
+  Learner(recipe, *kernels, device)
+      .Step(TwoRows(recipe.plan, corpus, 0).To(device));
+  for (const auto& [name, error] : errors) {
+    if (error <= kTf32KernelTolerance) continue;
+    check.add_kernel_mismatches(
+        absl::StrFormat("the kernel %s differs from its reference by %.3g%%",
+                        name, 100 * error));
+  }
+  const bool here = check.kernel_mismatches().empty();
+  if (!Everywhere(here, gpu) && here) {
+    check.add_kernel_mismatches("a kernel failed its check on another replica");
+  }
+}
+
+void CheckGraphs(const Recipe& recipe, const Corpus& corpus,
+                 const GpuShare& gpu, v1::GpuCheck& check) {
+  const v1::Plan& plan = recipe.plan;
+  Learner learner(recipe, KernelsOf(check.path(), plan.spec()),
+                  gpu.accelerator.device());
+  const Batch first = TwoRows(plan, corpus, 0);
+  // A frozen rate or step count shows only in the second replay.
+  check.set_graph_mismatch(CompareReplayWithEager(
+      gpu.accelerator, learner.AsTrainable(first.Names()),
+      {first.Tensors(), TwoRows(plan, corpus, 1).Tensors()}));
+  const bool here = check.graph_mismatch().empty();
+  if (!Everywhere(here, gpu) && here) {
+    check.set_graph_mismatch("a graph failed its check on another replica");
+  }
+}
+
 }  // namespace
 
 v1::GpuCheck CheckGpu(const Recipe& recipe, const Corpus& corpus,
-                      Accelerator& accelerator) {
-  const v1::Plan& plan = recipe.plan;
-  const v1::ResourceSpec& resources = plan.spec().resources();
+                      const GpuShare& gpu) {
+  const v1::ResourceSpec& resources = recipe.plan.spec().resources();
   v1::GpuCheck check;
+  check.set_path(v1::GpuCheck::PATH_LIBRARY);
   if (resources.custom_kernels()) {
-    KernelErrors errors;
-    const auto kernels = MakeCheckedKernels(FusedKernels(), errors);
-    Learner(recipe, *kernels, accelerator.device())
-        .Step(TwoRows(plan, corpus, 0).To(accelerator.device()));
-    for (const auto& [name, error] : errors) {
-      if (error <= kTf32KernelTolerance) continue;
-      check.add_kernel_mismatches(
-          absl::StrFormat("the kernel %s differs from its reference by %.3g%%",
-                          name, 100 * error));
+    CheckKernels(recipe, corpus, gpu, check);
+    if (check.kernel_mismatches().empty()) {
+      ChoosePath(recipe, corpus, gpu, check);
     }
-    check.set_custom_kernels(check.kernel_mismatches().empty());
   }
+  check.set_custom_kernels(check.path() == v1::GpuCheck::PATH_FUSED);
   if (resources.cuda_graphs()) {
-    Learner learner(recipe, KernelsFor(check.custom_kernels()),
-                    accelerator.device());
-    const Batch first = TwoRows(plan, corpus, 0);
-    // A frozen rate or step count shows only in the second replay.
-    check.set_graph_mismatch(CompareReplayWithEager(
-        accelerator, learner.AsTrainable(first.Names()),
-        {first.Tensors(), TwoRows(plan, corpus, 1).Tensors()}));
+    CheckGraphs(recipe, corpus, gpu, check);
     check.set_cuda_graphs(check.graph_mismatch().empty());
   }
   return check;

@@ -60,6 +60,9 @@ class Accelerator {
   // destroyed together. Throws CaptureFailed.
   virtual std::unique_ptr<Graph> Capture(const std::function<void()>& work) = 0;
 
+  // The seconds until all that `work` queues has run, from an empty queue.
+  virtual double Time(const std::function<void()>& work) = 0;
+
   // Waits, then gives cached memory and dead arenas back to the driver.
   virtual void ReleaseMemory() = 0;
   // A replay bypasses the allocator, so its peak is that of its capture.

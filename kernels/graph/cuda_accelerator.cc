@@ -8,6 +8,7 @@
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <utility>
@@ -115,6 +116,16 @@ class CudaAccelerator : public Accelerator {
     return captured;
   }
 
+  double Time(const std::function<void()>& work) override {
+    // By the host's clock, so that launches count too.
+    using Clock = std::chrono::steady_clock;
+    stream_.synchronize();
+    const Clock::time_point start = Clock::now();
+    work();
+    stream_.synchronize();
+    return std::chrono::duration<double>(Clock::now() - start).count();
+  }
+
   void ReleaseMemory() override {
     stream_.synchronize();
     allocator::emptyCache();
@@ -171,6 +182,10 @@ std::unique_ptr<Accelerator> OpenCuda(fused::cuda::Operands operands) {
   at::globalContext().lazyInitDevice(c10::kCUDA);
   // Dense layers then round as the fused kernels do.
   at::globalContext().setAllowTF32CuBLAS(true);
+  // BF16 products keep FP32 sums throughout.
+  at::globalContext().setAllowBF16ReductionCuBLAS(false);
+  // cuDNN's attention builds a plan for each shape, and evaluation has many.
+  at::globalContext().setSDPUseCuDNN(false);
   return std::make_unique<CudaAccelerator>(operands);
 }
 

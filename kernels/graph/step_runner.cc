@@ -1,5 +1,6 @@
 #include "kernels/graph/step_runner.h"
 
+#include <ATen/Context.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/stack.h>
 
@@ -84,25 +85,28 @@ void StepRunner::Capture(Lane& lane, const Tensors& inputs) {
     before.Restore();
     arena_size_ = size;
   }
-  // A capture that runs out of memory says nothing against graphs.
-  std::exception_ptr out_of_memory;
+  // Running out of memory, or losing a replica, says nothing against graphs.
+  std::exception_ptr other_cause;
   try {
     lane.graph = accelerator_.Capture([&] {
       try {
         Step(lane);
       } catch (const c10::OutOfMemoryError&) {
-        out_of_memory = std::current_exception();
+        other_cause = std::current_exception();
+        throw;
+      } catch (const ReplicasFailed&) {
+        other_cause = std::current_exception();
         throw;
       }
     });
   } catch (const CaptureFailed&) {
-    if (out_of_memory) std::rethrow_exception(out_of_memory);
+    if (other_cause) std::rethrow_exception(other_cause);
     throw;
   }
   ++captures_;
 }
 
-void StepRunner::Submit(const Tensors& inputs, bool capturable) {
+void StepRunner::Submit(const Tensors& inputs, bool capturable, uint64_t seed) {
   Lane& lane = LaneFor(inputs);
   const bool replay = graphs_ && capturable;
   if (replay && lane.graph == nullptr) Capture(lane, inputs);
@@ -114,6 +118,8 @@ void StepRunner::Submit(const Tensors& inputs, bool capturable) {
     accelerator_.QueueCopy(lane.pinned[turn][i].copy_(inputs[i]),
                            lane.inputs[i]);
   }
+  at::Generator(at::globalContext().defaultGenerator(accelerator_.device()))
+      .set_current_seed(seed);
   if (replay) {
     lane.graph->Replay();
     ++replays_;
@@ -152,7 +158,9 @@ std::string CompareReplayWithEager(
   const Snapshot start(trainable.state());
   const auto run = [&](bool graphs) {
     StepRunner runner(accelerator, trainable, graphs);
-    for (const StepRunner::Tensors& batch : batches) runner.Submit(batch);
+    for (size_t i = 0; i < batches.size(); ++i) {
+      runner.Submit(batches[i], /*capturable=*/true, /*seed=*/i);
+    }
     Tensor figures = at::stack(runner.Collect(/*wait=*/true));
     runner.DropGraphs();
     Snapshot end(trainable.state());

@@ -30,7 +30,8 @@ class StepRunner {
   // Queues one step on `inputs`, which are on the host and may be reused at
   // once. A capture leaves the trainable's state as it was. A step that is not
   // `capturable` runs operator by operator, in the memory of the graphs.
-  void Submit(const Tensors& inputs, bool capturable = true);
+  // `seed` is for the device's generator, whose draws a replay does not repeat.
+  void Submit(const Tensors& inputs, bool capturable = true, uint64_t seed = 0);
 
   // The figures of the steps that have finished since the last call, in order
   // and on the host. With `wait`, that is all of them.

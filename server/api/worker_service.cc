@@ -54,6 +54,9 @@ grpc::Status WorkerService::Claim(Context* context,
       TokenOf(*context), *request, [&] { return context->IsCancelled(); });
   if (!assignment.ok()) return ToGrpc(assignment.status());
   if (assignment->replica) response->set_replica(*assignment->replica);
+  if (assignment->memory_bytes) {
+    response->set_memory_bytes(*assignment->memory_bytes);
+  }
   const JobRecord* record = &assignment->record;
   response->set_job_id(record->job().job_id());
   response->set_attempt(record->job().attempt());

@@ -272,6 +272,15 @@ absl::StatusOr<Scheduler::Assignment> Scheduler::Claim(
       assignment.replica =
           request.has_replica() ? request.replica() : attempt.replica;
     }
+    assignment.memory_bytes = attempt.limit;
+    if (!attempt.limit && !options_.cluster) {
+      // Each slot may grow into its part of what nobody has reserved.
+      const Device& device = *slot->device;
+      const int64_t spare = std::max<int64_t>(
+          0, device.AvailableBytes() - pool_.ReservedBytes(device));
+      assignment.memory_bytes =
+          attempt.reserved_bytes + spare / device.capacity.slots;
+    }
     return assignment;
   }
 }

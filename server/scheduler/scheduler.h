@@ -75,6 +75,7 @@ class Scheduler {
     JobRecord record;
     // See internal::Assignment.
     std::optional<int> replica;
+    std::optional<int64_t> memory_bytes;
   };
   // Blocks until there is a job, or `abandoned` returns true.
   absl::StatusOr<Assignment> Claim(const std::string& token,

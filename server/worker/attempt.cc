@@ -113,6 +113,9 @@ absl::StatusOr<v1::Result> RunAttempt(const internal::Assignment& assignment,
     return Fetch(assignment, scratch, link, host);
   }));
   job.replicas = replicas.get();
+  if (assignment.has_memory_bytes()) {
+    job.memory_bytes = assignment.memory_bytes();
+  }
   ASSIGN_OR_RETURN(v1::Result result, trainer.Run(job, host));
   if (replicas != nullptr) replicas->Leave();
   for (const auto& entry : fs::directory_iterator(job.output)) {

@@ -57,6 +57,7 @@ TEST(CaptureTest, EveryStepHasTheSameOperatorsShapesScalarsAndAddresses) {
         SmallPlan(absl::StrCat(method, " training { max_steps: 200 }"));
     ExpectTheSameTrace(plan, FusedKernels());
     ExpectTheSameTrace(plan, ReferenceKernels());
+    ExpectTheSameTrace(plan, LibraryKernels({.bf16_products = true}));
   }
 }
 
@@ -71,6 +72,7 @@ TEST(CaptureTest, SoHaveTheStepsOfTheOtherModels) {
     }
     ExpectTheSameTrace(plan, FusedKernels());
     ExpectTheSameTrace(plan, ReferenceKernels());
+    ExpectTheSameTrace(plan, LibraryKernels({.bf16_products = true}));
   }
 }
 
@@ -118,8 +120,9 @@ TEST(CaptureTest, TheTraceRejectsAMovedTensor) {
   EXPECT_NE(replacing(), replacing());
 }
 
-// Returns the steps that were replayed.
-int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
+// Returns the last progress report.
+v1::Progress ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan,
+                                              bool slow_kernels) {
   SCOPED_TRACE(plan.spec().DebugString());
   const Corpus corpus = SmallCorpus(21, 6, plan);
   plan.mutable_data()->set_batch_tokens(int64_t{8} * 21);
@@ -128,11 +131,16 @@ int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
     plan.mutable_spec()->mutable_resources()->set_cuda_graphs(graphs);
     const EventSink emit = [&](const v1::Event& event) {
       if (event.has_progress()) last = event.progress();
+      if (!event.has_gpu_check()) return;
       EXPECT_THAT(event.gpu_check().kernel_mismatches(), testing::IsEmpty());
       EXPECT_EQ(event.gpu_check().graph_mismatch(), "");
+      EXPECT_EQ(event.gpu_check().path(), slow_kernels
+                                              ? v1::GpuCheck::PATH_LIBRARY
+                                              : v1::GpuCheck::PATH_FUSED);
     };
     SimulatedGpu gpu;
-    const auto engine = MakeGpuEngine(TaskRecipe(plan), corpus, gpu, emit);
+    gpu.set_kernel_seconds(slow_kernels ? 1 : 0);
+    const auto engine = MakeGpuEngine(TaskRecipe(plan), corpus, {gpu}, emit);
     RecordingHost host(emit);
     Must(RunTrainingLoop(corpus, *engine, {}, host));
     return engine->learner().method().Export();
@@ -142,14 +150,57 @@ int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
   for (const auto& [name, replayed] : train(true)) {
     EXPECT_TRUE(replayed.equal(eager.at(name))) << name;
   }
-  return last.graph_replays();
+  return last;
+}
+
+// On the fused kernels and on LibTorch's. Returns the steps that were replayed.
+int64_t ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan) {
+  const int64_t replays =
+      ExpectReplaysToEndLikeEagerSteps(plan, false).graph_replays();
+  EXPECT_EQ(ExpectReplaysToEndLikeEagerSteps(plan, true).graph_replays(),
+            replays);
+  return replays;
+}
+
+TEST(CaptureTest, TheLibraryPathIsCapturedAgainAfterACut) {
+  const auto captures = [](double ratio) {
+    v1::Plan plan = SmallPlan(
+        absl::StrCat("method { comera { max_rank: 6 target_ratio: ", ratio,
+                     " } } training { batch_size: 8 max_steps: 30 } resources "
+                     "{ device: DEVICE_CUDA }"));
+    return ExpectReplaysToEndLikeEagerSteps(plan, true).graph_captures();
+  };
+  EXPECT_GT(captures(0.5), captures(1));
+}
+
+TEST(CaptureTest, TheFastestPathThatFitsIsChosen) {
+  const v1::Plan plan = SmallPlan(
+      "method { comera { max_rank: 6 } } resources { device: DEVICE_CUDA }");
+  const Corpus corpus = SmallCorpus(8, 0, plan);
+  SimulatedGpu gpu;
+  EXPECT_TRUE(CheckGpu(TaskRecipe(plan), corpus, {gpu}).custom_kernels());
+  gpu.set_kernel_seconds(1);
+  const v1::GpuCheck slow = CheckGpu(TaskRecipe(plan), corpus, {gpu});
+  EXPECT_EQ(slow.path(), v1::GpuCheck::PATH_LIBRARY);
+  EXPECT_FALSE(slow.custom_kernels());
+  ASSERT_EQ(slow.timings_size(), 3);
+  EXPECT_LT(slow.timings(0).step_seconds(), slow.timings(2).step_seconds());
+
+  // Room for the fused kernels alone, and for no path.
+  for (const int64_t bytes :
+       {slow.timings(2).peak_bytes() * 13 / 10, int64_t{1}}) {
+    const v1::GpuCheck tight =
+        CheckGpu(TaskRecipe(plan), corpus, {gpu, nullptr, bytes});
+    EXPECT_EQ(tight.path(), v1::GpuCheck::PATH_FUSED);
+    EXPECT_FALSE(tight.timings(0).has_step_seconds());
+    EXPECT_EQ(tight.timings(2).has_step_seconds(), bytes > 1);
+  }
 }
 
 TEST(CaptureTest, EverySaverIsReplayedExceptWhereItDecomposesAGradient) {
-  for (v1::Plan& plan :
-       SaverPlans("training { batch_size: 8 max_steps: 8 } "
-                  "method { dense {} } resources { device: DEVICE_CUDA }",
-                  /*sparse=*/true)) {
+  for (v1::Plan& plan : SaverPlans("training { batch_size: 8 max_steps: 8 } "
+                                   "resources { device: DEVICE_CUDA }",
+                                   /*sparse=*/true)) {
     const v1::MethodSpec& method = plan.spec().method();
     int64_t eager = method.has_galore() ? 3 : 0;
     if (method.low_rank_ipa().sampler() == v1::SAMPLER_OPTIMAL) eager = 2;
@@ -167,7 +218,8 @@ TEST(CaptureTest, TheCheckAtTheStartIsNotChargedToTheJob) {
   const Corpus corpus = SmallCorpus(8, 0, plan);
   SimulatedGpu gpu;
   const auto peak = [&] {
-    return MakeGpuEngine(TaskRecipe(plan), corpus, gpu, [](const v1::Event&) {})
+    return MakeGpuEngine(TaskRecipe(plan), corpus, {gpu},
+                         [](const v1::Event&) {})
         ->PeakMemory();
   };
   EXPECT_EQ(peak(), 0);
@@ -178,11 +230,12 @@ TEST(CaptureTest, TheCheckAtTheStartIsNotChargedToTheJob) {
 
 TEST(CaptureTest, TheCheckTakesNoMoreMemoryOnLongerRows) {
   const auto peak = [](int32_t length) {
-    const v1::Plan plan =
+    v1::Plan plan =
         Must(PlanOf("task: TASK_CAUSAL_LM model { blocks: 1 width: 12 heads: 2 "
                     "feed_forward: 16 } data { max_length: 2048 } "
                     "method { dense {} } resources { device: DEVICE_CUDA }",
                     kSmallVocabulary));
+    plan.mutable_data()->set_batch_tokens(length);
     std::vector<int32_t> tokens(length + 1);
     for (int i = 0; i <= length; ++i) tokens[i] = i * 7 % kSmallVocabulary;
     const Example row{.length = length, .first_length = length};
@@ -190,7 +243,7 @@ TEST(CaptureTest, TheCheckTakesNoMoreMemoryOnLongerRows) {
     corpus.tokens = tokens;
     corpus.train = std::span(&row, 1);
     SimulatedGpu gpu;
-    const v1::GpuCheck check = CheckGpu(TaskRecipe(plan), corpus, gpu);
+    const v1::GpuCheck check = CheckGpu(TaskRecipe(plan), corpus, {gpu});
     EXPECT_TRUE(check.custom_kernels() && check.cuda_graphs());
     return gpu.MeasureMemory().peak_bytes;
   };

@@ -24,7 +24,7 @@ NamedTensors Attempt(const v1::Plan& plan, const std::string& saved,
   SimulatedGpu gpu;
   const std::unique_ptr<Engine> engine =
       plan.spec().resources().device() == v1::ResourceSpec::DEVICE_CUDA
-          ? MakeGpuEngine(TaskRecipe(plan), corpus, gpu,
+          ? MakeGpuEngine(TaskRecipe(plan), corpus, {gpu},
                           [](const v1::Event&) {})
           : MakeCpuEngine(TaskRecipe(plan), meter);
   JobState start;

@@ -50,7 +50,8 @@ def expect_a_whole_gpu_job(service, spec):
     job, events = train(service, spec)
     assert job["plan"]["spec"]["resources"]["device"] == "cuda"
     (check,) = all_of("gpu_check", events)
-    assert check["custom_kernels"] and check["cuda_graphs"], check
+    assert check["cuda_graphs"] and not check["kernel_mismatches"], check
+    assert check["path"] == min(check["timings"], key=lambda one: one["step_seconds"])["path"]
     first, *_, last = all_of("progress", events)
     assert (first["graph_captures"], first["graph_replays"]) == (1, 1)
     assert last["graph_replays"] == last["step"] == 120
@@ -73,9 +74,10 @@ def expect_a_whole_gpu_job(service, spec):
     assert metrics[f'rankfold_slots{{device="{job["gpu_uuid"]}"}}'] == 1
 
 
-def test_a_shrink_job_is_captured_and_learns_as_on_a_cpu(simulate, tmp_path):
+@pytest.mark.parametrize(("fault", "path"), [("", "fused"), ("slow", "library")])
+def test_a_shrink_job_is_captured_and_learns_as_on_a_cpu(simulate, tmp_path, fault, path):
     make_teacher(tmp_path)
-    service = simulate()
+    service = simulate(faults=fault)
     job = ("shrink", tmp_path / "teacher", tmp_path / "train.jsonl", "--size=80kB")
     job += (*sets("model.pooling=mean", "distillation.teacher_epochs=1", "training.max_steps=8"),)
     results = [
@@ -86,7 +88,7 @@ def test_a_shrink_job_is_captured_and_learns_as_on_a_cpu(simulate, tmp_path):
     assert on_gpu == pytest.approx(on_cpu, abs=0.02)
     events = service.events("cuda")
     checks = all_of("gpu_check", events)
-    assert [c["custom_kernels"] and c["cuda_graphs"] for c in checks] == [True, True], checks
+    assert [(c["path"], c["cuda_graphs"]) for c in checks] == [(path, True)] * 2, checks
     assert all_of("progress", events)[-1]["graph_replays"] == 8
 
 
@@ -135,6 +137,23 @@ def test_a_job_on_a_simulated_gpu(simulate, spec):
     expect_a_whole_gpu_job(simulate(), spec)
 
 
+def test_slow_kernels_lose_to_the_library_path(simulate, spec):
+    service = simulate(faults="slow")
+    expect_a_whole_gpu_job(service, spec)
+    said = service.run("watch", "a").stderr
+    assert "ms a step; training on LibTorch's operators, with CUDA Graphs" in said
+
+
+def test_a_memory_limit_rules_out_a_faster_path(simulate, spec):
+    service = simulate(faults="slow")
+    settings = ("model.feed_forward=4096", "training.batch_size=64", "training.max_steps=1")
+    least = service.json("plan", spec, *sets(*settings))["estimated_memory_bytes"]
+    _, events = train(service, spec, *settings, f"resources.max_memory={least}")
+    (check,) = all_of("gpu_check", events)
+    assert check["path"] == "fused" and check["timings"][0]["peak_bytes"] > 0.8 * least
+    assert "need too much memory" in service.run("watch", "a").stderr
+
+
 @pytest.mark.parametrize(("fault", "check"), [("kernel", "kernel"), ("replay", "graph")])
 def test_a_mismatch_is_reported_and_the_job_goes_on_without_it(simulate, spec, fault, check):
     service = simulate(faults=fault)
@@ -153,7 +172,7 @@ def test_the_spec_turns_off_kernels_and_graphs(simulate, spec):
         service, spec, "resources.custom_kernels=false", "resources.cuda_graphs=false"
     )
     (found,) = all_of("gpu_check", events)
-    assert not any(found.values())
+    assert found.pop("path") == "library" and not any(found.values())
     assert (job["attempt"], job["progress"]["graph_replays"]) == (1, 0)
 
 
@@ -172,7 +191,7 @@ def test_a_failed_capture_is_retried_without_graphs(simulate, spec):
     [
         ("sticky", 2, "CUDA_ERROR", "illegal memory access"),
         ("memory", 1, "OUT_OF_MEMORY", "lower training.batch_size"),
-        ("kernel memory", 1, "OUT_OF_MEMORY", "on the reference kernels"),
+        ("kernel memory", 1, "OUT_OF_MEMORY", "on LibTorch's operators"),
     ],
 )
 def test_a_device_error_fails_only_its_job(simulate, spec, fault, attempts, reason, text):

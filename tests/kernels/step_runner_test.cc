@@ -71,21 +71,24 @@ TEST(StepRunnerTest, SmallerGraphsJoinTheArenaAndALargerOneReplacesIt) {
   EXPECT_EQ(runner.Collect(/*wait=*/true).back()[0].item<int>(), 46);
 }
 
-TEST(StepRunnerTest, RunningOutOfMemoryIsNoFaultOfTheCapture) {
-  const auto fail_in_capture = [](bool of_memory) {
+TEST(StepRunnerTest, FullMemoryAndALostReplicaAreNoFaultsOfTheCapture) {
+  const auto in_capture = [](void (*fail)()) {
     SimulatedGpu gpu;
     Summer summer;
     Trainable trainable = summer.AsTrainable();
     trainable.step = [&, step = trainable.step](const Tensors& inputs) {
-      const bool warming_up = summer.host_calls < 2;
-      TORCH_CHECK_WITH(OutOfMemoryError, warming_up || !of_memory, "full");
-      TORCH_CHECK(warming_up, "not permitted while capturing");
+      // After the warm-up.
+      if (summer.host_calls >= 2) fail();
       return step(inputs);
     };
     StepRunner(gpu, trainable, /*graphs=*/true).Submit(Input(1, 1));
   };
-  EXPECT_THROW(fail_in_capture(true), c10::OutOfMemoryError);
-  EXPECT_THROW(fail_in_capture(false), CaptureFailed);
+  EXPECT_THROW(in_capture([] { C10_THROW_ERROR(OutOfMemoryError, "full"); }),
+               c10::OutOfMemoryError);
+  EXPECT_THROW(in_capture([] { throw ReplicasFailed("gone"); }),
+               ReplicasFailed);
+  EXPECT_THROW(in_capture([] { TORCH_CHECK(false, "not permitted"); }),
+               CaptureFailed);
 }
 
 TEST(StepRunnerTest, AReplacedTensorNeedsANewCapture) {

@@ -38,6 +38,14 @@ class FaultyGpu : public SimulatedGpu {
     return SimulatedGpu::Capture(work);
   }
 
+  double Time(const std::function<void()>& work) override {
+    set_kernel_seconds(HasFault("slow") ? 1 : 0);
+    timing_ = true;
+    const double seconds = SimulatedGpu::Time(work);
+    timing_ = false;
+    return seconds;
+  }
+
   Memory MeasureMemory() override {
     Memory memory = SimulatedGpu::MeasureMemory();
     if (HasFault("pool")) memory.reserved_bytes += int64_t{1} << 30;
@@ -48,6 +56,10 @@ class FaultyGpu : public SimulatedGpu {
 
  private:
   void Replay(Graph& graph) override {
+    if (timing_) {
+      graph.Replay();
+      return;
+    }
     // After the check at the start.
     if (++replays_ == 10) {
       TORCH_CHECK_WITH(OutOfMemoryError, !HasFault("memory"), "out of memory");
@@ -57,6 +69,7 @@ class FaultyGpu : public SimulatedGpu {
     if (!HasFault("replay") || replays_ == 1) graph.Replay();
   }
 
+  bool timing_ = false;
   int replays_ = 0;
   std::string sticky_;
 };

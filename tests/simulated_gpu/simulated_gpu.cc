@@ -1,6 +1,9 @@
 #include "tests/simulated_gpu/simulated_gpu.h"
 
+#include <ATen/record_function.h>
+
 #include <algorithm>
+#include <string_view>
 #include <utility>
 
 #include "tests/simulated_gpu/tape.h"
@@ -73,6 +76,34 @@ std::unique_ptr<Graph> SimulatedGpu::Capture(
   } catch (const std::exception& error) {
     throw CaptureFailed(error.what());
   }
+}
+
+double SimulatedGpu::Time(const std::function<void()>& work) {
+  // A callback is a plain function. What an operator calls does not count.
+  static thread_local struct {
+    int64_t depth, operators, kernels;
+  } counts;
+  RunUpTo(queued_);
+  counts = {};
+  const at::CallbackHandle callback = at::addThreadLocalCallback(
+      at::RecordFunctionCallback(
+          [](const at::RecordFunction& call) {
+            if (counts.depth++ == 0) {
+              ++(std::string_view(call.name()).starts_with("rankfold::")
+                     ? counts.kernels
+                     : counts.operators);
+            }
+            return std::unique_ptr<at::ObserverContext>();
+          },
+          [](const at::RecordFunction&, at::ObserverContext*) {
+            --counts.depth;
+          })
+          .scopes({at::RecordScope::FUNCTION}));
+  work();
+  RunUpTo(queued_);
+  at::removeCallback(callback);
+  return 1e-6 * static_cast<double>(counts.operators) +
+         kernel_seconds_ * static_cast<double>(counts.kernels);
 }
 
 }  // namespace rankfold

@@ -24,6 +24,8 @@ class SimulatedGpu : public Accelerator {
   void QueueCopy(const at::Tensor& from, const at::Tensor& to) override;
   std::unique_ptr<Fence> NewFence() override;
   std::unique_ptr<Graph> Capture(const std::function<void()>& work) override;
+  // Counts operators, so that a choice by time is the same in every run.
+  double Time(const std::function<void()>& work) override;
   void ReleaseMemory() override { RunUpTo(queued_); }
   // Counts only what graphs hold.
   Memory MeasureMemory() override { return {peak_bytes_, bytes_}; }
@@ -35,6 +37,8 @@ class SimulatedGpu : public Accelerator {
   std::unique_ptr<Replicas> JoinGroup(const std::string& id, int index,
                                       int count) override;
 
+  // The time of each fused kernel. LibTorch's operators take a microsecond.
+  void set_kernel_seconds(double seconds) { kernel_seconds_ = seconds; }
   int live_graphs() const { return live_graphs_; }
 
  protected:
@@ -49,6 +53,7 @@ class SimulatedGpu : public Accelerator {
   void RunUpTo(int64_t count);
 
   bool lazy_;
+  double kernel_seconds_ = 0;
   std::deque<std::function<void()>> queue_;
   int64_t queued_ = 0;
   int live_graphs_ = 0;

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "core/methods/common/samplers.h"
+#include "kernels/autocast.h"
 
 namespace rankfold {
 namespace {
@@ -24,7 +25,7 @@ class ChangedLinear : public DenseLinear {
   Tensor Apply(const Tensor& x) const override {
     const auto [up, down] = method_.InPass(index_);
     const Tensor y = DenseLinear::Apply(x);
-    return up.defined() ? y.addmm_(x.mm(down.t()), up.t()) : y;
+    return up.defined() ? y.addmm_(x.mm(down.t()), AsOperand(up).t()) : y;
   }
 
   LazyLogits AsLogits(const Tensor& x) const override {

@@ -1,0 +1,111 @@
+#include "core/train/kernel_choice.h"
+
+#include <ATen/ops/tensor.h>
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "core/methods/registry.h"
+#include "core/train/gpu_inputs.h"
+#include "core/train/learner.h"
+#include "kernels/graph/step_runner.h"
+
+namespace rankfold {
+namespace {
+
+// The first also captures. The shortest counts, as the least disturbed.
+constexpr int kTimedSteps = 5;
+// A graph's pool holds more than a step's peak, and evaluation adds to it.
+constexpr double kMemoryMargin = 1.25;
+
+v1::GpuCheck::Timing TimePath(v1::GpuCheck::Path path, const Recipe& recipe,
+                              const Corpus& corpus, const GpuInputs& inputs,
+                              const GpuShare& gpu) {
+  Accelerator& accelerator = gpu.accelerator;
+  const v1::JobSpec& spec = recipe.plan.spec();
+  v1::GpuCheck::Timing timing;
+  timing.set_path(path);
+  const auto fits = [&] {
+    timing.set_peak_bytes(accelerator.MeasureMemory().peak_bytes);
+    return kMemoryMargin * static_cast<double>(timing.peak_bytes()) <=
+           static_cast<double>(gpu.memory_bytes);
+  };
+  std::optional<Learner> learner;
+  // Eagerly first: running out of memory in a capture cannot be undone.
+  try {
+    learner.emplace(recipe, KernelsOf(path, spec), accelerator.device());
+    StepRunner eager(accelerator, learner->AsTrainable(FieldsOf(corpus)),
+                     /*graphs=*/false);
+    eager.Submit(inputs.tensors);
+    eager.Collect(/*wait=*/true);
+  } catch (const c10::OutOfMemoryError&) {
+    return timing;
+  }
+  if (!fits()) return timing;
+  StepRunner runner(accelerator, learner->AsTrainable(FieldsOf(corpus)),
+                    spec.resources().cuda_graphs());
+  double shortest = std::numeric_limits<double>::infinity();
+  for (int step = 0; step < kTimedSteps; ++step) {
+    shortest = std::min(
+        shortest, accelerator.Time([&] { runner.Submit(inputs.tensors); }));
+  }
+  runner.DropGraphs();
+  if (fits()) timing.set_step_seconds(shortest);
+  return timing;
+}
+
+// Over all replicas. Infinite if one of them has no time.
+double TotalSeconds(const v1::GpuCheck::Timing& timing, const GpuShare& gpu) {
+  const double own = timing.has_step_seconds()
+                         ? timing.step_seconds()
+                         : std::numeric_limits<double>::infinity();
+  if (gpu.replicas == nullptr) return own;
+  const at::Tensor total =
+      at::tensor(static_cast<float>(own)).to(gpu.accelerator.device());
+  gpu.replicas->Sum(total);
+  return total.item<double>();
+}
+
+}  // namespace
+
+const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec) {
+  if (path == v1::GpuCheck::PATH_FUSED) return FusedKernels();
+  return LibraryKernels(
+      {// BF16 would round away the difference between two nearby losses.
+       .bf16_products = spec.precision() != v1::PRECISION_FP32 &&
+                        !RulesOf(spec).traits().forward_only,
+       .seeded_dropout = spec.training().recompute(),
+       .fused_optimizer = path == v1::GpuCheck::PATH_FUSED_OPTIMIZER});
+}
+
+void ChoosePath(const Recipe& recipe, const Corpus& corpus, const GpuShare& gpu,
+                v1::GpuCheck& check) {
+  const v1::Plan& plan = recipe.plan;
+  Shard shard = PackShard(
+      corpus, BatchSchedule(corpus, plan.spec().training()).RowsOf(0),
+      plan.spec(), 0, gpu.replicas == nullptr ? 0 : gpu.replicas->index());
+  shard.most_tokens = std::max(shard.most_tokens, plan.data().batch_tokens());
+  const GpuInputs inputs = PadForGraph(std::move(shard), plan);
+  // If none fits with its margin: the one for which the job was admitted.
+  check.set_path(v1::GpuCheck::PATH_FUSED);
+  double least = std::numeric_limits<double>::infinity();
+  const auto clear = [&] {
+    gpu.accelerator.ReleaseMemory();
+    gpu.accelerator.ResetPeak();
+  };
+  clear();
+  for (const v1::GpuCheck::Path path :
+       {v1::GpuCheck::PATH_LIBRARY, v1::GpuCheck::PATH_FUSED_OPTIMIZER,
+        v1::GpuCheck::PATH_FUSED}) {
+    const double seconds = TotalSeconds(
+        *check.add_timings() = TimePath(path, recipe, corpus, inputs, gpu),
+        gpu);
+    clear();
+    if (seconds >= least) continue;
+    least = seconds;
+    check.set_path(path);
+  }
+}
+
+}  // namespace rankfold

@@ -1,0 +1,33 @@
+#ifndef RANKFOLD_CORE_TRAIN_KERNEL_CHOICE_H_
+#define RANKFOLD_CORE_TRAIN_KERNEL_CHOICE_H_
+
+#include <cstdint>
+#include <limits>
+
+#include "core/data/corpus.h"
+#include "core/train/recipe.h"
+#include "kernels/graph/accelerator.h"
+#include "kernels/kernels.h"
+#include "rankfold/v1/job.pb.h"
+
+namespace rankfold {
+
+// What an attempt has of a GPU.
+struct GpuShare {
+  Accelerator& accelerator;
+  // Null if there is only one.
+  Replicas* replicas = nullptr;
+  int64_t memory_bytes = std::numeric_limits<int64_t>::max();
+};
+
+const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec);
+
+// Times throwaway copies of the recipe's student on each path, at the job's
+// largest batch. Gives `check` the timings, and the fastest path that fits. All
+// replicas choose the same.
+void ChoosePath(const Recipe& recipe, const Corpus& corpus, const GpuShare& gpu,
+                v1::GpuCheck& check);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_TRAIN_KERNEL_CHOICE_H_
