@@ -59,8 +59,8 @@ absl::StatusOr<Augmenter> Augmenter::Create(
 
 std::vector<std::string_view> Augmenter::Words(std::string_view text) {
   UErrorCode error = U_ZERO_ERROR;
-  const icu::LocalUTextPointer view(
-      utext_openUTF8(nullptr, text.data(), std::ssize(text), &error));
+  const icu::LocalUTextPointer view(utext_openUTF8(
+      nullptr, text.data(), static_cast<int64_t>(text.size()), &error));
   boundaries_->setText(view.getAlias(), error);
   std::vector<std::string_view> words;
   if (U_FAILURE(error) != 0) return words;

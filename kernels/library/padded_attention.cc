@@ -49,7 +49,7 @@ at::Tensor PaddedAttention(const at::Tensor& queries, const at::Tensor& keys,
     visible = token.narrow(0, 0, length) <
               offsets.diff().clamp_min(1).view({rows, 1, 1, 1});
   }
-  const at::Tensor context =
+  at::Tensor context =
       at::scaled_dot_product_attention(
           layout.first_only
               ? AsOperand(queries).reshape({rows, heads, 1, width})
