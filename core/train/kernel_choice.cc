@@ -55,19 +55,15 @@ v1::GpuCheck::Timing TimePath(v1::GpuCheck::Path path, const Recipe& recipe,
   return timing;
 }
 
-// Over all replicas. Infinite if one of them has no time.
-double TotalSeconds(const v1::GpuCheck::Timing& timing, const GpuShare& gpu) {
-  const double own = timing.has_step_seconds()
-                         ? timing.step_seconds()
-                         : std::numeric_limits<double>::infinity();
-  if (gpu.replicas == nullptr) return own;
+}  // namespace
+
+double GpuShare::SumOverReplicas(double own) const {
+  if (replicas == nullptr) return own;
   const at::Tensor total =
-      at::tensor(static_cast<float>(own)).to(gpu.accelerator.device());
-  gpu.replicas->Sum(total);
+      at::tensor(static_cast<float>(own)).to(accelerator.device());
+  replicas->Sum(total);
   return total.item<double>();
 }
-
-}  // namespace
 
 const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec) {
   if (path == v1::GpuCheck::PATH_FUSED) return FusedKernels();
@@ -98,9 +94,11 @@ void ChoosePath(const Recipe& recipe, const Corpus& corpus, const GpuShare& gpu,
   for (const v1::GpuCheck::Path path :
        {v1::GpuCheck::PATH_LIBRARY, v1::GpuCheck::PATH_FUSED_OPTIMIZER,
         v1::GpuCheck::PATH_FUSED}) {
-    const double seconds = TotalSeconds(
-        *check.add_timings() = TimePath(path, recipe, corpus, inputs, gpu),
-        gpu);
+    const v1::GpuCheck::Timing& timing = *check.add_timings() =
+        TimePath(path, recipe, corpus, inputs, gpu);
+    const double seconds = gpu.SumOverReplicas(
+        timing.has_step_seconds() ? timing.step_seconds()
+                                  : std::numeric_limits<double>::infinity());
     clear();
     if (seconds >= least) continue;
     least = seconds;

@@ -14,6 +14,9 @@ namespace rankfold {
 
 // What an attempt has of a GPU.
 struct GpuShare {
+  // In FP32. Every replica must call it, and all get the same sum.
+  double SumOverReplicas(double own) const;
+
   Accelerator& accelerator;
   // Null if there is only one.
   Replicas* replicas = nullptr;

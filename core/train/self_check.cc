@@ -1,7 +1,5 @@
 #include "core/train/self_check.h"
 
-#include <ATen/ops/full.h>
-
 #include <algorithm>
 #include <span>
 #include <string>
@@ -46,12 +44,7 @@ Batch TwoRows(const v1::Plan& plan, const Corpus& corpus, int64_t step) {
 
 // Whether it holds on every replica.
 bool Everywhere(bool here, const GpuShare& gpu) {
-  if (gpu.replicas == nullptr) return here;
-  const at::Tensor failures =
-      at::full({1}, here ? 0.0 : 1.0,
-               at::dtype(at::kFloat).device(gpu.accelerator.device()));
-  gpu.replicas->Sum(failures);
-  return failures.item<float>() == 0;
+  return gpu.SumOverReplicas(here ? 0 : 1) == 0;
 }
 
 void CheckKernels(const Recipe& recipe, const Corpus& corpus,
