@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 
 from tests.support.harness import PROBES, eventually, is_running
 
@@ -32,3 +33,16 @@ def kill_server(service):
     service.process.kill()
     service.process.wait()
     eventually(lambda: not any(map(is_running, workers)))
+    # A worker that was just being started shares the server's sockets until its exec.
+    eventually(lambda: not is_listening(service.address))
+
+
+def is_listening(address):
+    host, port = address.rsplit(":", 1)
+    try:
+        socket.create_connection((host.strip("[]"), int(port))).close()
+    except ConnectionRefusedError:
+        return False
+    except ConnectionResetError:
+        pass
+    return True
