@@ -1,4 +1,4 @@
-load("@rules_cc//cc:defs.bzl", "cc_library")
+load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")
 load("//tools/bazel:cuda.bzl", "cuda_objects")
 load("//tools/bazel:unity.bzl", "unity_library")
 
@@ -56,6 +56,7 @@ unity_library(
         "autocast.cc",
         "checked_kernels.cc",
         "fused_kernels.cc",
+        "graph/replay_check.cc",
         "graph/step_runner.cc",
         "stored_numbers.cc",
         "two_part.cc",
@@ -68,6 +69,7 @@ unity_library(
         "autocast.h",
         "checked_kernels.h",
         "graph/accelerator.h",
+        "graph/replay_check.h",
         "graph/replicas.h",
         "graph/step_runner.h",
         "graph/trainable.h",
@@ -89,10 +91,32 @@ unity_library(
     alwayslink = True,
 )
 
+cc_library(
+    name = "profile",
+    srcs = ["graph/profile.cc"],
+    hdrs = ["graph/profile.h"],
+    copts = ["-O1"],
+    visibility = ["//core:trainers"],
+    deps = [
+        ":kernels",
+        "@env//:torch",
+    ],
+)
+
 cuda_objects(
     name = "cuda_objects",
     srcs = glob(["cuda/*.cu.cc"]),
     hdrs = glob(["cuda/*.h"]) + PASS_HEADERS,
+)
+
+# A library of its own, so that a machine with only nvcc can rebuild it.
+cc_binary(
+    name = "librankfold_cuda.so",
+    srcs = [":cuda_objects"],
+    linkopts = ["-Wl,-soname,librankfold_cuda.so"],
+    linkshared = True,
+    tags = ["manual"],
+    deps = ["@cuda//:runtime"],
 )
 
 # A program links one of the next two, for OpenAccelerator.
@@ -107,20 +131,23 @@ cc_library(
 cc_library(
     name = "cuda_accelerator",
     srcs = [
-        "cuda/cuda_passes.h",
         "graph/cuda_accelerator.cc",
-        "graph/cuda_accelerator.h",
         "graph/nccl_replicas.cc",
         "graph/nccl_replicas.h",
-        ":cuda_objects",
+        ":librankfold_cuda.so",
     ],
+    hdrs = [
+        "cuda/cuda_passes.h",
+        "graph/cuda_accelerator.h",
+    ],
+    linkopts = ["-Wl,-rpath,$$ORIGIN"],
     tags = ["manual"],
     visibility = ["//core:trainers"],
-    # do not sort: the first folder that is searched decides which LibTorch is used.
     deps = [
-        "@cuda//:torch_cuda",
         ":kernels",
         ":passes",
+        "@cuda//:torch_cuda",
+        "@env//:torch",
     ],
     alwayslink = True,
 )

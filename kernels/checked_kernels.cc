@@ -21,6 +21,9 @@ using at::Tensor;
 
 // AdamW treats every entry alike, so its check needs only this many.
 constexpr int64_t kAdamPart = 1 << 20;
+// A gradient passes through about ten products, whose errors add up to some
+// four roundings. The rest keeps false alarms away.
+constexpr double kRoundingsAllowed = 16;
 using Tensors = std::vector<Tensor>;
 
 // Gives the tensor that stands in for a differentiable argument.
@@ -39,22 +42,24 @@ Norm Leaves(const Leaf& leaf, const Norm& norm) {
   return {leaf(norm.weight), leaf(norm.bias), norm.epsilon};
 }
 
-Tensor Noise(const Tensor& like) {
+Tensor Noise(const Tensor& like, uint64_t seed) {
   return at::empty(like.sizes())
-      .normal_(0, 1, at::detail::createCPUGenerator(1))
+      .normal_(0, 1, at::detail::createCPUGenerator(seed))
       .to(like.options());
 }
 
-// The output, then each leaf's gradient.
+// The output, then each leaf's gradient. Each entry of a leaf is first moved by
+// about `jitter` times its value.
 Tensors Differentiate(const KernelCall& call, const Kernels& kernels,
-                      at::ScalarType type) {
+                      at::ScalarType type, double jitter = 0) {
   const at::AutoGradMode gradients(true);
   Tensors leaves;
   const Tensor output = call(kernels, [&](const Tensor& tensor) {
-    return leaves.emplace_back(
-        tensor.detach().to(type).set_requires_grad(true));
+    Tensor leaf = tensor.detach().to(type);
+    if (jitter > 0) leaf = leaf * (1 + jitter * Noise(leaf, 2 + leaves.size()));
+    return leaves.emplace_back(leaf.set_requires_grad(true));
   });
-  output.backward(Noise(output));
+  output.backward(Noise(output, 1));
   Tensors results = {output.detach()};
   for (const Tensor& leaf : leaves) {
     results.push_back(leaf.grad().defined() ? leaf.grad()
@@ -65,8 +70,8 @@ Tensors Differentiate(const KernelCall& call, const Kernels& kernels,
 
 class Checked : public Kernels {
  public:
-  Checked(const Kernels& tested, KernelErrors& errors)
-      : tested_(tested), errors_(errors) {}
+  Checked(const Kernels& tested, double rounding, KernelErrors& errors)
+      : tested_(tested), rounding_(rounding), errors_(errors) {}
 
   Tensors MergeCores(std::span<const CoreRun> runs,
                      const Tensor& gates) const override {
@@ -207,7 +212,8 @@ class Checked : public Kernels {
       return Tensors{weights.Read(), Widened(own.gradients),
                      read(own.first_moments, 0), read(own.second_moments, 2)};
     };
-    Compare("adamw", update(tested_), update(ReferenceKernels()));
+    const Tensors expected = update(ReferenceKernels());
+    Compare("adamw", update(tested_), expected, expected);
     return ReferenceKernels().AdamW(buffers, settings);
   }
 
@@ -218,12 +224,14 @@ class Checked : public Kernels {
   }
 
   void Check(const char* name, const KernelCall& call) const {
-    Compare(name, Differentiate(call, tested_, at::kFloat),
-            Differentiate(call, ReferenceKernels(), at::kDouble));
+    Compare(
+        name, Differentiate(call, tested_, at::kFloat),
+        Differentiate(call, ReferenceKernels(), at::kDouble),
+        Differentiate(call, ReferenceKernels(), at::kDouble, rounding_ / 2));
   }
 
-  void Compare(const char* name, const Tensors& actual,
-               const Tensors& expected) const {
+  void Compare(const char* name, const Tensors& actual, const Tensors& expected,
+               const Tensors& jittered) const {
     std::vector<double> norms;
     for (const Tensor& tensor : expected) {
       norms.push_back(tensor.norm().item<double>());
@@ -232,24 +240,32 @@ class Checked : public Kernels {
     }
     // For gradients that cancel to 0, such as the key bias's.
     const double floor = 1e-7 * std::ranges::max(norms) + 1e-30;
-    double& worst = errors_[name];
+    KernelError& worst = errors_[name];
     for (size_t i = 0; i < expected.size(); ++i) {
-      const double error =
-          (actual[i] - expected[i]).norm().item<double>() / (norms[i] + floor);
-      worst = std::isnan(error) ? std::numeric_limits<double>::infinity()
-                                : std::max(worst, error);
+      const auto share = [&](const Tensors& other) {
+        return (other[i] - expected[i]).norm().item<double>() /
+               (norms[i] + floor);
+      };
+      KernelError own{share(actual),
+                      kRoundingsAllowed * (rounding_ + share(jittered))};
+      if (std::isnan(own.error)) {
+        own.error = std::numeric_limits<double>::infinity();
+      }
+      if (own.error / own.limit > worst.error / worst.limit) worst = own;
     }
   }
 
   const Kernels& tested_;
+  double rounding_;
   KernelErrors& errors_;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernels> MakeCheckedKernels(const Kernels& tested,
+                                            double rounding,
                                             KernelErrors& errors) {
-  return std::make_unique<Checked>(tested, errors);
+  return std::make_unique<Checked>(tested, rounding, errors);
 }
 
 }  // namespace rankfold

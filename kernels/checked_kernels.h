@@ -9,17 +9,27 @@
 
 namespace rankfold {
 
-// For each kernel that was called, its largest error in an output or a
-// gradient, as a share of that tensor's norm. Infinite for a stray NaN.
-using KernelErrors = std::map<std::string, double>;
+// The largest relative error of rounding a product's operand.
+inline constexpr double kTf32Rounding = 0x1p-11;
+inline constexpr double kBf16Rounding = 0x1p-8;
 
-// TF32 rounds by 5e-4, and a gradient passes through about ten products.
-inline constexpr double kTf32KernelTolerance = 0.02;
+// Of an output or a gradient, as shares of that tensor's norm.
+struct KernelError {
+  // Infinite for a stray NaN.
+  double error = 0;
+  // The most that rounding can explain.
+  double limit = 1;
+};
+// For each kernel that was called, the error that is largest beside its limit.
+using KernelErrors = std::map<std::string, KernelError>;
 
 // Kernels that give the reference's results. On the side, each call also runs
 // `tested` against the reference in FP64, forwards and backwards, and records
-// the difference in `errors`. This reads back from the device.
+// the difference in `errors`. A sharp softmax or a sum that cancels magnifies
+// rounding, so a limit includes how far the reference itself moves when its
+// inputs move by `rounding`. This reads back from the device.
 std::unique_ptr<Kernels> MakeCheckedKernels(const Kernels& tested,
+                                            double rounding,
                                             KernelErrors& errors);
 
 }  // namespace rankfold

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/environment.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "common/sha256.h"
@@ -24,6 +25,11 @@ GpuSurvey GpusToUse(const ServerOptions& options, bool has_worker) {
   if (!has_worker && !survey.usable.empty()) {
     survey = {.problems = {
                   "rankfold-worker-cuda is missing; run `./run build --cuda`"}};
+  }
+  // Set by the wheel's launcher, which knows PyTorch's flavour.
+  if (const std::string why = Variable("RANKFOLD_NO_GPU");
+      !why.empty() && !survey.usable.empty()) {
+    survey = {.problems = {why}};
   }
   for (const std::string& problem : survey.problems) {
     Log(Level::kWarning, problem);

@@ -229,6 +229,20 @@ cc_test(
     ],
 )
 
+# For ./run gpu-check.
+cc_binary(
+    name = "gpu_test",
+    srcs = ["kernels/gpu_backends.cc"],
+    copts = QUICK,
+    tags = ["manual"],
+    deps = [
+        ":kernel_cases",
+        ":tensors",
+        "//kernels:cuda_accelerator",
+        "@env//:gtest",
+    ],
+)
+
 cc_binary(
     name = "encode",
     srcs = ["probes/encode.cc"],

@@ -7,7 +7,6 @@ import pytest
 
 from tests.support.harness import Service, count_gpus
 from tools.sample_text import write_rows
-from tools.stubs import generate, open_channel
 
 for variable in list(os.environ):
     if variable.startswith(("RANKFOLD_SERVER", "RANKFOLD_TOKEN", "RANKFOLD_TLS")):
@@ -17,7 +16,7 @@ os.environ["TOKENIZERS_PARALLELISM"] = "false"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--gpu", action="store_true", help="run only the tests that need a real GPU")
+    parser.addoption("--gpu", action="store_true", help="run only tests/gpu, on a real GPU")
     parser.addoption("--chaos-jobs", type=int, default=20, help="the chaos test's length")
     parser.addoption("--chaos-seed", type=int, default=1)
     parser.addoption("--cluster", action="store_true", help="see ./run help")
@@ -142,12 +141,17 @@ def service(start):
 
 @pytest.fixture(scope="session")
 def api(tmp_path_factory):
+    # Not at the top, because tests/gpu runs where there is no gRPC for Python.
+    from tools.stubs import generate
+
     return generate(tmp_path_factory.mktemp("generated"))
 
 
 @pytest.fixture
 def connect(api):
     """Gives a stub for a service, on a connection of its own."""
+    from tools.stubs import open_channel
+
     with ExitStack() as channels:
 
         def stub_for(service, *options):

@@ -40,8 +40,6 @@ LIBRARIES = {
     "yaml-cpp": "yaml",
     "zlib.h": "zlib",
 }
-# The CUDA build's LibTorch stands in for the other.
-STANDS_FOR = {"@cuda//:torch_cuda": "@env//:torch"}
 
 
 @dataclass(frozen=True)
@@ -105,5 +103,5 @@ def faults(targets: list[Target], root: Path) -> list[str]:
         if owners
         else f"{file} includes {header}, which no target has in its hdrs"
         for target, file, header, owners in needs(targets, root)
-        if not {STANDS_FOR.get(name, name) for name in target.dependencies} & set(owners)
+        if not set(target.dependencies) & set(owners)
     ]

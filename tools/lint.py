@@ -46,6 +46,7 @@ def compiler_flags(real_cuda: bool) -> list[str]:
     # GCC's own intrinsics are for GCC alone.
     folders = [path for path in search.split() if not Path(path, "xmmintrin.h").exists()]
     cuda = os.environ["RANKFOLD_CUDA_PREFIX"]
+    torch = os.environ["RANKFOLD_TORCH_PREFIX"]
     return [
         "-std=c++20",
         "-Wall",
@@ -61,8 +62,10 @@ def compiler_flags(real_cuda: bool) -> list[str]:
         else "-Itests/host_cuda/include",
         "-isystembazel-bin/proto",
         f"-isystem{sys.prefix}/include",
-        f"-isystem{sys.prefix}/include/torch/csrc/api/include",
-        f"-isystem{cuda}/include",
+        # After the environment's, because it has an old Protocol Buffers.
+        f"-isystem{torch}/torch/include",
+        f"-isystem{torch}/torch/include/torch/csrc/api/include",
+        f"-isystem{torch}/nvidia/nccl/include",
         *(f"-isystem{path}" for path in folders if "c++" in path),
         *(f"-idirafter{path}" for path in folders if "c++" not in path),
     ]
@@ -124,7 +127,7 @@ class PrecompiledHeaders:
 
 
 def clang_tidy(precompiled: PrecompiledHeaders, source: str) -> str:
-    real_cuda = source.endswith(("cuda_accelerator.cc", "nccl_replicas.cc", "no_nccl.cc"))
+    real_cuda = source.endswith(("cuda_accelerator.cc", "nccl_replicas.cc"))
     flags = [*compiler_flags(real_cuda), *([] if real_cuda else precompiled.flags_for(source))]
     command = ["clang-tidy", "--quiet", source, "--", *flags]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -68,15 +68,18 @@ class LoadedModelPhase : public Phase {
       : job_(job), use_(std::move(use)) {}
 
   absl::Status Run(const PhaseContext& context, JobState& state) override {
-    Network network(job_.plan,
-                    KernelsFor(job_.plan.spec().resources().custom_kernels()));
+    const auto [kernels, device] = context.PlacementFor(job_.plan);
+    Network network(job_.plan, kernels, device);
     RETURN_IF_ERROR(Load(network, context.memory));
     context.host.Enter(Activity::kSaving);
     v1::Result& result = *state.header.mutable_result() =
         DescribeModel(network);
     RETURN_IF_ERROR(use_(network, context, result));
     result.set_target_met(true);
-    if (const auto peak = context.memory.Peak()) {
+    if (context.accelerator != nullptr) {
+      result.set_peak_memory_bytes(
+          context.accelerator->MeasureMemory().peak_bytes);
+    } else if (const auto peak = context.memory.Peak()) {
       result.set_peak_memory_bytes(*peak);
     }
     return absl::OkStatus();

@@ -25,18 +25,6 @@ constexpr int64_t kGpuFixedBytes = int64_t{2} * 33 << 20;
 // The heap never shrinks between steps, and its holes are not all reused.
 constexpr double kFragmentation = 1.1;
 
-// The rank between a layer's two merged factors, or 0 if it is dense.
-int64_t MiddleRank(const v1::LayerPlan& layer) {
-  switch (layer.format()) {
-    case v1::LayerPlan::FORMAT_TT:
-      return layer.ranks(layer.row_modes_size() - 1);
-    case v1::LayerPlan::FORMAT_TTM:
-      return layer.ranks((layer.row_modes_size() + 1) / 2 - 1);
-    default:
-      return 0;
-  }
-}
-
 // Entries of a layer's merged factors.
 int64_t FactorEntries(const v1::LayerPlan& layer) {
   if (layer.format() != v1::LayerPlan::FORMAT_TTM) {

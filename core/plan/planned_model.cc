@@ -76,4 +76,15 @@ std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan) {
   return std::ranges::count(plan.new_tensors(), name) > 0 ? name : "";
 }
 
+int64_t MiddleRank(const v1::LayerPlan& layer) {
+  switch (layer.format()) {
+    case v1::LayerPlan::FORMAT_TT:
+      return layer.ranks(layer.row_modes_size() - 1);
+    case v1::LayerPlan::FORMAT_TTM:
+      return layer.ranks((layer.row_modes_size() + 1) / 2 - 1);
+    default:
+      return 0;
+  }
+}
+
 }  // namespace rankfold

@@ -39,6 +39,9 @@ bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
 // The name of the tensor that learns at `optimizer.head_learning_rate`, or "".
 std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan);
 
+// The rank between a layer's two merged factors, or 0 if it is dense.
+int64_t MiddleRank(const v1::LayerPlan& layer);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_PLANNED_MODEL_H_

@@ -184,8 +184,9 @@ void ResolveTraining(const Preset& preset, v1::TrainingSpec& training,
   }
 }
 
-void ResolveResources(const ServerDefaults& server, bool trains,
+void ResolveResources(const ServerDefaults& server, v1::Operation operation,
                       v1::ResourceSpec& resources, SpecChecks& checks) {
+  const bool trains = operation == v1::OPERATION_TRAIN;
   checks.Known("resources.device",
                v1::ResourceSpec::Device_IsValid(resources.device()));
   if (resources.device() <= v1::ResourceSpec::DEVICE_AUTO) {
@@ -194,11 +195,12 @@ void ResolveResources(const ServerDefaults& server, bool trains,
                              : v1::ResourceSpec::DEVICE_CPU);
   }
   checks.Unused("resources.device",
-                !trains && resources.device() == v1::ResourceSpec::DEVICE_CUDA,
-                "unless the job trains");
+                operation == v1::OPERATION_EXPORT &&
+                    resources.device() == v1::ResourceSpec::DEVICE_CUDA,
+                "in an export");
   SET_DEFAULT(resources, custom_kernels, true);
   if (resources.device() == v1::ResourceSpec::DEVICE_CUDA) {
-    SET_DEFAULT(resources, cuda_graphs, true);
+    SET_DEFAULT(resources, cuda_graphs, trains);
     // The host only packs batches.
     SET_DEFAULT(resources, threads, 1);
   }
@@ -252,7 +254,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   ResolveDistillation(task.row_format(), head, spec, checks);
   CheckOutput(spec, checks);
   CheckReplicas(spec, checks);
-  ResolveResources(server, Trains(spec), *spec.mutable_resources(), checks);
+  ResolveResources(server, spec.operation(), *spec.mutable_resources(), checks);
   ResolveScheduling(spec, errors);
   RETURN_IF_ERROR(errors.ToStatus());
   return spec;

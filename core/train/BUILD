@@ -7,6 +7,7 @@ unity_library(
     visibility = ["//core:trainers"],
     deps = [
         "//common:base",
+        "//common:environment",
         "//common:messages",
         "//core/assess",
         "//core/data",
@@ -20,8 +21,10 @@ unity_library(
         "//core/tasks",
         "//core/tasks:runtimes",
         "//kernels",
+        "//kernels:profile",
         "//proto:messages",
         "@env//:absl",
+        "@env//:json",
         "@env//:torch",
     ],
 )

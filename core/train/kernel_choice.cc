@@ -3,13 +3,19 @@
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
+#include <fstream>
+#include <map>
 #include <optional>
+#include <string>
 #include <utility>
 
+#include "common/environment.h"
 #include "core/methods/registry.h"
 #include "core/train/gpu_inputs.h"
 #include "core/train/learner.h"
+#include "kernels/graph/profile.h"
 #include "kernels/graph/step_runner.h"
+#include "nlohmann/json.hpp"
 
 namespace rankfold {
 namespace {
@@ -18,6 +24,19 @@ namespace {
 constexpr int kTimedSteps = 5;
 // A graph's pool holds more than a step's peak, and evaluation adds to it.
 constexpr double kMemoryMargin = 1.25;
+
+// Adds a line of JSON with a step's kernels to `file`, for ./run gpu-check.
+void WriteProfile(const std::string& file, v1::GpuCheck::Path path,
+                  const std::map<std::string, KernelTime>& kernels) {
+  nlohmann::json line = {{"path", v1::GpuCheck::Path_Name(path)},
+                         {"kernels", nlohmann::json::array()}};
+  for (const auto& [name, time] : kernels) {
+    line["kernels"].push_back({{"name", name},
+                               {"launches", time.launches},
+                               {"seconds", time.seconds}});
+  }
+  std::ofstream(file, std::ios::app) << line << '\n';
+}
 
 v1::GpuCheck::Timing TimePath(v1::GpuCheck::Path path, const Recipe& recipe,
                               const Corpus& corpus, const GpuInputs& inputs,
@@ -49,6 +68,12 @@ v1::GpuCheck::Timing TimePath(v1::GpuCheck::Path path, const Recipe& recipe,
   for (int step = 0; step < kTimedSteps; ++step) {
     shortest = std::min(
         shortest, accelerator.Time([&] { runner.Submit(inputs.tensors); }));
+  }
+  if (const std::string file = Variable("RANKFOLD_GPU_PROFILE");
+      !file.empty()) {
+    WriteProfile(file, path, ProfileKernels(accelerator, [&] {
+                   runner.Submit(inputs.tensors);
+                 }));
   }
   runner.DropGraphs();
   if (fits()) timing.set_step_seconds(shortest);

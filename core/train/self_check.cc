@@ -10,7 +10,7 @@
 #include "core/tasks/registry.h"
 #include "core/train/learner.h"
 #include "kernels/checked_kernels.h"
-#include "kernels/graph/step_runner.h"
+#include "kernels/graph/replay_check.h"
 
 namespace rankfold {
 namespace {
@@ -51,14 +51,16 @@ void CheckKernels(const Recipe& recipe, const Corpus& corpus,
                   const GpuShare& gpu, v1::GpuCheck& check) {
   const at::Device device = gpu.accelerator.device();
   KernelErrors errors;
-  const auto kernels = MakeCheckedKernels(FusedKernels(), errors);
+  const auto kernels =
+      MakeCheckedKernels(FusedKernels(), kTf32Rounding, errors);
   Learner(recipe, *kernels, device)
       .Step(TwoRows(recipe.plan, corpus, 0).To(device));
-  for (const auto& [name, error] : errors) {
-    if (error <= kTf32KernelTolerance) continue;
+  for (const auto& [name, found] : errors) {
+    if (found.error <= found.limit) continue;
     check.add_kernel_mismatches(
-        absl::StrFormat("the kernel %s differs from its reference by %.3g%%",
-                        name, 100 * error));
+        absl::StrFormat("the kernel %s differs from its reference by %.3g%%, "
+                        "where rounding explains %.3g%%",
+                        name, 100 * found.error, 100 * found.limit));
   }
   const bool here = check.kernel_mismatches().empty();
   if (!Everywhere(here, gpu) && here) {
@@ -75,7 +77,9 @@ void CheckGraphs(const Recipe& recipe, const Corpus& corpus,
   // A frozen rate or step count shows only in the second replay.
   check.set_graph_mismatch(CompareReplayWithEager(
       gpu.accelerator, learner.AsTrainable(first.Names()),
-      {first.Tensors(), TwoRows(plan, corpus, 1).Tensors()}));
+      {first.Tensors(), TwoRows(plan, corpus, 1).Tensors()},
+      plan.spec().precision() == v1::PRECISION_FP32 ? kTf32Rounding
+                                                    : kBf16Rounding));
   const bool here = check.graph_mismatch().empty();
   if (!Everywhere(here, gpu) && here) {
     check.set_graph_mismatch("a graph failed its check on another replica");

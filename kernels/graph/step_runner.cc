@@ -1,8 +1,6 @@
 #include "kernels/graph/step_runner.h"
 
 #include <ATen/Context.h>
-#include <ATen/TensorOperators.h>
-#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <exception>
@@ -19,10 +17,6 @@ constexpr int kWarmupSteps = 2;
 
 int64_t RoundUp(int64_t size, int64_t unit) {
   return (size + unit - 1) / unit * unit;
-}
-
-double Distance(const Tensor& a, const Tensor& b) {
-  return (a.to(at::kFloat) - b.to(at::kFloat)).norm().item<double>();
 }
 
 }  // namespace
@@ -150,41 +144,6 @@ void StepRunner::DropGraphs() {
   for (auto& [shapes, lane] : lanes_) lane.graph.reset();
   arena_size_ = 0;
   accelerator_.ReleaseMemory();
-}
-
-std::string CompareReplayWithEager(
-    Accelerator& accelerator, const Trainable& trainable,
-    const std::vector<StepRunner::Tensors>& batches) {
-  const Snapshot start(trainable.state());
-  const auto run = [&](bool graphs) {
-    StepRunner runner(accelerator, trainable, graphs);
-    for (size_t i = 0; i < batches.size(); ++i) {
-      runner.Submit(batches[i], /*capturable=*/true, /*seed=*/i);
-    }
-    Tensor figures = at::stack(runner.Collect(/*wait=*/true));
-    runner.DropGraphs();
-    Snapshot end(trainable.state());
-    start.Restore();
-    return std::pair(std::move(figures), std::move(end));
-  };
-  const auto [eager_figures, eager] = run(false);
-  const auto [replayed_figures, replayed] = run(true);
-  if (!replayed_figures.allclose(eager_figures, 1e-2, 1e-9,
-                                 /*equal_nan=*/true)) {
-    return "a replayed step reports another loss or rate than an eager one";
-  }
-  // A job that diverges at once fails by its own loss, with a better message.
-  if (!eager_figures.isfinite().all().item<bool>()) return "";
-  for (size_t i = 0; i < start.copies().size(); ++i) {
-    // Atomic sums vary in their last bits, and Adam's first steps magnify that
-    // where a gradient is nearly 0.
-    const double allowed = 0.1 * Distance(eager.copies()[i], start.copies()[i]);
-    if (!(Distance(replayed.copies()[i], eager.copies()[i]) <= allowed)) {
-      return "a replayed step leaves other weights or moments than an eager "
-             "one";
-    }
-  }
-  return "";
 }
 
 }  // namespace rankfold

@@ -75,12 +75,6 @@ class StepRunner {
   int64_t replays_ = 0;
 };
 
-// Takes the same steps eagerly and by replay, and returns how the outcomes
-// differ, or "". Leaves the trainable's state as it was.
-std::string CompareReplayWithEager(
-    Accelerator& accelerator, const Trainable& trainable,
-    const std::vector<StepRunner::Tensors>& batches);
-
 }  // namespace rankfold
 
 #endif  // RANKFOLD_KERNELS_GRAPH_STEP_RUNNER_H_

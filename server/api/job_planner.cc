@@ -12,6 +12,7 @@
 #include "core/methods/registry.h"
 #include "core/plan/alternatives.h"
 #include "core/plan/memory_estimate.h"
+#include "core/plan/planned_model.h"
 #include "core/plan/planner.h"
 #include "core/plan/shards.h"
 #include "core/plan/spec.h"
@@ -46,6 +47,23 @@ absl::StatusOr<std::filesystem::path> PathOf(
   }
   job.leases.push_back(held->lease);
   return held->path;
+}
+
+// A short prediction would lose more in waiting for a GPU than it gained.
+bool IsLongPrediction(const v1::Plan& plan) {
+  // About 15 seconds on two cores.
+  constexpr double kLeastMultiplications = 1e12;
+  double weights = 0;
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (layer.embedding()) continue;
+    weights += static_cast<double>(layer.format() == v1::LayerPlan::FORMAT_DENSE
+                                       ? layer.rows() * layer.columns()
+                                       : MiddleRank(layer) *
+                                             (layer.rows() + layer.columns()));
+  }
+  return plan.spec().operation() == v1::OPERATION_PREDICT &&
+         weights * static_cast<double>(plan.data().eval_tokens()) >=
+             kLeastMultiplications;
 }
 
 }  // namespace
@@ -223,6 +241,17 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
     return made;
   };
   ASSIGN_OR_RETURN(job.plan, plan(resolved));
+  if (spec.resources().device() <= v1::ResourceSpec::DEVICE_AUTO &&
+      machine_.gpu_bytes > 0 && IsLongPrediction(job.plan)) {
+    v1::JobSpec asked = spec;
+    asked.mutable_resources()->set_device(v1::ResourceSpec::DEVICE_CUDA);
+    ASSIGN_OR_RETURN(asked, prepared.Resolve(asked));
+    ASSIGN_OR_RETURN(v1::Plan on_gpu, plan(asked));
+    if (on_gpu.estimated_memory_bytes() <= machine_.gpu_bytes &&
+        CheckMaxMemory(on_gpu).ok()) {
+      job.plan = std::move(on_gpu);
+    }
+  }
   if (resolved.resources().has_max_memory() && Trains(resolved)) {
     AddAlternatives(spec, BytesFor(resolved), job.plan,
                     [&](const v1::JobSpec& other) -> absl::StatusOr<v1::Plan> {

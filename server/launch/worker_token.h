@@ -13,9 +13,9 @@ inline constexpr char kTokenKey[] = "rankfold-worker-token";
 inline constexpr char kCertificateVariable[] = "RANKFOLD_WORKER_CERTIFICATE";
 inline constexpr char kCertificateName[] = "rankfold-server";
 
-// Idle OpenMP threads would otherwise spin for 200 ms on cores that others
-// need.
-inline constexpr char kSpinSetting[] = "KMP_BLOCKTIME=2";
+// Idle OpenMP threads spin for about 2 ms, which spans the gaps within a step,
+// and then leave their cores to others.
+inline constexpr char kSpinSetting[] = "GOMP_SPINCOUNT=100000";
 
 }  // namespace rankfold
 

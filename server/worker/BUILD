@@ -37,9 +37,8 @@ cc_binary(
 cc_binary(
     name = "rankfold-worker-cuda",
     tags = ["manual"],
-    # do not sort: the first folder that is searched decides which LibTorch is used.
     deps = [
-        "//kernels:cuda_accelerator",
         ":main",
+        "//kernels:cuda_accelerator",
     ],
 )

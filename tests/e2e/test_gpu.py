@@ -1,4 +1,4 @@
-"""Jobs on a real GPU, and on a simulated one that can be made to fail."""
+"""Jobs on a simulated GPU, which can be made to fail."""
 
 import json
 import os
@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import ENDLESS, PROBES, all_of, count_gpus, eventually, sets
+from tests.support.gpu import expect_a_whole_gpu_job, simulated, train
+from tests.support.harness import ENDLESS, all_of, eventually, sets, write_spec
 from tests.support.replicas import SHORT, UNTIED
 from tests.support.small_teacher import make_teacher
 from tools.server import PROGRAMS
@@ -20,58 +21,8 @@ needs_cuda_build = pytest.mark.skipif(not CUDA_WORKER.exists(), reason="./run bu
 
 
 @pytest.fixture
-def simulate(start, tmp_path, monkeypatch):
-    """Starts a server whose driver and GPU worker are stand-ins."""
-
-    def start_simulated(*flags, faults="", cards="GPU-large", worker=PROBES / "simulated_worker"):
-        programs = tmp_path / "bin"
-        if not programs.exists():
-            programs.mkdir()
-            shutil.copy(PROGRAMS / "rankfold-server", programs)
-            (programs / "rankfold-worker").symlink_to(PROGRAMS / "rankfold-worker")
-            (programs / "libnvidia-ml.so.1").symlink_to(PROBES / "simulated_nvml.so")
-            if worker:
-                (programs / "rankfold-worker-cuda").symlink_to(worker)
-        monkeypatch.setenv("LD_LIBRARY_PATH", str(programs))
-        monkeypatch.setenv("SIMULATED_FAULTS", faults)
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", cards)
-        return start(*flags, programs=programs)
-
-    return start_simulated
-
-
-def train(service, spec, *settings, status=0):
-    service.run("submit", spec, "--id=a", *(f"--set={setting}" for setting in settings))
-    events = service.events("a", status=status)
-    return service.json("get", "a"), events
-
-
-def expect_a_whole_gpu_job(service, spec):
-    job, events = train(service, spec)
-    assert job["plan"]["spec"]["resources"]["device"] == "cuda"
-    (check,) = all_of("gpu_check", events)
-    assert check["cuda_graphs"] and not check["kernel_mismatches"], check
-    assert check["path"] == min(check["timings"], key=lambda one: one["step_seconds"])["path"]
-    first, *_, last = all_of("progress", events)
-    assert (first["graph_captures"], first["graph_replays"]) == (1, 1)
-    assert last["graph_replays"] == last["step"] == 120
-    # Each compaction but one at the very end leads to a capture.
-    assert last["graph_captures"] >= len(all_of("ranks", events)) - 1 > 1
-    assert 0 < last["memory"]["peak_bytes"] <= job["result"]["peak_memory_bytes"]
-    assert first["memory"]["reserved_bytes"] > 0
-    assert job["result"]["target_met"] and job["result"]["eval"]["accuracy"] > 0.6
-
-    metrics = service.scrape()
-    assert metrics['rankfold_job_graph_replays{job_id="a"}'] == 120
-    assert metrics['rankfold_job_graph_captures{job_id="a"}'] == last["graph_captures"]
-    assert (
-        metrics['rankfold_cuda_graph_captures_total{result="succeeded"}'] == last["graph_captures"]
-    )
-    assert metrics['rankfold_job_memory_peak_bytes{job_id="a"}'] == last["memory"]["peak_bytes"]
-    assert 'rankfold_job_memory_reserved_bytes{job_id="a"}' in metrics
-    assert metrics['rankfold_gpu_check_mismatches_total{check="kernel"}'] == 0
-    assert any(f'gpu_uuid="{job["gpu_uuid"]}"' in series for series in metrics)
-    assert metrics[f'rankfold_slots{{device="{job["gpu_uuid"]}"}}'] == 1
+def simulate(start, tmp_path):
+    return lambda *flags, **options: start(*flags, **simulated(tmp_path, **options))
 
 
 @pytest.mark.parametrize(("fault", "path"), [("", "fused"), ("slow", "library")])
@@ -117,24 +68,20 @@ def test_replicas_take_a_gpu_each_and_exchange_inside_the_graph(simulate, spec):
     assert service.json("cancel", "a")["lost_workers"] == 1
 
 
-@pytest.mark.gpu
-def test_two_replicas_on_real_gpus(start, spec):
-    if count_gpus() < 2:
-        pytest.skip("there are not two GPUs")
-    job, _ = train(start(), spec, "resources.replicas=2")
-    assert (job["attempt"], job["progress"]["graph_replays"]) == (1, 120)
-    assert job["result"]["target_met"] and job["result"]["eval"]["accuracy"] > 0.5
-
-
-@pytest.mark.gpu
-def test_a_job_on_a_real_gpu(start, spec):
-    if not count_gpus():
-        pytest.skip("there is no GPU")
-    expect_a_whole_gpu_job(start(), spec)
-
-
-def test_a_job_on_a_simulated_gpu(simulate, spec):
-    expect_a_whole_gpu_job(simulate(), spec)
+def test_only_a_long_prediction_takes_a_gpu_unasked(simulate, spec, tmp_path):
+    service = simulate()
+    wide = ("model.width=512", "model.feed_forward=2048", "method=dense", "training.max_steps=1")
+    train(service, spec, *wide, "resources.device=cpu")
+    rows = (spec.parent / "rows.jsonl").read_text()
+    for copies, device in ((1, "cpu"), (8, "cuda")):
+        (tmp_path / "rows.jsonl").write_text(copies * rows)
+        keys = {"model": {"pretrained": "job:a"}, "data": {"eval": "rows.jsonl"}}
+        plan = service.json("plan", write_spec(tmp_path, operation="predict", **keys))
+        assert plan["spec"]["resources"]["device"] == device
+    refusal = service.run(
+        "export", "job:a", "--out", tmp_path / "out", "--set=resources.device=cuda", status=2
+    )
+    assert "in an export" in refusal.stderr
 
 
 def test_slow_kernels_lose_to_the_library_path(simulate, spec):
@@ -292,9 +239,6 @@ def test_the_cuda_worker_says_why_it_cannot_start(simulate, spec):
 
 @needs_cuda_build
 def test_the_cuda_worker_trains_on_a_cpu_too(start, spec, tmp_path):
-    libraries = subprocess.check_output(["ldd", CUDA_WORKER], text=True).splitlines()
-    folders = {Path(line.split()[2]).parent for line in libraries if "libtorch" in line}
-    assert len(folders) == 1, "two builds of LibTorch are mixed"
     shutil.copy(PROGRAMS / "rankfold-server", tmp_path)
     (tmp_path / "rankfold-worker").symlink_to(CUDA_WORKER)
     service = start(programs=tmp_path)

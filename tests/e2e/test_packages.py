@@ -1,4 +1,4 @@
-"""The archive, the wheel and an installation, away from the checkout."""
+"""The archive, the client's wheel and an installation, away from the checkout."""
 
 import json
 import os
@@ -9,11 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.environments import installed, virtual_environment
+from tests.support.environments import run_script, virtual_environment, without_environment
 from tests.support.harness import ENDLESS, Service, predictions, rankfold
-from tools.package import COMPLETIONS, CPU_PROGRAMS
-from tools.server import PROGRAMS, ROOT
+from tools.package.archive import COMPLETIONS
+from tools.server import ROOT
 
+CPU_PROGRAMS = ("rankfold", "rankfold-server", "rankfold-worker")
 SUBMIT = """
 import importlib.util, sys
 import rankfold
@@ -31,49 +32,18 @@ print(json.dumps(rankfold.torch.load("model").predict(rows)))
 
 
 @pytest.fixture(scope="module")
-def package(tmp_path_factory):
-    """Runs the packager on the CPU's programs, because CUDA's libraries take minutes."""
-    programs = tmp_path_factory.mktemp("programs")
-    for name in CPU_PROGRAMS:
-        (programs / name).symlink_to(PROGRAMS / name)
-    path = f"{os.environ['PATH']}:{installed('package.txt')}"
-    variables = os.environ | {"PATH": path, "RANKFOLD_TEST_PROGRAMS": str(programs)}
-
-    def run(*arguments):
-        command = [sys.executable, "-m", "tools.package", *arguments]
-        return subprocess.check_output(command, cwd=ROOT, env=variables, text=True).splitlines()
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def built(package, tmp_path_factory):
+def built(tmp_path_factory):
+    """The CPU's archive, because CUDA's libraries take minutes, and the client's wheel."""
     folder = tmp_path_factory.mktemp("packages")
-    yield package("package", folder)
+    yield run_script("package", "archive", "client", "--cpu", "--out", folder).splitlines()
     shutil.rmtree(folder)
-
-
-def without_environment():
-    """A wrapper that hides the build's libraries, where the machine allows a private mount."""
-    hide = [
-        "unshare",
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs none "$0" && exec "$@"',
-        sys.prefix,
-    ]
-    allowed = subprocess.run([*hide, "true"]).returncode == 0
-    return ["env", "-i", "PATH=/usr/bin:/bin", *(hide if allowed else [])]
 
 
 def test_the_unpacked_archive_trains_with_its_own_libraries(built, spec, tmp_path):
     subprocess.run(["tar", "xf", built[0]], cwd=tmp_path, check=True)
     root = next(tmp_path.glob("rankfold-*")).rename(tmp_path / "moved here")
-    wrapper = without_environment()
+    wrapper = without_environment(sys.prefix, os.environ["RANKFOLD_TORCH_PREFIX"])
     run = [*wrapper, root / "bin" / "rankfold", "run", spec, "--out", "model"]
-    # The SVDs of GaLore, and exp and erf, reach MKL's plug-ins.
     subprocess.run(
         [*run, "--set=method=galore", "--set=resources.replicas=2"], cwd=tmp_path, check=True
     )
@@ -86,16 +56,17 @@ def test_the_unpacked_archive_trains_with_its_own_libraries(built, spec, tmp_pat
         for pid in (service.await_training("a"), service.process.pid):
             mapped = Path(f"/proc/{pid}/maps").read_text()
             assert f"{root}/lib/rankfold/libstdc++" in mapped
-            assert sys.prefix not in mapped
-    assert "Intel" in (root / "share/licenses/rankfold/mkl/ABOUT").read_text()
+            assert os.environ["RANKFOLD_CACHE"] not in mapped
+    assert "Redistribution" in (root / "share/licenses/rankfold/torch/LICENSE").read_text()
+    assert "Apache" in (root / "share/licenses/rankfold/libgrpc/ABOUT").read_text()
     shutil.rmtree(root)
 
 
-def test_installing_again_replaces_only_its_own_files(package, tmp_path):
+def test_installing_again_replaces_only_its_own_files(tmp_path):
     for name in ("bin/other", "bin/rankfold-worker-cuda", "lib/rankfold/old.so"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    package("install", tmp_path)
+    run_script("install", tmp_path, "--cpu")
     assert {path.name for path in (tmp_path / "bin").iterdir()} == {"other", *CPU_PROGRAMS}
     assert not (tmp_path / "lib/rankfold/old.so").exists()
     assert all((tmp_path / name).exists() for name in COMPLETIONS.values())

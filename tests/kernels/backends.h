@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kernels/checked_kernels.h"
+
 namespace rankfold {
 
 // One way of running the fused kernels.
@@ -17,11 +19,18 @@ struct Backend {
   double looseness = 1;
   // Whether a second run must give the same bits.
   bool repeats = true;
+  // What the check at a job's start would allow for.
+  double rounding = kTf32Rounding;
 };
 
 inline void PrintTo(const Backend& backend, std::ostream* out) {
   *out << backend.name;
 }
+
+// TF32 rounds by 5e-4 and BF16 by 4e-3, and a gradient passes through about ten
+// products.
+inline constexpr double kTf32Looseness = 200;
+inline constexpr double kBf16Looseness = 1600;
 
 // Each test program links its own.
 std::vector<Backend> Backends();

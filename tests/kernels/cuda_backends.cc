@@ -35,20 +35,22 @@ Backend OnHost(const char* name, host_cuda::Settings settings,
     const fused::Passes* previous = fused::SetPasses(c10::kCPU, passes.get());
     return [=] { fused::SetPasses(c10::kCPU, previous); };
   };
-  return {name, select, looseness, /*repeats=*/false};
+  return {name, select, looseness, /*repeats=*/false,
+          operands == Operands::kBf16 ? kBf16Rounding : kTf32Rounding};
 }
 
 }  // namespace
 
 // The CUDA kernels' own source, on the host. The first three check the indexing
-// and the barriers at FP32's tolerance. TF32 rounds by 5e-4 and BF16 by 4e-3,
-// and a gradient passes through about ten products.
+// and the barriers at FP32's tolerance.
 std::vector<Backend> Backends() {
-  return {OnHost("forward", {Order::kForward, false}, Operands::kTf32, 1),
-          OnHost("backward", {Order::kBackward, false}, Operands::kTf32, 1),
-          OnHost("shuffled", {Order::kShuffled, false}, Operands::kTf32, 1),
-          OnHost("tf32", {Order::kForward, true}, Operands::kTf32, 200),
-          OnHost("bf16", {Order::kBackward, true}, Operands::kBf16, 1600)};
+  return {
+      OnHost("forward", {Order::kForward, false}, Operands::kTf32, 1),
+      OnHost("backward", {Order::kBackward, false}, Operands::kTf32, 1),
+      OnHost("shuffled", {Order::kShuffled, false}, Operands::kTf32, 1),
+      OnHost("tf32", {Order::kForward, true}, Operands::kTf32, kTf32Looseness),
+      OnHost("bf16", {Order::kBackward, true}, Operands::kBf16,
+             kBf16Looseness)};
 }
 
 }  // namespace rankfold

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/kernels.h"
 #include "kernels/number_formats.h"
+#include "kernels/reference/reference_kernels.h"
 #include "kernels/stored_numbers.h"
 #include "tests/kernels/backends.h"
 #include "tests/support/tensors.h"
@@ -31,7 +32,9 @@ constexpr double kFloor = 2e-5;
 class FusedKernelsTest : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override { undo_ = GetParam().select(); }
-  void TearDown() override { undo_(); }
+  void TearDown() override {
+    if (undo_) undo_();
+  }
 
   // The output, then each input's gradient.
   static Tensors Differentiate(const Function& function, const Kernels& kernels,
@@ -416,12 +419,13 @@ TEST_P(FusedKernelsTest, AdamW) {
     for (const float step : {1.0F, 2.0F, 3.0F, 4.0F}) {
       actual.gradients.copy_(random_.Normal({size}));
       expected.gradients.copy_(actual.gradients);
-      AdamSettings settings{at::tensor({0.1F / step, step, 0.7F, 0.01F}),
-                            step > 2 ? random_.Normal({size}) : Tensor(),
-                            0.9,
-                            0.999,
-                            1e-3,
-                            0.1};
+      AdamSettings settings{
+          at::tensor({0.1F / step, step, 0.7F, 0.01F}).to(test_device),
+          step > 2 ? random_.Normal({size}) : Tensor(),
+          0.9,
+          0.999,
+          1e-3,
+          0.1};
       FusedKernels().AdamW(actual, settings);
       settings.controls = settings.controls.to(at::kDouble);
       ReferenceKernels().AdamW(expected, settings);
@@ -443,7 +447,7 @@ TEST_P(FusedKernelsTest, AdamWInEveryFormat) {
       {{at::kFloat, {}}, {kBf16, {}}, {kBf16, kBf16}, {at::kByte, {}}}};
   for (const int64_t size : {3, 9001}) {
     const auto zeros = [&](Type type) {
-      return type ? at::full({size}, 0, *type) : Tensor();
+      return type ? at::full({size}, 0, *type).to(test_device) : Tensor();
     };
     const auto copy = [](const Tensor& t) {
       return t.defined() ? t.clone() : t;
@@ -460,7 +464,8 @@ TEST_P(FusedKernelsTest, AdamWInEveryFormat) {
             zeros(moment),
             zeros(rest),
             zeros(low),
-            fp8 ? at::full({Fp8Groups(size), kFp8Ranges}, 0.0F) : Tensor()};
+            fp8 ? at::full({Fp8Groups(size), kFp8Ranges}, 0.0F).to(test_device)
+                : Tensor()};
         const auto weights = [](const AdamBuffers& b) {
           return StoredWeights{b.values, b.rest}.Read();
         };
@@ -478,12 +483,13 @@ TEST_P(FusedKernelsTest, AdamWInEveryFormat) {
               copy(own.first_moments), copy(own.second_moments),
               copy(own.rest),          copy(own.second_low),
               copy(own.ranges)};
-          const AdamSettings settings{at::tensor({0.002F, step, 0.7F, 0.01F}),
-                                      random_.Normal({size}, 0.1),
-                                      0.9,
-                                      0.99,
-                                      1e-3,
-                                      0.1};
+          const AdamSettings settings{
+              at::tensor({0.002F, step, 0.7F, 0.01F}).to(test_device),
+              random_.Normal({size}, 0.1),
+              0.9,
+              0.99,
+              1e-3,
+              0.1};
           const Tensor sums = FusedKernels().AdamW(own, settings);
           const Tensor wanted = ReferenceKernels().AdamW(expected, settings);
           // A value near a tie may round either way, so these are norms.
@@ -529,6 +535,54 @@ TEST_P(FusedKernelsTest, NanReachesTheOutput) {
           .isnan()
           .all()
           .item<bool>());
+}
+
+// A false alarm would send a job to the path that needs the most memory.
+TEST_P(FusedKernelsTest, TheCheckAtAJobsStartHasRoomAboveTheNoise) {
+  constexpr int64_t kTokens = 40;
+  constexpr int64_t kWidth = 32;
+  const AttentionLayout layout{Longs({0, 29, kTokens}), 2};
+  const Dropout none = MakeDropout(kTokens, 0, 0);
+  for (const double sharpness : {1, 3, 8}) {
+    SCOPED_TRACE(sharpness);
+    KernelErrors errors;
+    const auto checked =
+        MakeCheckedKernels(FusedKernels(), GetParam().rounding, errors);
+    Tensors t = {random_.Normal({kTokens, kWidth}, sharpness)};
+    for (int i = 0; i < 4; ++i) AddLowRank(t, kWidth, 8, kWidth);
+    AddNorm(t, kWidth);
+    checked->AttentionSublayer(
+        t[0], {LayerAt(t, 1), LayerAt(t, 4), LayerAt(t, 7), LayerAt(t, 10)},
+        NormAtEnd(t), layout, none, none);
+    checked->FeedForwardSublayer(t[0], LayerAt(t, 1), LayerAt(t, 4),
+                                 NormAtEnd(t), none);
+    // One repeated token under rotary positions: only the values have a
+    // gradient.
+    const Tensor same = random_.Normal({1, kWidth}).repeat({kTokens, 1});
+    checked->Attention(t[0], random_.Normal({kTokens, kWidth}), same, layout,
+                       none);
+    EXPECT_EQ(errors.size(), 3);
+    for (const auto& [name, found] : errors) {
+      EXPECT_LT(found.error, found.limit / 2) << name;
+    }
+  }
+}
+
+TEST(CheckedKernelsTest, AnErrorOfTwoPercentIsBeyondTf32sRounding) {
+  class Skewed : public Reference {
+    Tensor RmsNorm(const Tensor& x, const Tensor& weight,
+                   double epsilon) const override {
+      return 1.02 * Reference::RmsNorm(x, weight, epsilon);
+    }
+  } skewed;
+  Random random;
+  for (const double rounding : {kTf32Rounding, kBf16Rounding}) {
+    KernelErrors errors;
+    MakeCheckedKernels(skewed, rounding, errors)
+        ->RmsNorm(random.Normal({9, 64}), random.Normal({64}), 1e-6);
+    const KernelError& found = errors.at("rms_norm");
+    EXPECT_EQ(found.error > found.limit, rounding == kTf32Rounding);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(EachBackend, FusedKernelsTest,

@@ -8,6 +8,8 @@
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "kernels/checked_kernels.h"
+#include "kernels/graph/replay_check.h"
 #include "tests/simulated_gpu/simulated_gpu.h"
 #include "tests/support/tensors.h"
 
@@ -113,12 +115,50 @@ TEST(StepRunnerTest, TheComparisonCatchesAFrozenHostNumber) {
     SimulatedGpu gpu;
     Summer summer{.uses_host_number = frozen};
     EXPECT_EQ(CompareReplayWithEager(gpu, summer.AsTrainable(),
-                                     {Input(2, 1), Input(2, 3)})
+                                     {Input(2, 1), Input(2, 3)}, kTf32Rounding)
                   .empty(),
               !frozen);
     EXPECT_EQ(summer.steps.item<int>(), 0);
     EXPECT_EQ(gpu.live_graphs(), 0);
   }
+}
+
+// The total gets an error that differs in each run, as from atomic sums, and
+// another under replay.
+std::string CompareNoisySteps(double noise, double fault, double rounding) {
+  class NoisyGpu : public SimulatedGpu {
+   public:
+    std::function<void()> before_replay;
+
+   private:
+    void Replay(Graph& graph) override {
+      before_replay();
+      graph.Replay();
+    }
+  } gpu;
+  Random random;
+  const Tensor total = at::full({1000}, 0.0F);
+  const Tensor error = at::full({1000}, 0.0F);
+  gpu.before_replay = [&] {
+    error.copy_(fault + random.Normal({1000}) * noise);
+  };
+  const auto step = [&](const Tensors& inputs) {
+    total.add_(1 + error);
+    return inputs[0].sum().to(at::kFloat).view(1);
+  };
+  // Each run ends with a call of this.
+  const auto state = [&] {
+    error.copy_(random.Normal({1000}) * noise);
+    return Tensors{total};
+  };
+  return CompareReplayWithEager(gpu, {step, state}, {Input(2, 1)}, rounding);
+}
+
+TEST(StepRunnerTest, TheComparisonsLimitFollowsThePrecisionAndTheNoise) {
+  EXPECT_NE(CompareNoisySteps(0, 0.02, kTf32Rounding), "");
+  EXPECT_EQ(CompareNoisySteps(0, 0.02, kBf16Rounding), "");
+  EXPECT_EQ(CompareNoisySteps(0.1, 0, kTf32Rounding), "");
+  EXPECT_NE(CompareNoisySteps(0.1, 1, kTf32Rounding), "");
 }
 
 TEST(StepRunnerTest, AFewCapacitiesHoldEveryBatch) {

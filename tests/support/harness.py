@@ -1,11 +1,12 @@
 import json
+import os
 import subprocess
 import time
 from pathlib import Path
 
 from tools.server import PROGRAMS, ROOT, Server
 
-PROBES = ROOT / "bazel-bin" / "tests"
+PROBES = Path(os.environ.get("RANKFOLD_TEST_PROBES", ROOT / "bazel-bin" / "tests"))
 ENDLESS = ("--set", "training.max_steps=100000000")
 
 

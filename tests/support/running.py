@@ -36,6 +36,7 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="see ./run help")
 
 
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers(config):
     """What `-n auto` means. With 0, the tests run in pytest's own process."""
     files = {Path(argument.split("::")[0]) for argument in config.args}

@@ -16,13 +16,18 @@ namespace rankfold {
 
 using at::Tensor;
 
+// Where the tensors below are made. The backend of a real GPU changes it.
+inline at::Device test_device = at::kCPU;
+
 class Random {
  public:
   Tensor Normal(at::IntArrayRef shape, double deviation = 1) {
-    return at::empty(shape).normal_(0, deviation, generator_);
+    return at::empty(shape).normal_(0, deviation, generator_).to(test_device);
   }
   Tensor Below(int64_t limit, int64_t count) {
-    return at::empty({count}, at::kLong).random_(0, limit, generator_);
+    return at::empty({count}, at::kLong)
+        .random_(0, limit, generator_)
+        .to(test_device);
   }
 
  private:
@@ -30,7 +35,7 @@ class Random {
 };
 
 inline Tensor Longs(const std::vector<int64_t>& values) {
-  return at::tensor(values);
+  return at::tensor(values).to(test_device);
 }
 
 // Within `tolerance` times the largest expected entry, plus `floor`. NaN fails.

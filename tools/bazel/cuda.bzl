@@ -7,19 +7,29 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["compile.sh"])
 
-# LibTorch's other headers are the same as the CPU's, so code that was compiled for that links here.
+cc_library(
+    name = "runtime",
+    hdrs = glob(["toolkit/**/*.h"]),
+    includes = ["toolkit"],
+    linkopts = [
+        "-L{torch}/nvidia/cu13/lib",
+        "-Wl,-rpath,{torch}/nvidia/cu13/lib",
+        "-l:libcudart.so.13",
+    ],
+)
+
 cc_library(
     name = "torch_cuda",
-    hdrs = glob(["include/**/*.h", "toolkit/**/*.h"]),
-    includes = ["include", "toolkit"],
+    hdrs = ["include/nccl.h"],
+    includes = ["include"],
     linkopts = [
-        "-L{prefix}/lib",
-        "-L{prefix}/targets/x86_64-linux/lib",
-        "-Wl,-rpath,{prefix}/lib",
-        "-Wl,--push-state,--no-as-needed,-ltorch_cuda,-lc10_cuda,-lcudart,-lnccl,--pop-state",
+        "-L{torch}/nvidia/nccl/lib",
+        "-Wl,-rpath,{torch}/nvidia/nccl/lib",
+        "-Wl,--push-state,--no-as-needed,-ltorch_cuda,-lc10_cuda,-l:libnccl.so.2,--pop-state",
         # The driver's library may be absent.
         "-Wl,--allow-shlib-undefined",
     ],
+    deps = [":runtime", "@env//:torch"],
 )
 """
 
@@ -31,15 +41,15 @@ def _cuda_environment(ctx):
     prefix = ctx.os.environ.get("RANKFOLD_CUDA_PREFIX")
     if not prefix:
         fail("The CUDA environment is not active. Run `./run build --cuda`.")
-    for path in ["ATen/cuda", "c10/cuda", "nccl.h"]:
-        ctx.symlink(prefix + "/include/" + path, "include/" + path)
+    torch = ctx.os.environ["RANKFOLD_TORCH_PREFIX"]
+    ctx.symlink(torch + "/nvidia/nccl/include/nccl.h", "include/nccl.h")
     ctx.symlink(prefix + "/targets/x86_64-linux/include", "toolkit")
     ctx.file("compile.sh", _COMPILE.format(base = ctx.os.environ["CONDA_PREFIX"], prefix = prefix))
-    ctx.file("BUILD", _BUILD.format(prefix = prefix))
+    ctx.file("BUILD", _BUILD.format(torch = torch))
 
 cuda_environment = repository_rule(
     implementation = _cuda_environment,
-    environ = ["CONDA_PREFIX", "RANKFOLD_CUDA_PREFIX"],
+    environ = ["CONDA_PREFIX", "RANKFOLD_CUDA_PREFIX", "RANKFOLD_TORCH_PREFIX"],
     local = True,
 )
 

@@ -40,7 +40,6 @@ _LINK_FLAGS = {
     "httplib": [],
     "json": [],
     "openmp": ["-lgomp"],
-    "torch": ["-Wl,--push-state,--no-as-needed,-ltorch,-ltorch_cpu,-lc10,--pop-state"],
 }
 
 _HEADER = """
@@ -52,17 +51,28 @@ exports_files(glob(["bin/*", "protos/**/*.proto"]))
 
 cc_library(
     name = "base",
-    includes = ["include", "include/torch/csrc/api/include"],
+    includes = ["include"],
     hdrs = glob({headers}),
     linkopts = {linkopts},
+)
+
+# Not libtorch.so, which would load CUDA's libraries into every worker.
+cc_library(
+    name = "torch",
+    includes = ["libtorch", "libtorch/torch/csrc/api/include"],
+    hdrs = glob(["libtorch/**/*.h"]),
+    linkopts = [
+        "-L{torch}/lib",
+        "-Wl,-rpath,{torch}/lib",
+        "-Wl,--push-state,--no-as-needed,-ltorch_cpu,-lc10,--pop-state",
+    ],
+    deps = [":base"],
 )
 """
 
 _HEADER_FOLDERS = [
-    "ATen",
     "CLI",
     "absl",
-    "c10",
     "curl",
     "gmock",
     "google",
@@ -73,7 +83,6 @@ _HEADER_FOLDERS = [
     "nlohmann",
     "openssl",
     "prometheus",
-    "torch",
     "unicode",
     "yaml-cpp",
 ]
@@ -98,7 +107,13 @@ def _pinned_environment(ctx):
         path = "google/rpc/%s.proto" % name
         ctx.symlink(prefix + "/lib/python3.12/site-packages/" + path, "protos/" + path)
 
+    # PyTorch's other headers include an old Protocol Buffers.
+    torch = ctx.os.environ["RANKFOLD_TORCH_PREFIX"] + "/torch"
+    for folder in ["ATen", "c10", "torch"]:
+        ctx.symlink(torch + "/include/" + folder, "libtorch/" + folder)
+
     build = _HEADER.format(
+        torch = torch,
         headers = ["include/*.h"] + ["include/%s/**" % folder for folder in _HEADER_FOLDERS],
         linkopts = ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix, "-Wl,--as-needed", "-pthread"],
     )
@@ -111,6 +126,6 @@ def _pinned_environment(ctx):
 
 pinned_environment = repository_rule(
     implementation = _pinned_environment,
-    environ = ["CONDA_PREFIX"],
+    environ = ["CONDA_PREFIX", "RANKFOLD_TORCH_PREFIX"],
     local = True,
 )

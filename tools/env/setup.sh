@@ -60,6 +60,24 @@ install_environment() {
   echo "$prefix"
 }
 
+# Installs PyTorch's wheel with NVIDIA's libraries, and prints their folder. Each version has its own.
+install_torch() {
+  local version=${RANKFOLD_TORCH:-$(<"${BASH_SOURCE[0]%/*}/torch-version")}
+  [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] ||
+    die "RANKFOLD_TORCH is '$version'; give a whole version of PyTorch, as in tools/env/torch-version"
+  local prefix=$RANKFOLD_CACHE/torch-$version
+  (
+    flock 9
+    [[ -e $prefix/.complete ]] && exit
+    echo "Installing PyTorch $version in $prefix (once; a large download)" >&2
+    rm -rf "$prefix"
+    python -m pip install --quiet --no-compile --root-user-action=ignore --no-warn-conflicts \
+      --target "$prefix" "torch==$version" >&2 || die "pip failed; see the messages above"
+    touch "$prefix/.complete"
+  ) 9>"$RANKFOLD_CACHE/install.lock" || exit
+  echo "$prefix"
+}
+
 activate_environment() {
   local prefix
   prefix=$(install_environment packages.txt) || exit
@@ -71,13 +89,17 @@ activate_environment() {
   export CXX=$prefix/bin/x86_64-conda-linux-gnu-g++
   export PYTHONNOUSERSITE=1
   unset PYTHONPATH PYTHONHOME
+  RANKFOLD_TORCH_PREFIX=$(install_torch) || exit
+  export RANKFOLD_TORCH_PREFIX
 }
 
-# Adds python.txt to the active environment, and makes the client in this checkout importable.
+# Adds PyTorch and python.txt to the active environment, and makes this checkout's client importable.
 activate_python() {
   local pins=${BASH_SOURCE[0]%/*}/python.txt
+  local link=$CONDA_PREFIX/lib/python3.12/site-packages/rankfold-torch.pth
   (
     flock 9
+    grep -qsxF "$RANKFOLD_TORCH_PREFIX" "$link" || echo "$RANKFOLD_TORCH_PREFIX" >"$link"
     cmp -s "$pins" "$CONDA_PREFIX/.python.txt" && exit
     echo "Installing tools/env/python.txt (once)" >&2
     python -m pip install --quiet --no-deps --no-compile --root-user-action=ignore -r "$pins" >&2 ||

@@ -1,79 +1,89 @@
-"""Checks the CUDA kernels and graphs, then times encoder-6 beside dense PyTorch."""
+"""Runs the tests that need a GPU, then times and profiles real jobs. See docs/gpu.md."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
+import tempfile
+import time
 from pathlib import Path
-from typing import Any
 
-import torch
+from tools.gpu_check import bundle, suites
+from tools.gpu_check.report import Report
+from tools.gpu_check.simulation import simulated_environment, simulated_programs
+from tools.gpu_check.timings import Timings
+from tools.server import ROOT
 
-from tools.gpu_check import dense
-from tools.gpu_check.build import build
-
+# With room to stop the last part within 8 minutes.
+SECONDS = 450
 # Against dense PyTorch, at the largest batch.
 SPEED_TARGET = 4
+PARTS = ("kernels", "jobs", "timings")
 
 
-def run_checks(program: Path, operands: str, batches: list[int]) -> tuple[bool, list[Any]]:
-    """Prints each check. Returns whether all passed, and the timings."""
-    command = [str(program), operands, *map(str, batches)]
-    done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
-    lines = [json.loads(line) for line in done.stdout.splitlines()]
-    passed = done.returncode == 0
-    for line in lines:
-        if "check" in line:
-            good = line["error"] <= line["tolerance"]
-            passed &= good
-            print(
-                f"{'ok    ' if good else 'FAILED'} {operands} {line['check']}: "
-                f"error {line['error']:.1e}, tolerance {line['tolerance']:.1e}"
-            )
-    return passed, [line | {"operands": operands} for line in lines if "batch" in line]
+def find_card() -> tuple[str, str] | None:
+    """The first GPU's name and architecture, such as "90"."""
+    status, lines = subprocess.getstatusoutput(
+        "nvidia-smi --query-gpu=name,compute_cap --format=csv,noheader"
+    )
+    if status != 0 or not lines:
+        return None
+    name, capability = lines.splitlines()[0].rsplit(", ", 1)
+    return name, capability.replace(".", "")
 
 
-def main() -> int:
+def time_jobs(folder: Path, gpu: bool, report: Report) -> None:
+    programs = folder / "rankfold_programs/bin"
+    command = programs / "rankfold"
+    work = folder / "timings"
+    work.mkdir()
+    environment = {}
+    if not gpu:
+        probes = folder / bundle.PROBES
+        programs = simulated_programs(work, programs, probes, probes / "simulated_worker")
+        environment = simulated_environment(programs)
+    timings = Timings(work, programs, command, environment, gpu, report)
+    timings.run()
+    if gpu:
+        speed = timings.speed_against_dense() or 0
+        fault = "" if speed >= SPEED_TARGET else f"it is {speed:.2f}x"
+        report.check(f"{SPEED_TARGET}x the speed of dense PyTorch at the largest batch", fault)
+
+
+def main() -> int | str:
     parser = argparse.ArgumentParser(prog="./run gpu-check", description=__doc__)
-    parser.add_argument("--cpu", action="store_true", help="a tiny model on the tests' stand-ins")
-    parser.add_argument("--build-only", action="store_true", help="compile and link; needs no GPU")
+    parser.add_argument("--cpu", action="store_true", help="tiny jobs on the simulated GPU")
+    parser.add_argument("--only", choices=PARTS, action="append", help="run only this part")
+    parser.add_argument("--bundle", type=Path, default=ROOT / "dist/gpu", help="its folder")
     arguments = parser.parse_args()
     gpu = not arguments.cpu
-    if gpu and not arguments.build_only and not torch.cuda.is_available():
-        parser.error("this PyTorch sees no GPU; use --cpu to try the check without one")
+    card = find_card() if gpu else ("A simulated GPU, whose figures mean nothing", "90")
+    if card is None:
+        parser.error("nvidia-smi lists no GPU; use --cpu to try the check without one")
 
-    cache = Path(os.environ.get("RANKFOLD_CACHE") or Path.home() / ".cache" / "rankfold")
-    print("Compiling", file=sys.stderr)
-    program = build(gpu, cache / "gpu-check")
-    if arguments.build_only:
-        return 0
-    batches = [1, 32, 128] if gpu else [1]
-    results = [run_checks(program, operands, batches) for operands in ("tf32", "bf16")]
-    if not all(passed for passed, _ in results):
-        print("A check FAILED.")
-        return 1
-
-    name = torch.cuda.get_device_name() if gpu else "Stand-ins on a CPU, whose figures mean nothing"
-    print(f"\n{name}, PyTorch {torch.__version__}\n")
-    print("| Batch | Operands | Step | Dense step | Faster | Peak memory | Dense peak |")
-    print("|--:|---|--:|--:|--:|--:|--:|")
-    speeds = {}
-    for timings in zip(*(timings for _, timings in results), strict=True):
-        seconds, peak = dense.measure(timings[0], gpu)
-        for own in timings:
-            speed = speeds[own["operands"]] = seconds / own["step_seconds"]
-            print(
-                f"| {own['batch']} | {own['operands']} | {1e3 * own['step_seconds']:.2f} ms "
-                f"| {1e3 * seconds:.2f} ms | {speed:.1f}x | {own['peak_bytes'] / 2**20:,.0f} MiB "
-                f"| {peak / 2**20:,.0f} MiB |"
-            )
-    if not gpu:
-        return 0
-    # Jobs use TF32.
-    met = speeds["tf32"] >= SPEED_TARGET
-    print(f"\n{SPEED_TARGET}x faster at batch {batches[-1]}: {'met' if met else 'MISSED'}.")
-    return 0 if met else 1
+    start = time.monotonic()
+    report = Report(SECONDS)
+    with tempfile.TemporaryDirectory(prefix="rankfold-") as scratch:
+        folder = Path(scratch)
+        try:
+            bundle.unpack(arguments.bundle, folder)
+            os.environ.update(bundle.environment(folder))
+            if changed := bundle.changed_kernels(folder):
+                print(f"Rebuilding the kernels, for {', '.join(changed)}", flush=True)
+                bundle.rebuild_kernels(folder, card[1])
+        except bundle.BundleError as error:
+            return f"gpu-check: {error}"
+        print(f"{card[0]}; {next(arguments.bundle.glob('*.whl')).name}", flush=True)
+        runners = (suites.check_kernels, suites.check_jobs, time_jobs)
+        for name, run in zip(PARTS, runners, strict=True):
+            if name in (arguments.only or PARTS):
+                print(f"\n{name.capitalize()}", flush=True)
+                with report.part(name):
+                    run(folder, gpu, report)
+    print(f"\n{len(report.failures)} failed, in {time.monotonic() - start:.0f} s")
+    for name in report.failures:
+        print(f"  {name}")
+    return 1 if report.failures else 0
 
 
 if __name__ == "__main__":

@@ -1,6 +1,11 @@
-"""Dense PyTorch at its best on a GPU: BF16, fused attention and AdamW, and a CUDA Graph."""
+"""Dense PyTorch at its best on a GPU: BF16, fused attention and AdamW, and a CUDA Graph.
 
+python -m tools.gpu_check.dense cuda|cpu < PLAN prints the figures of that plan's dense twin.
+"""
+
+import json
 import statistics
+import sys
 import time
 from typing import Any
 
@@ -10,28 +15,14 @@ import torch.nn.functional as F
 from tools.bench.baselines import Encoder
 
 
-def dense_twin(shape: dict[str, Any]) -> Encoder:
-    width, hidden = shape["width"], shape["hidden"]
-    block = [(width, width)] * 4 + [(width, hidden), (hidden, width)]
-    matrices = [(shape["vocabulary"], width), *block * shape["blocks"], (width, width)]
-    plan = {
-        "spec": {"model": shape | {"dropout": 0.1}},
-        "data": {"labels": range(3)},
-        "layers": [{"rows": rows, "columns": columns} for rows, columns in matrices],
-    }
-    return Encoder(plan, tensorised=False)
-
-
-def measure(shape: dict[str, Any], gpu: bool) -> tuple[float, int]:
+def measure(plan: dict[str, Any], device: str) -> tuple[float, int]:
     """The seconds of a step, and on a GPU the allocator's peak."""
-    device = "cuda" if gpu else "cpu"
-    if gpu:
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-    model = dense_twin(shape).to(device)
+    gpu = device == "cuda"
+    batch, tokens = plan["spec"]["training"]["batch_size"], plan["spec"]["data"]["max_length"]
+    model = Encoder(plan, tensorised=False).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=gpu)
-    ids = torch.randint(shape["vocabulary"], (shape["batch"], shape["tokens"]), device=device)
-    labels = torch.randint(3, (shape["batch"],), device=device)
+    ids = torch.randint(plan["data"]["vocabulary_size"], (batch, tokens), device=device)
+    labels = torch.randint(len(plan["data"]["labels"]), (batch,), device=device)
 
     def step() -> None:
         optimizer.zero_grad()
@@ -62,3 +53,7 @@ def measure(shape: dict[str, Any], gpu: bool) -> tuple[float, int]:
             torch.cuda.synchronize()
         rounds.append((time.perf_counter() - start) / 20)
     return statistics.median(rounds), torch.cuda.max_memory_allocated() if gpu else 0
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(json.load(sys.stdin), sys.argv[1])))

@@ -1,5 +1,6 @@
 """A server for one call, as the command starts when none is named."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
@@ -13,16 +14,30 @@ from rankfold._connection import Connection, StrPath
 from rankfold._errors import InputError, RankfoldError
 
 
+def _find_server() -> tuple[str, dict[str, str] | None]:
+    """The program and its environment. A notebook's PATH often lacks what pip has installed."""
+    if importlib.util.find_spec("rankfold_programs"):
+        import rankfold_programs
+
+        try:
+            variables = rankfold_programs.environment()
+        except rankfold_programs.WrongTorchError as error:
+            raise InputError(str(error), "INVALID_SERVER") from None
+        return str(rankfold_programs.PROGRAMS / "rankfold-server"), variables
+    if program := shutil.which("rankfold-server"):
+        return program, None
+    raise InputError(
+        "no server is named, and rankfold-server is not on PATH; install it, "
+        "pass server='HOST:PORT', or set RANKFOLD_SERVER",
+        "INVALID_SERVER",
+    )
+
+
 class PrivateClient(Client):
     """Has a server of its own, which ends with it, or with the thread that made it."""
 
     def __init__(self, progress: bool | None) -> None:
-        if not (program := shutil.which("rankfold-server")):
-            raise InputError(
-                "no server is named, and rankfold-server is not on PATH; install it, "
-                "pass server='HOST:PORT', or set RANKFOLD_SERVER",
-                "INVALID_SERVER",
-            )
+        program, variables = _find_server()
         self._progress = progress
         self._undelivered: str | None = None
         self._folder = Path(tempfile.mkdtemp(prefix="rankfold-"))
@@ -33,12 +48,12 @@ class PrivateClient(Client):
         self._connection = Connection(address, None, "", insecure=False, retry_seconds=5)
         self._process: subprocess.Popen[bytes] | None = None
         try:
-            self._start(program, address)
+            self._start(program, variables, address)
         except BaseException:
             self.close()
             raise
 
-    def _start(self, program: str, address: str) -> None:
+    def _start(self, program: str, variables: dict[str, str] | None, address: str) -> None:
         log = self._folder / "server.log"
         flags = ("--listen", address, "--metrics-listen", "off", "--private")
         with log.open("wb") as output:
@@ -47,6 +62,7 @@ class PrivateClient(Client):
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                env=variables,
                 # Ctrl-C is for the caller to handle.
                 start_new_session=True,
             )

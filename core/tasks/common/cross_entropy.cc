@@ -89,7 +89,7 @@ void LanguageMetrics::Report(v1::Evaluation& evaluation) const {
 
 std::string ClassFormatter::Add(const ScoredBatch& scored) {
   const auto& [rows, batch, logits] = scored;
-  const at::Tensor all = logits.Form().softmax(1);
+  const at::Tensor all = logits.Form().softmax(1).cpu();
   std::string lines;
   for (size_t i = 0; i < rows.size(); ++i) {
     const std::span row(all.const_data_ptr<float>() + i * all.size(1),

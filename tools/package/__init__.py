@@ -1,0 +1,1 @@
+"""Packs the built programs for other machines."""
