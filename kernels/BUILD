@@ -34,8 +34,8 @@ cc_library(
         "-fno-math-errno",
         "-fopenmp",
     ],
-    # AVX-512, AVX2, SSE4 and the SSE2 baseline. The others would add nothing.
-    defines = ["HWY_DISABLED_TARGETS='(HWY_SSSE3|(HWY_AVX3-1))'"],
+    # AVX-512 with and without BF16, AVX2, SSE4 and the SSE2 baseline. The others would add nothing.
+    defines = ["HWY_DISABLED_TARGETS='(HWY_SSSE3|HWY_AVX3_DL|(HWY_AVX3_ZEN4-1))'"],
     deps = [
         ":passes",
         "@env//:absl",
@@ -55,9 +55,11 @@ unity_library(
     srcs = [
         "autocast.cc",
         "checked_kernels.cc",
+        "dense_operators.cc",
         "fused_kernels.cc",
         "graph/replay_check.cc",
         "graph/step_runner.cc",
+        "step_formats.cc",
         "stored_numbers.cc",
         "two_part.cc",
     ] + glob([
@@ -68,6 +70,7 @@ unity_library(
     hdrs = [
         "autocast.h",
         "checked_kernels.h",
+        "dense_operators.h",
         "graph/accelerator.h",
         "graph/replay_check.h",
         "graph/replicas.h",
@@ -78,6 +81,7 @@ unity_library(
         "reference/adamw.h",
         "reference/hashes.h",
         "reference/reference_kernels.h",
+        "step_formats.h",
         "stored_numbers.h",
         "two_part.h",
     ],
@@ -85,6 +89,7 @@ unity_library(
     deps = [
         ":cpu_passes",
         ":passes",
+        "@env//:absl",
         "@env//:torch",
     ],
     # Nothing refers to the operators' registrations.

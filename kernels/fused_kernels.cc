@@ -6,11 +6,12 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <cmath>
-#include <memory>
 #include <string>
+#include <type_traits>
 
 #include "kernels/kernels.h"
 #include "kernels/operators/schemas.h"
+#include "kernels/step_formats.h"
 
 namespace rankfold {
 namespace {
@@ -29,6 +30,10 @@ struct Call {
   // Whether NAME_again exists, so that the next operator need not keep the
   // output.
   bool repeatable = false;
+  // So many of the first inputs that are saved take the step's format, and so
+  // many of those are never narrower than BF16.
+  int64_t activations = 0;
+  int64_t sensitive = 0;
 };
 
 Tensors Dispatch(const Call& call, at::TensorList tensors) {
@@ -41,7 +46,8 @@ Tensors Dispatch(const Call& call, at::TensorList tensors) {
 // The backward node of a repeatable call. It runs after those of the calls that
 // read its output, so until then it has what it saved.
 struct Source : torch::CustomClassHolder {
-  std::shared_ptr<torch::autograd::Node> node;
+  // Its kind of pointer depends on PyTorch's version.
+  std::decay_t<decltype(Tensor().grad_fn())> node;
   AutogradContext* context = nullptr;
 };
 
@@ -50,15 +56,28 @@ class Differentiable : public torch::autograd::Function<Differentiable> {
   // NOLINTNEXTLINE(readability-identifier-naming): autograd's name.
   static Tensors forward(AutogradContext* context, at::TensorList inputs,
                          const Call* call) {
-    Tensors results = Dispatch(*call, inputs);
     Tensors saved = inputs.slice(call->forgotten).vec();
-    saved.insert(saved.end(), results.begin() + call->outputs, results.end());
     auto& data = context->saved_data;
-    if (auto source = SourceOf(saved[0])) {
+    if (auto source =
+            saved.empty() ? c10::intrusive_ptr<Source>() : SourceOf(saved[0])) {
       data["source"] = c10::IValue::make_capsule(std::move(source));
       saved[0].reset();
     }
+    for (int64_t i = 0; i < call->activations; ++i) {
+      if (!saved[i].defined()) continue;
+      saved[i] =
+          Saved(saved[i], i < call->sensitive ? SavedAs::kBf16 : SavedAs::kFp8);
+    }
+    // The backward pass repeats a softmax from its saved sum, so both passes
+    // must see the same scores. BF16 products round them alike anyway.
+    Tensors arguments = inputs.vec();
+    for (int64_t i = 0; i < call->sensitive && call->activations > 0; ++i) {
+      if (!fused::cpu::Bf16Operands::On()) arguments[i] = Restored(saved[i]);
+    }
+    Tensors results = Dispatch(*call, arguments);
+    saved.insert(saved.end(), results.begin() + call->outputs, results.end());
     context->save_for_backward(saved);
+    data["activations"] = call->activations;
     data["name"] = call->name;
     data["integers"] = call->integers;
     data["reals"] = call->reals;
@@ -94,6 +113,9 @@ class Differentiable : public torch::autograd::Function<Differentiable> {
                           const Tensors& more) {
     auto& data = context.saved_data;
     Tensors tensors = context.get_saved_variables();
+    for (int64_t i = 0; i < data["activations"].toInt(); ++i) {
+      tensors[i] = Restored(tensors[i]);
+    }
     if (!tensors[0].defined()) {
       const auto source = c10::static_intrusive_pointer_cast<Source>(
           data["source"].toCapsule());
@@ -107,7 +129,8 @@ class Differentiable : public torch::autograd::Function<Differentiable> {
   }
 };
 
-Tensors Run(const Call& call, Tensors inputs) {
+Tensors Run(Call call, Tensors inputs) {
+  if (!at::GradMode::is_enabled()) call.activations = 0;
   for (Tensor& input : inputs) input = input.contiguous();
   return Differentiable::apply(at::TensorList(inputs), &call);
 }
@@ -125,8 +148,8 @@ const Tensor& FirstFactor(const LowRank& layer) {
 }
 
 Tensor Finish(const LowRank& layer, const Tensor& begun) {
-  if (!layer.bias.defined()) return layer.dense() ? begun : begun.mm(layer.b);
-  return layer.dense() ? begun + layer.bias : layer.bias.addmm(begun, layer.b);
+  if (!layer.dense()) return FactorProduct(begun, layer.b, layer.bias);
+  return layer.bias.defined() ? begun + layer.bias : begun;
 }
 
 class Fused : public Kernels {
@@ -152,10 +175,12 @@ class Fused : public Kernels {
   Tensor EmbeddingNorm(const Tensor& words, const TableRows& positions,
                        const TableRows& types, const Norm& norm,
                        const Dropout& dropout) const override {
-    return Run(
-        {"embedding_norm", {dropout.site}, {norm.epsilon, dropout.probability}},
-        {words, positions.table, types.table, norm.weight, norm.bias,
-         positions.ids, types.ids, dropout.seeds})[0];
+    return Run({.name = "embedding_norm",
+                .integers = {dropout.site},
+                .reals = {norm.epsilon, dropout.probability},
+                .activations = 1},
+               {words, positions.table, types.table, norm.weight, norm.bias,
+                positions.ids, types.ids, dropout.seeds})[0];
   }
 
   Tensor Drop(const Tensor& x, const Dropout& dropout) const override {
@@ -166,18 +191,22 @@ class Fused : public Kernels {
 
   Tensor DropAddNorm(const Tensor& y, const Tensor& residual, const Norm& norm,
                      const Dropout& dropout) const override {
-    return Run(
-        {"drop_add_norm", {dropout.site}, {norm.epsilon, dropout.probability}},
-        {y, residual, norm.weight, norm.bias, dropout.seeds})[0];
+    return Run({.name = "drop_add_norm",
+                .integers = {dropout.site},
+                .reals = {norm.epsilon, dropout.probability},
+                .activations = 2},
+               {y, residual, norm.weight, norm.bias, dropout.seeds})[0];
   }
 
   Tensor Attention(const Tensor& queries, const Tensor& keys,
                    const Tensor& values, const AttentionLayout& layout,
                    const Dropout& dropout) const override {
-    return Run({"attention",
-                {layout.heads, layout.first_only ? 1 : 0, dropout.site,
-                 layout.causal ? 1 : 0},
-                {dropout.probability}},
+    return Run({.name = "attention",
+                .integers = {layout.heads, layout.first_only ? 1 : 0,
+                             dropout.site, layout.causal ? 1 : 0},
+                .reals = {dropout.probability},
+                .activations = 3,
+                .sensitive = 2},
                {queries, keys, values, layout.offsets, dropout.seeds})[0];
   }
 
@@ -219,7 +248,8 @@ class Fused : public Kernels {
                              probability_dropout.site, dropout.site},
                 .reals = {norm.epsilon, probability_dropout.probability,
                           dropout.probability},
-                .repeatable = true},
+                .repeatable = true,
+                .activations = 1},
                {x, at::cat({query.a, key.a, value.a}, 1), scoring, mixing,
                 output.b, output.bias, norm.weight, norm.bias, layout.offsets,
                 probability_dropout.seeds, dropout.seeds})[0];
@@ -233,16 +263,18 @@ class Fused : public Kernels {
                                                   FirstFactor(out)})[0];
       return DropAddNorm(Finish(out, begun), x, norm, dropout);
     }
-    return Run({"feed_forward_sublayer",
-                {dropout.site},
-                {norm.epsilon, dropout.probability}},
+    return Run({.name = "feed_forward_sublayer",
+                .integers = {dropout.site},
+                .reals = {norm.epsilon, dropout.probability},
+                .activations = 1},
                {x, in.a, in.b, in.bias, out.a, out.b, out.bias, norm.weight,
                 norm.bias, dropout.seeds})[0];
   }
 
   Tensor RmsNorm(const Tensor& x, const Tensor& weight,
                  double epsilon) const override {
-    return Run({"rms_norm", {}, {epsilon}}, {x, weight})[0];
+    return Run({.name = "rms_norm", .reals = {epsilon}, .activations = 1},
+               {x, weight})[0];
   }
 
   Tensor Rotate(const Tensor& x, const Tensor& cos_sin) const override {
@@ -254,25 +286,27 @@ class Fused : public Kernels {
                           const LowRank& down) const override {
     const Tensor inputs = gate.dense() || up.dense()
                               ? at::cat({gate.Project(x), up.Project(x)}, 1)
-                              : x.mm(at::cat({gate.a, up.a}, 1));
+                              : FactorProduct(x, at::cat({gate.a, up.a}, 1));
     return Finish(down, Run({"gated_feed_forward"},
                             {inputs, gate.b, up.b, FirstFactor(down)})[0]);
   }
 
   Tensor CrossEntropy(const LazyLogits& logits,
                       const Tensor& labels) const override {
-    const Tensor bias = logits.bias.defined()
-                            ? logits.bias
-                            : logits.weight.new_zeros({logits.weight.size(0)});
+    const Tensor bias =
+        logits.bias.defined()
+            ? logits.bias
+            : logits.features.new_zeros({logits.weight.size(0)});
     const auto wanted = [](const Tensor& tensor) {
       return at::GradMode::is_enabled() && tensor.requires_grad();
     };
     const bool of_weight = wanted(logits.weight);
     const bool any = of_weight || wanted(logits.features) || wanted(bias);
-    return Run({.name = "cross_entropy",
-                .integers = {any ? 1 : 0, of_weight ? 1 : 0},
-                .forgotten = 4},
-               {logits.features, logits.weight, bias, labels})[0];
+    return Run(
+        {.name = "cross_entropy",
+         .integers = {any ? 1 : 0, of_weight ? 1 : 0, wanted(bias) ? 1 : 0},
+         .forgotten = 4},
+        {logits.features, logits.weight, bias, labels})[0];
   }
 
   Tensor AdamW(const AdamBuffers& buffers,

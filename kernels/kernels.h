@@ -9,6 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "kernels/dense_operators.h"
+
 // Activations are (tokens, width), with a batch's rows laid end to end.
 
 namespace rankfold {
@@ -19,7 +21,7 @@ struct LowRank {
   bool dense() const { return !a.defined(); }
   // What `b` multiplies.
   at::Tensor Project(const at::Tensor& x) const {
-    return dense() ? x : x.mm(a);
+    return dense() ? x : FactorProduct(x, a);
   }
 
   at::Tensor a, b, bias;
@@ -31,7 +33,7 @@ struct Norm {
 };
 
 // An output layer's result, features * transpose(weight) + bias, before it is
-// formed. The bias may be undefined.
+// formed. The bias may be undefined. Where TakesBf16, the weight may be BF16.
 struct LazyLogits {
   at::Tensor features, weight, bias;
 
@@ -40,8 +42,8 @@ struct LazyLogits {
     return std::max<int64_t>(256, (1 << 20) / weight.size(0));
   }
   at::Tensor Form() const {
-    return bias.defined() ? bias.addmm(features, weight.t())
-                          : features.mm(weight.t());
+    const at::Tensor right = weight.to(features.dtype()).t();
+    return bias.defined() ? bias.addmm(features, right) : features.mm(right);
   }
   at::Tensor FormChunk(int64_t begin) const {
     return LazyLogits{features.slice(0, begin, begin + Chunk()), weight, bias}
@@ -201,8 +203,9 @@ class Kernels {
 // Plain ATen operations in any floating type. These define the answers.
 const Kernels& ReferenceKernels();
 
-// FP32 kernels that never store a wide activation. On a CPU, at a given thread
-// count and instruction set, their results repeat bit for bit.
+// Kernels that never store a wide activation. They are FP32 outside a
+// StepFormats. On a CPU, at a given thread count and instruction set, their
+// results repeat bit for bit.
 const Kernels& FusedKernels();
 
 struct LibraryOptions {
@@ -226,9 +229,7 @@ inline at::Tensor Unpadded(const at::Tensor& tensor, int axis, int64_t size) {
 }
 
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
-  const at::Tensor thin = layer.Project(x);
-  return layer.bias.defined() ? layer.bias.addmm(thin, layer.b)
-                              : thin.mm(layer.b);
+  return FactorProduct(layer.Project(x), layer.b, layer.bias);
 }
 
 // The index of each row's first token. An empty row gets some other token's.

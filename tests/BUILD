@@ -173,6 +173,7 @@ cc_test(
         "core/phases_test.cc",
         "core/savers_test.cc",
         "core/shrinking_test.cc",
+        "core/step_formats_test.cc",
         "core/tensor_trains_test.cc",
         "kernels/cpu_backends.cc",
         "kernels/precision_test.cc",

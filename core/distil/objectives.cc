@@ -88,7 +88,8 @@ class TokenDistillation : public Objective {
     const Tensor ids =
         at::cat({labels, batch[field::kTeacherTokens].view_as(shares)}, 1)
             .clamp_min(0);
-    Tensor logits = weight.index_select(0, ids.flatten())
+    Tensor logits = Widened(weight)
+                        .index_select(0, ids.flatten())
                         .unflatten(0, ids.sizes())
                         .bmm(features.unsqueeze(2))
                         .squeeze(2);

@@ -5,11 +5,8 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <memory>
-#include <optional>
 #include <utility>
 
-#include "kernels/autocast.h"
-#include "kernels/kernels.h"
 #include "kernels/stored_numbers.h"
 
 namespace rankfold {
@@ -21,40 +18,6 @@ using torch::autograd::Function;
 using torch::autograd::variable_list;
 
 // NOLINTBEGIN(readability-identifier-naming): autograd looks for these names.
-
-struct LinearProduct : Function<LinearProduct> {
-  static Tensor forward(AutogradContext* context, const Tensor& x,
-                        const Tensor& weight,
-                        const std::optional<Tensor>& bias) {
-    const Tensor input = AsOperand(x);
-    context->save_for_backward(
-        {weight.requires_grad() ? input : Tensor(), weight});
-    context->saved_data["bias"] = bias && bias->requires_grad();
-    return LazyLogits{input, weight.to(input.dtype()), bias.value_or(Tensor())}
-        .Form();
-  }
-
-  static variable_list backward(AutogradContext* context,
-                                const variable_list& outputs) {
-    const variable_list saved = context->get_saved_variables();
-    const Tensor& x = saved[0];
-    const Tensor& weight = saved[1];
-    const Tensor& dy = outputs[0];
-    variable_list inputs(3);
-    if (context->needs_input_grad(0)) inputs[0] = dy.mm(weight.to(dy.dtype()));
-    if (context->saved_data["bias"].toBool()) inputs[2] = dy.sum(0);
-    if (!x.defined()) return inputs;
-    const Tensor& sum = weight.grad();
-    if (!sum.defined()) {
-      inputs[1] = dy.t().mm(x);
-    } else if (sum.dtype() == dy.dtype()) {
-      sum.addmm_(dy.t(), x);
-    } else {
-      sum.add_(dy.t().mm(x));
-    }
-    return inputs;
-  }
-};
 
 void AddToRows(const Tensor& table, const Tensor& ids, const Tensor& rows) {
   if (table.dtype() == rows.dtype()) {
@@ -130,11 +93,6 @@ class Taker : public torch::autograd::PostAccumulateGradHook {
 };
 
 }  // namespace
-
-Tensor DenseProduct(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return LinearProduct::apply(
-      x, weight, bias.defined() ? std::optional(bias) : std::nullopt);
-}
 
 Tensor DenseLookup(const Tensor& table, const Tensor& ids) {
   return Lookup::apply(table, ids);

@@ -8,14 +8,10 @@
 
 namespace rankfold {
 
-// The steps that need a backward pass of their own. The first two take a leaf
-// that may be BF16, and keep no wider copy of it. If it has a gradient buffer,
-// they add to that and allocate no other.
+// The steps that need a backward pass of their own.
 
-// x * transpose(weight) + bias. It keeps `x` only if `weight` is trained. The
-// bias may be undefined.
-at::Tensor DenseProduct(const at::Tensor& x, const at::Tensor& weight,
-                        const at::Tensor& bias);
+// The table is a leaf that may be BF16, and no wider copy of it is kept. If it
+// has a gradient buffer, this adds to that and allocates no other.
 at::Tensor DenseLookup(const at::Tensor& table, const at::Tensor& ids);
 
 // block(x), which keeps nothing but `x` and runs again in the backward pass.

@@ -1,5 +1,6 @@
 #include "core/layers/autograd.h"
 #include "core/layers/layers.h"
+#include "kernels/step_formats.h"
 
 namespace rankfold {
 namespace {
@@ -36,7 +37,12 @@ at::Tensor DenseLinear::Apply(const at::Tensor& x) const {
 }
 
 LazyLogits DenseLinear::AsLogits(const at::Tensor& x) const {
-  return {x, ValueOf(&weight_), ValueOf(bias_)};
+  const at::Tensor& stored = weight_.value;
+  // A wide copy of a language model's output layer would be its largest tensor.
+  return {
+      x,
+      TakesBf16(x, stored.size(0), stored.size(1)) ? stored : Widened(stored),
+      ValueOf(bias_)};
 }
 
 LowRank DenseLinear::Factors() const {

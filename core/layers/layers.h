@@ -64,6 +64,8 @@ class DenseLinear : public Linear {
 
   // (outputs, inputs)
   const Parameter& weight() const { return weight_; }
+  // Null if it has none.
+  const Parameter* bias() const { return bias_; }
 
  private:
   const Parameter& weight_;

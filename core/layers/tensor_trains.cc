@@ -39,7 +39,7 @@ class TtLinear : public Linear {
 
   LazyLogits AsLogits(const Tensor& x) const override {
     const LowRank layer = Factors();
-    return {x.mm(layer.a), layer.b.t(), layer.bias};
+    return {layer.Project(x), layer.b.t(), layer.bias};
   }
 
   std::optional<int64_t> Rank() const override { return train_.left.size(2); }

@@ -1,8 +1,6 @@
 #include "core/nn/blocks.h"
 
 #include <ATen/TensorOperators.h>
-#include <ATen/ops/gelu.h>
-#include <ATen/ops/silu.h>
 
 #include "core/schema/fusion.h"
 
@@ -66,7 +64,7 @@ class PostNormBlock : public Block {
                                           feed_forward_norm_.Get(),
                                           sites.Next());
     }
-    return kernels_.DropAddNorm(down_->Apply(at::gelu(up_->Apply(x))), x,
+    return kernels_.DropAddNorm(down_->Apply(Gelu(up_->Apply(x))), x,
                                 feed_forward_norm_.Get(), sites.Next());
   }
 
@@ -117,7 +115,7 @@ class PreNormBlock : public Block {
                                     down_->Factors()),
           residual);
     }
-    return AddResidual(down_->Apply(at::silu(gate_->Apply(x)) * up_->Apply(x)),
+    return AddResidual(down_->Apply(Gate(gate_->Apply(x), up_->Apply(x))),
                        residual);
   }
 

@@ -65,7 +65,23 @@ struct Activations {
   int64_t kept;
   // The most that one layer adds for a moment.
   int64_t passing;
+  // The parts of `kept` that stay FP32, and that are never below BF16.
+  int64_t thin = 0;
+  int64_t scores = 0;
 };
+
+// In FP32 entries of the same size.
+Activations InFormat(Activations each, v1::TrainingSpec::Activations format,
+                     int64_t width) {
+  if (format == v1::TrainingSpec::ACTIVATIONS_FP32) return each;
+  const int64_t rest = each.kept - each.thin - each.scores;
+  each.kept =
+      each.thin + each.scores / 2 +
+      (format == v1::TrainingSpec::ACTIVATIONS_FP8 ? rest * 17 / 64 : rest / 2);
+  // An operator's backward pass widens what it saved.
+  each.passing += 2 * width;
+  return each;
+}
 
 // With `first_only`, the block goes on with only the first token of each row.
 void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
@@ -80,16 +96,19 @@ void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
   const bool thin_attention =
       fused_attention && ranks.query && ranks.attention_output;
   sum.kept += 4 * attention_rank + heads;
+  sum.thin += 4 * attention_rank + heads;
   if (fused_attention) {
     // A GPU forms every head's queries and context, and their gradients.
     sum.Pass(3 * width + (gpu ? 4 * heads * (attention_rank + 1) : 0));
     if (!thin_attention && !first_only) sum.kept += 2 * width;
   } else {
     sum.kept += (first_only ? 2 : 6) * width;
+    sum.scores += (first_only ? 1 : 2) * width;
     sum.Pass(5 * width);
   }
   if (first_only) return;
   sum.kept += width + ranks.up.value_or(0) + ranks.down.value_or(0);
+  sum.thin += ranks.up.value_or(0) + ranks.down.value_or(0);
   // Such a feed-forward layer computes such attention's output again.
   if (ranks.up && ranks.down) return;
   sum.kept += (thin_attention ? 2 : 1) * width;
@@ -99,17 +118,19 @@ void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
 }
 
 void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
-                     int64_t heads, Activations& sum) {
+                     int64_t heads, bool gpu, Activations& sum) {
   const int64_t width = block.query.rows;
   const int64_t hidden = block.up.columns;
   sum.kept +=
       6 * width + 2 * block.key.columns + 7 * ranks.gate.value_or(0) + heads;
+  sum.thin += 7 * ranks.gate.value_or(0) + heads;
+  sum.scores += width + block.key.columns;
   sum.Pass(5 * width);
   if (FusesFeedForward(ranks)) {
     sum.kept += (ranks.gate ? 0 : width) + (ranks.up ? 0 : width);
     return;
   }
-  sum.kept += 4 * hidden;
+  sum.kept += (gpu ? 4 : 3) * hidden;
   sum.Pass(width + 3 * hidden);
 }
 
@@ -172,14 +193,15 @@ Activations PerToken(const v1::Plan& plan, const ModelGraph& graph,
       2 * graph.width};
   for (const TransformerBlock& block : body.blocks) {
     if (block.kind == TransformerBlock::Kind::kPreNorm) {
-      AddPreNormBlock(block, RanksOf(block, ranks), body.heads, sum);
+      AddPreNormBlock(block, RanksOf(block, ranks), body.heads,
+                      OnGpu(plan.spec()), sum);
     } else {
       AddPostNormBlock(block, RanksOf(block, ranks), body.heads,
                        first_only && &block == &body.blocks.back(),
                        OnGpu(plan.spec()), sum);
     }
   }
-  return sum;
+  return InFormat(sum, ActivationsOf(plan.spec()), graph.width);
 }
 
 int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
@@ -227,7 +249,17 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
   // A student gathers the output rows of the teacher's likeliest tokens.
   const int64_t gathered =
       spec.has_distillation() ? 3 * tokens * kTopLogits * width : 0;
-  return entries + 2 * outputs * (chunk + width) + gathered;
+  const auto rank = head.output ? ranks.find(head.output->name) : ranks.end();
+  const int64_t gradient =
+      2 * outputs * (rank == ranks.end() ? width : rank->second);
+  if (OnGpu(spec) || !spec.resources().custom_kernels() ||
+      spec.has_distillation()) {
+    return entries + 2 * outputs * chunk + gradient + gathered;
+  }
+  // A CPU's step takes the softmax in place, and its evaluation keeps nothing.
+  return std::max(entries + outputs * chunk,
+                  tokens * each.passing + 2 * outputs * chunk) +
+         gradient;
 }
 
 int64_t InteractionEntriesPerRow(const v1::Plan& plan,

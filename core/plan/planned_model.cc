@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/job_states.h"
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
 #include "core/tasks/registry.h"
@@ -22,6 +23,7 @@ v1::Plan DensePlan(v1::Plan plan) {
   spec.set_precision(v1::PRECISION_FP32);
   spec.clear_output();
   spec.mutable_training()->set_recompute(false);
+  spec.mutable_training()->clear_activations();
   plan.clear_untrimmed();
   plan.clear_teacher();
   plan.clear_layers();
@@ -85,6 +87,19 @@ int64_t MiddleRank(const v1::LayerPlan& layer) {
     default:
       return 0;
   }
+}
+
+v1::TrainingSpec::Activations ActivationsOf(const v1::JobSpec& spec) {
+  if (OnGpu(spec) || !spec.resources().custom_kernels()) {
+    return v1::TrainingSpec::ACTIVATIONS_FP32;
+  }
+  if (const auto given = spec.training().activations();
+      given != v1::TrainingSpec::ACTIVATIONS_UNSPECIFIED) {
+    return given;
+  }
+  return spec.precision() == v1::PRECISION_FP32
+             ? v1::TrainingSpec::ACTIVATIONS_FP32
+             : v1::TrainingSpec::ACTIVATIONS_BF16;
 }
 
 }  // namespace rankfold

@@ -42,6 +42,9 @@ std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan);
 // The rank between a layer's two merged factors, or 0 if it is dense.
 int64_t MiddleRank(const v1::LayerPlan& layer);
 
+// The format in which the job's steps save activations.
+v1::TrainingSpec::Activations ActivationsOf(const v1::JobSpec& spec);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_PLANNED_MODEL_H_

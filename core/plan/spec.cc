@@ -214,6 +214,18 @@ void ResolveResources(const ServerDefaults& server, v1::Operation operation,
   }
 }
 
+void CheckActivations(const v1::JobSpec& spec, SpecChecks& checks) {
+  constexpr char kField[] = "training.activations";
+  const auto format = spec.training().activations();
+  if (format == v1::TrainingSpec::ACTIVATIONS_UNSPECIFIED) return;
+  checks.Known(kField, v1::TrainingSpec::Activations_IsValid(format));
+  checks.Unused(kField, !Trains(spec) || RulesOf(spec).traits().forward_only,
+                "without a backward pass");
+  checks.Unused(kField, OnGpu(spec), "on a GPU");
+  checks.Unused(kField, !spec.resources().custom_kernels(),
+                "without resources.custom_kernels");
+}
+
 // A newer client's setting must not be dropped in silence.
 void RefuseUnknownFields(const google::protobuf::Message& message,
                          const std::string& path, SpecChecks& checks) {
@@ -255,6 +267,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   CheckOutput(spec, checks);
   CheckReplicas(spec, checks);
   ResolveResources(server, spec.operation(), *spec.mutable_resources(), checks);
+  CheckActivations(spec, checks);
   ResolveScheduling(spec, errors);
   RETURN_IF_ERROR(errors.ToStatus());
   return spec;

@@ -1,15 +1,29 @@
 #include <algorithm>
+#include <optional>
 #include <utility>
 
+#include "core/plan/planned_model.h"
 #include "core/train/engine.h"
+#include "kernels/step_formats.h"
 
 namespace rankfold {
 namespace {
+
+// Nothing for the reference kernels.
+std::optional<StepFormats::Choice> FormatsOf(const v1::JobSpec& spec) {
+  if (!spec.resources().custom_kernels()) return std::nullopt;
+  const auto format = ActivationsOf(spec);
+  SavedAs saved = SavedAs::kFp32;
+  if (format == v1::TrainingSpec::ACTIVATIONS_BF16) saved = SavedAs::kBf16;
+  if (format == v1::TrainingSpec::ACTIVATIONS_FP8) saved = SavedAs::kFp8;
+  return StepFormats::Fastest(saved, spec.precision() != v1::PRECISION_FP32);
+}
 
 class CpuEngine : public Engine {
  public:
   CpuEngine(const Recipe& recipe, MemoryMeter& memory)
       : memory_(memory),
+        formats_(FormatsOf(recipe.plan.spec())),
         learner_(recipe,
                  KernelsFor(recipe.plan.spec().resources().custom_kernels())) {}
 
@@ -18,6 +32,8 @@ class CpuEngine : public Engine {
   void Submit(Shard shard) override {
     std::vector<Batch> batches(shard.micro_batches.size());
     std::ranges::transform(shard.micro_batches, batches.begin(), Batch::From);
+    std::optional<StepFormats> formats;
+    if (formats_) formats.emplace(*formats_);
     const auto loss = learner_.Step(batches).item<double>();
     finished_.push_back(
         {loss, learner_.optimizer().learning_rate().item<double>()});
@@ -40,6 +56,7 @@ class CpuEngine : public Engine {
 
  private:
   MemoryMeter& memory_;
+  std::optional<StepFormats::Choice> formats_;
   Learner learner_;
   std::vector<StepFigures> finished_;
 };

@@ -30,15 +30,18 @@ void ShareUnits(const FeedForward& layer,
 void AddUnits(const FeedForward& layer, Range share, ConstMatrix input,
               Matrix sum) {
   Buffer up_buffer;
+  Buffer down_buffer;
   Buffer hidden_buffer;
   ForEachTile(share, kPanel, [&](Range units) {
-    const Matrix up =
-        up_buffer.CopyOf(layer.up.Columns(units.begin, units.size));
+    const Factor up =
+        Factor::Prepared(layer.up.Columns(units.begin, units.size), up_buffer);
+    const Factor down =
+        Factor::Prepared(RowsOf(layer.down, units), down_buffer);
     ForEachTile({0, input.rows}, kTokenTile, [&](Range tile) {
       const Matrix hidden = hidden_buffer.Aligned(tile.size, units.size);
       Multiply(RowsOf(input, tile), up, hidden, layer.bias + units.begin);
       Gelu(hidden);
-      MultiplyAdd(hidden, RowsOf(layer.down, units), RowsOf(sum, tile));
+      MultiplyAdd(hidden, down, RowsOf(sum, tile));
     });
   });
 }
@@ -54,9 +57,10 @@ class BackwardPass {
   void RunPanel(Range units, Range tokens, Matrix sums, Matrix input_gradient) {
     const ConstMatrix input = RowsOf(layer_.input, tokens);
     const ConstMatrix incoming = RowsOf(output_gradient_, tokens);
-    const Matrix up = up_.CopyOf(layer_.up.Columns(units.begin, units.size));
-    const Matrix up_transposed = up_transposed_.TransposeOf(up);
-    const Matrix down = down_.TransposeOf(RowsOf(layer_.down, units));
+    const ConstMatrix panel = layer_.up.Columns(units.begin, units.size);
+    const Factor up = Factor::Prepared(panel, up_);
+    const Factor up_transposed = Factor::Transposed(panel, up_transposed_);
+    const Factor down = Factor::Transposed(RowsOf(layer_.down, units), down_);
     ForEachTile({0, tokens.size}, kTokenTile, [&](Range tile) {
       const Matrix hidden = hidden_.Aligned(tile.size, units.size);
       const Matrix gradient = gradient_.Aligned(tile.size, units.size);
@@ -64,9 +68,9 @@ class BackwardPass {
       Multiply(RowsOf(incoming, tile), down, gradient);
       GeluBackward(hidden, gradient, sums.Row(0));
       TransposedMultiplyAdd(RowsOf(incoming, tile), hidden,
-                            sums.Rows(1 + up.rows, down.rows));
+                            sums.Rows(1 + panel.rows, incoming.columns));
       TransposedMultiplyAdd(RowsOf(input, tile), gradient,
-                            sums.Rows(1, up.rows));
+                            sums.Rows(1, panel.rows));
       MultiplyAdd(gradient, up_transposed, RowsOf(input_gradient, tile));
     });
   }

@@ -13,18 +13,20 @@ class Branch {
       : input_(input), weights_(weights) {}
 
   void Load(Range units) {
-    panel_ = panel_buffer_.CopyOf(weights_.Columns(units.begin, units.size));
+    panel_ = Factor::Prepared(weights_.Columns(units.begin, units.size),
+                              panel_buffer_);
   }
 
   Matrix Expand(Range tile) {
-    const Matrix hidden = hidden_buffer_.Aligned(tile.size, panel_.columns);
+    const Matrix hidden =
+        hidden_buffer_.Aligned(tile.size, panel_.matrix.columns);
     Multiply(RowsOf(input_, tile), panel_, hidden);
     return hidden;
   }
 
  private:
   ConstMatrix input_, weights_;
-  Matrix panel_;
+  Factor panel_;
   Buffer panel_buffer_, hidden_buffer_;
 };
 

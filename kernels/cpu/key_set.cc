@@ -11,23 +11,26 @@ constexpr int64_t kQueryTile = 24;
 }  // namespace
 
 void KeySet::Load(ConstMatrix keys, ConstMatrix values) {
-  keys_transposed_ = key_buffers_[0].TransposeOf(keys);
-  values_ = value_buffers_[0].CopyOf(values);
+  count_ = keys.rows;
+  key_width_ = keys.columns;
+  value_width_ = values.columns;
+  keys_transposed_ = Factor::Transposed(keys, key_buffers_[0]);
+  values_ = Factor::Prepared(values, value_buffers_[0]);
 }
 
 void KeySet::LoadForBackward(ConstMatrix keys, ConstMatrix values) {
   Load(keys, values);
-  keys_ = key_buffers_[1].CopyOf(keys);
-  values_transposed_ = value_buffers_[1].TransposeOf(values);
+  keys_ = Factor::Prepared(keys, key_buffers_[1]);
+  values_transposed_ = Factor::Transposed(values, value_buffers_[1]);
   key_gradient_ = key_buffers_[2].Zeros(keys.rows, keys.columns);
   value_gradient_ = value_buffers_[2].Zeros(values.rows, values.columns);
 }
 
 Matrix KeySet::Score(const Queries& queries, Range tile) {
   const Matrix scores =
-      scores_.Aligned(tile.size, queries.causal ? tile.end() : values_.rows);
+      scores_.Aligned(tile.size, queries.causal ? tile.end() : count_);
   Multiply(RowsOf(queries.vectors, tile),
-           keys_transposed_.Columns(0, scores.columns), scores);
+           keys_transposed_.First(key_width_, scores.columns), scores);
   for (int64_t i = 0; queries.causal && i < tile.size; ++i) {
     std::fill(scores.Row(i) + tile.begin + i + 1,
               scores.Row(i) + scores.columns, -1e30F);
@@ -40,8 +43,8 @@ void KeySet::Attend(const Queries& queries, Matrix context) {
     const Matrix scores = Score(queries, tile);
     Softmax(scores, scale_, queries.dropout.From(tile.begin),
             queries.log_sums + tile.begin, MassOf(context, tile));
-    Multiply(scores, values_.Rows(0, scores.columns),
-             RowsOf(context, tile).Columns(0, values_.columns));
+    Multiply(scores, values_.First(scores.columns, value_width_),
+             RowsOf(context, tile).Columns(0, value_width_));
   });
 }
 
@@ -51,21 +54,22 @@ void KeySet::AttendBackward(const Queries& queries,
   ForEachTile({0, context_gradient.rows}, kQueryTile, [&](Range tile) {
     const ConstMatrix vectors = RowsOf(queries.vectors, tile);
     const ConstMatrix incoming =
-        RowsOf(context_gradient, tile).Columns(0, values_.columns);
+        RowsOf(context_gradient, tile).Columns(0, value_width_);
     const Matrix scores = Score(queries, tile);
     const int64_t seen = scores.columns;
     const Matrix gradient = score_gradient_.Aligned(tile.size, seen);
-    Multiply(incoming, values_transposed_.Columns(0, seen), gradient);
+    Multiply(incoming, values_transposed_.First(value_width_, seen), gradient);
     SoftmaxBackward(scores, scale_, queries.dropout.From(tile.begin),
                     queries.log_sums + tile.begin, MassOf(context, tile),
                     MassOf(context_gradient, tile), gradient);
     if (context.rows > 0) {
-      Multiply(scores, values_.Rows(0, scores.columns),
-               RowsOf(context, tile).Columns(0, values_.columns));
+      Multiply(scores, values_.First(scores.columns, value_width_),
+               RowsOf(context, tile).Columns(0, value_width_));
     }
     TransposedMultiplyAdd(scores, incoming, value_gradient_.Rows(0, seen));
     TransposedMultiplyAdd(gradient, vectors, key_gradient_.Rows(0, seen));
-    Multiply(gradient, keys_.Rows(0, seen), RowsOf(query_gradient, tile));
+    Multiply(gradient, keys_.First(seen, key_width_),
+             RowsOf(query_gradient, tile));
   });
 }
 

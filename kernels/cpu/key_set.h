@@ -40,16 +40,17 @@ class KeySet {
  private:
   template <typename T>
   MatrixView<T> MassOf(MatrixView<T> context, Range tile) const {
-    if (context.columns <= values_.columns) return {};
-    return RowsOf(context, tile).Columns(values_.columns, 1);
+    if (context.columns <= value_width_) return {};
+    return RowsOf(context, tile).Columns(value_width_, 1);
   }
 
   // A tile of scores, with a column for each key that any of its queries sees.
   Matrix Score(const Queries& queries, Range tile);
 
   float scale_;
-  Matrix keys_, keys_transposed_, key_gradient_;
-  Matrix values_, values_transposed_, value_gradient_;
+  int64_t count_ = 0, key_width_ = 0, value_width_ = 0;
+  Factor keys_, keys_transposed_, values_, values_transposed_;
+  Matrix key_gradient_, value_gradient_;
   Buffer key_buffers_[3], value_buffers_[3], scores_, score_gradient_;
 };
 

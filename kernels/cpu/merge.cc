@@ -108,12 +108,15 @@ class Product {
 }  // namespace
 
 void CpuPasses::Forward(std::span<const MergeRun> runs) const {
+  // Every token would share the errors of a rounded product of cores.
+  const Bf16Operands exact(false);
   EachInParallel(std::ssize(runs), [&](int64_t i) {
     Product(runs[i].cores).Write(runs[i].product);
   });
 }
 
 void CpuPasses::Backward(std::span<const MergeRun> runs) const {
+  const Bf16Operands exact(false);
   EachInParallel(std::ssize(runs), [&](int64_t i) {
     Product(runs[i].cores).Backward(runs[i].product);
   });

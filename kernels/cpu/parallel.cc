@@ -16,12 +16,14 @@ void InParallel(int64_t size, int64_t grain,
   if (size == 0) return;
   const int parts =
       static_cast<int>(std::clamp<int64_t>(size / grain, 1, Threads()));
+  const bool bf16 = Bf16Operands::On();
 #pragma omp parallel for schedule(static, 1) if (parts > 1)
   for (int part = 0; part < parts; ++part) {
     // Softmax tails and idle moments go denormal, which is very slow.
     constexpr unsigned kFlushDenormals = 0x8040;
     const unsigned control = _mm_getcsr();
     _mm_setcsr(control | kFlushDenormals);
+    const Bf16Operands operands(bf16);
     const int64_t begin = size * part / parts;
     work(part, {begin, size * (part + 1) / parts - begin});
     _mm_setcsr(control);

@@ -6,7 +6,7 @@ namespace rankfold::fused::cpu {
 
 void CpuPasses::Project(ConstMatrix x, ConstMatrix a, Matrix thin) const {
   Buffer buffer;
-  const Matrix aligned = buffer.CopyOf(a);
+  const Factor aligned = Factor::Prepared(a, buffer);
   InParallel(x.rows, kTokenTile, [&](int, Range tokens) {
     ForEachTile(tokens, kTokenTile, [&](Range tile) {
       Multiply(RowsOf(x, tile), aligned, RowsOf(thin, tile));
@@ -18,7 +18,7 @@ void CpuPasses::ProjectBackward(ConstMatrix x, ConstMatrix a,
                                 ConstMatrix thin_gradient, Matrix x_gradient,
                                 Matrix a_gradient) const {
   Buffer buffer;
-  const Matrix transposed = buffer.TransposeOf(a);
+  const Factor transposed = Factor::Transposed(a, buffer);
   // Summed transposed, so that the wide side fills the vectors.
   PartialSums sums(a.columns, a.rows);
   InParallel(x.rows, kTokenTile, [&](int part, Range tokens) {

@@ -23,15 +23,18 @@ int64_t Grain(const RowLayout& layout) { return layout.first_only ? 4 : 16; }
 class Walk {
  public:
   explicit Walk(const RankAttention& layer)
-      : layer_(layer), seeds_(layer.dropout) {}
+      : layer_(layer),
+        seeds_(layer.dropout),
+        scoring_(Factor::Prepared(layer.scoring.Rows(0, layer.scoring.rows - 1),
+                                  scoring_buffer_)) {}
 
   // Computes the tile's queries for all heads.
   void Begin(Range tile) {
     tile_ = tile;
     const ConstMatrix& scoring = layer_.scoring;
     asked_ = asked_buffer_.Packed(tile.size, scoring.columns);
-    Multiply(RowsOf(layer_.queries, tile), scoring.Rows(0, scoring.rows - 1),
-             asked_, scoring.Row(scoring.rows - 1));
+    Multiply(RowsOf(layer_.queries, tile), scoring_, asked_,
+             scoring.Row(scoring.rows - 1));
   }
 
   // Calls visit(row, its tokens in the tile, their queries).
@@ -58,6 +61,8 @@ class Walk {
  private:
   const RankAttention& layer_;
   DropoutSeeds seeds_;
+  Buffer scoring_buffer_;
+  Factor scoring_;
   Range tile_{};
   Buffer asked_buffer_;
   Matrix asked_;
@@ -78,9 +83,9 @@ class BackwardPass {
         output_gradient_(output_gradient),
         gradients_(gradients),
         query_rank_(layer.queries.columns),
-        scoring_transposed_(
-            buffers_[0].TransposeOf(layer.scoring.Rows(0, query_rank_))),
-        mixing_transposed_(buffers_[1].TransposeOf(layer.mixing)),
+        scoring_transposed_(Factor::Transposed(
+            layer.scoring.Rows(0, query_rank_), buffers_[0])),
+        mixing_transposed_(Factor::Transposed(layer.mixing, buffers_[1])),
         scoring_sums_(layer.scoring.rows, layer.scoring.columns),
         mixing_sums_(layer.mixing.columns, layer.mixing.rows),
         shared_rows_(Threads()) {}
@@ -155,7 +160,7 @@ class BackwardPass {
   const RankAttentionGradients& gradients_;
   int64_t query_rank_;
   Buffer buffers_[2];
-  Matrix scoring_transposed_, mixing_transposed_;
+  Factor scoring_transposed_, mixing_transposed_;
   PartialSums scoring_sums_, mixing_sums_;
   std::vector<SharedRow> shared_rows_;
 };
@@ -164,6 +169,8 @@ class BackwardPass {
 
 void CpuPasses::Forward(const RankAttention& layer, Matrix output) const {
   const RowLayout& layout = layer.layout;
+  Buffer mixing_buffer;
+  const Factor mixing = Factor::Prepared(layer.mixing, mixing_buffer);
   InParallel(layout.queries(), Grain(layout), [&](int, Range queries) {
     Walk walk(layer);
     KeySet set(1);
@@ -180,7 +187,7 @@ void CpuPasses::Forward(const RankAttention& layer, Matrix output) const {
             }
             set.Attend(row_queries, walk.ByHead(context, tokens));
           });
-      Multiply(context, layer.mixing, RowsOf(output, tile));
+      Multiply(context, mixing, RowsOf(output, tile));
     });
   });
 }

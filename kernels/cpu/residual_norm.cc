@@ -5,11 +5,11 @@
 namespace rankfold::fused::cpu {
 namespace {
 
-void SumBeforeNorm(const ResidualNorm& layer, ConstMatrix b, Range tile,
+void SumBeforeNorm(const ResidualNorm& layer, Factor b, Range tile,
                    RowDropout dropout, Matrix sum) {
   ConstMatrix wide = RowsOf(layer.input, tile);
   if (layer.bias != nullptr) {
-    Multiply(wide, b, sum, layer.bias);
+    Multiply(wide, b, sum, layer.bias, RowsOf(layer.residual, tile));
     wide = sum;
   }
   // A row at a time, so that it stays in the first-level cache.
@@ -31,15 +31,13 @@ void CpuPasses::DropTokens(ConstMatrix x, const TokenDropout& dropout,
 
 void CpuPasses::Forward(const ResidualNorm& layer, Matrix output) const {
   Buffer b_buffer;
-  const Matrix b = b_buffer.CopyOf(layer.b);
+  const Factor b = Factor::Prepared(layer.b, b_buffer);
   InParallel(output.rows, kTokenTile, [&](int, Range tokens) {
     DropoutSeeds seeds(layer.dropout);
-    Buffer buffer;
     ForEachTile(tokens, kTokenTile, [&](Range tile) {
-      const Matrix sum = buffer.Aligned(tile.size, output.columns);
+      const Matrix sum = RowsOf(output, tile);
       SumBeforeNorm(layer, b, tile, seeds.For(tile), sum);
       Normalise(sum, layer.norm);
-      Copy(sum, RowsOf(output, tile));
     });
   });
 }
@@ -50,8 +48,8 @@ void CpuPasses::Backward(const ResidualNorm& layer, ConstMatrix output_gradient,
   const int64_t rank = layer.b.rows;
   Buffer b_buffer;
   Buffer transposed_buffer;
-  const Matrix b = b_buffer.CopyOf(layer.b);
-  const Matrix b_transposed = transposed_buffer.TransposeOf(layer.b);
+  const Factor b = Factor::Prepared(layer.b, b_buffer);
+  const Factor b_transposed = Factor::Transposed(layer.b, transposed_buffer);
   // The norm's two rows, the bias, then b.
   PartialSums sums(3 + rank, width);
   InParallel(output_gradient.rows, kTokenTile, [&](int part, Range tokens) {

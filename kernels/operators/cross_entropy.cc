@@ -4,7 +4,9 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/mm.h>
 
+#include "kernels/cpu/cpu_passes.h"
 #include "kernels/kernels.h"
+#include "kernels/operators/cpu_cross_entropy.h"
 #include "kernels/operators/views.h"
 
 namespace rankfold::fused {
@@ -12,16 +14,19 @@ namespace {
 
 using at::Tensor;
 
-// `wanted` says whether to make any gradient, and whether the weight's. One
-// that is not made is empty.
+// `wanted` has the fields of WantedGradients.
 Tensors CrossEntropy(at::TensorList t, at::IntArrayRef wanted,
                      at::ArrayRef<double>) {
   const LazyLogits logits{t.at(0), t.at(1), t.at(2)};
+  const bool any = wanted.at(0) != 0;
+  const bool of_weight = wanted.at(1) != 0;
+  if (dynamic_cast<const cpu::CpuPasses*>(&PassesFor(t[0])) != nullptr) {
+    return CpuCrossEntropy(logits, t.at(3),
+                           {any, of_weight, wanted.at(2) != 0});
+  }
   const Tensor counted = (t.at(3) >= 0).unsqueeze(1).to(logits.weight.dtype());
   const Tensor shares = counted / counted.sum().clamp_min(1);
   const Tensor labels = t[3].clamp_min(0).unsqueeze(1);
-  const bool any = wanted.at(0) != 0;
-  const bool of_weight = wanted.at(1) != 0;
   Tensor loss = shares.new_zeros({});
   const Tensor features =
       any ? EmptyLike(logits.features) : loss.new_empty({0});

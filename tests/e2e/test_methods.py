@@ -29,6 +29,7 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
         "dense": {"gradient_norm"},
         "bf16": {"gradient_norm", "descent"},
         "comera+collage_plus": {"gradient_norm", "descent"},
+        "comera+training.activations=fp8": {"gradient_norm"},
         "adalomo": set(),
         "fp8_moments+recompute+training.micro_batch_size=12": {"gradient_norm"},
         "low_rank_ipa+optimal": {"gradient_norm", "changes", "change_ratio"},
@@ -51,6 +52,24 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
         held[run["method"]] = sum(parts) / result["parameters"]
     assert (held["dense"], held["bf16"]) == (16, 8)
     assert 4 < held["adalomo"] < 4.2
+
+
+def test_narrower_activations_take_less_memory_and_stay_within_the_estimate(service, plain):
+    job = ("run", plain, "--overwrite", "--out", plain.with_name("narrow"))
+    job += (*sets("method=dense", "model.blocks=8", "training.batch_size=512"),)
+    peaks = []
+    for name in ("fp32", "bf16", "fp8"):
+        own = sets(f"training.activations={name}", "training.max_steps=2")
+        result = service.json(*job, *own)["result"]
+        assert result["peak_memory_bytes"] <= result["estimated_memory_bytes"]
+        peaks.append(result["estimated_memory_bytes"])
+    assert peaks[0] > 1.4 * peaks[1] > 1.6 * peaks[2]
+
+
+@pytest.mark.parametrize("setting", ["method=low_rank_lr", "resources.custom_kernels=false"])
+def test_a_format_for_activations_that_would_do_nothing_is_refused(service, plain, setting):
+    refusal = service.run("plan", plain, *sets(setting, "training.activations=fp8"), status=2)
+    assert "training.activations" in refusal.stderr
 
 
 def test_compare_prints_one_table_and_goes_on_after_a_failure(service, plain):

@@ -18,6 +18,14 @@ METHODS = {
     "comera-two-threads": ["method={comera: {max_rank: 8}}", "resources.threads=2"],
     "dense": ["method=dense"],
     "collage": ["method=dense", "precision=collage_plus"],
+    # Wide enough for oneDNN's products.
+    "collage-fp8": [
+        "method=dense",
+        "precision=collage_plus",
+        "training.activations=fp8",
+        "model={width: 144, feed_forward: 160}",
+        "resources.threads=2",
+    ],
     "adalomo": ["method=dense", "optimizer.kind=adalomo"],
     "low_rank_ipa": ["method={low_rank_ipa: {rank: 4, redraw_every_steps: 6}}"],
     "low_rank_lr": [

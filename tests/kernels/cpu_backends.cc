@@ -1,8 +1,12 @@
 #include <ATen/Parallel.h>
 
+#include <memory>
+#include <optional>
+
 #include "absl/strings/str_cat.h"
 #include "hwy/highway.h"
 #include "hwy/targets.h"
+#include "kernels/step_formats.h"
 #include "tests/kernels/backends.h"
 
 namespace rankfold {
@@ -20,6 +24,16 @@ std::vector<Backend> Backends() {
            }});
     }
   }
+  // Without BF16 instructions, only LibTorch's products are rounded.
+  const auto bf16 = [] {
+    at::set_num_threads(3);
+    auto formats = std::make_shared<std::optional<StepFormats>>();
+    formats->emplace(
+        StepFormats::Choice{.bf16_products = true, .bf16_tiles = true});
+    return [formats] { formats->reset(); };
+  };
+  backends.push_back(
+      {"bf16", bf16, kBf16Looseness, /*repeats=*/true, kBf16Rounding});
   return backends;
 }
 

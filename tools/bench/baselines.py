@@ -81,13 +81,14 @@ class Block(nn.Module):
         self.output_norm = nn.LayerNorm(model["width"], eps=1e-12)
         self.dropout = nn.Dropout(model["dropout"])
         self.heads: int = model["heads"]
+        self.attention_dropout: float = model["dropout"]
 
     def forward(self, x: Tensor, seen: Tensor | None) -> Tensor:
         query, key, value = (
             layer(x).unflatten(2, (self.heads, -1)).transpose(1, 2)
             for layer in (self.query, self.key, self.value)
         )
-        dropout = self.dropout.p if self.training else 0.0
+        dropout = self.attention_dropout if self.training else 0.0
         context = F.scaled_dot_product_attention(query, key, value, seen, dropout_p=dropout)
         x = self.attention_norm(x + self.dropout(self.mix(context.transpose(1, 2).flatten(2))))
         x = self.output_norm(x + self.dropout(self.down(F.gelu(self.up(x)))))
@@ -122,6 +123,11 @@ class Encoder(nn.Module):
                 nn.init.normal_(part.weight, std=0.02)
             if isinstance(part, nn.Linear):
                 nn.init.zeros_(part.bias)
+
+    def keep_attention_whole(self) -> None:
+        for block in self.modules():
+            if isinstance(block, Block):
+                block.attention_dropout = 0.0
 
     def compile_blocks(self) -> None:
         """They share one compiled graph, and are nearly all of a step."""

@@ -1,6 +1,9 @@
 """Trains one baseline in a process of its own, and prints its figures as JSON.
 
-python -m tools.bench.measure FOLDER dense|paper eager|compiled STEPS
+python -m tools.bench.measure FOLDER dense|paper MODE STEPS
+
+MODE is `eager` or `compiled`, and may go on with `+bf16` for autocast, and with `+undropped` for no
+dropout inside attention, which lets PyTorch fuse that on a CPU.
 """
 
 import ctypes
@@ -35,14 +38,16 @@ def restart_peak() -> int:
     return resident()[0]
 
 
-def measure(folder: Path, tensorised: bool, compiled: bool, steps: int) -> dict[str, float]:
+def measure(folder: Path, tensorised: bool, mode: list[str], steps: int) -> dict[str, float]:
     plan = json.loads((folder / "plan.json").read_text())
     rows = json.loads((folder / "ids.json").read_text())
     ids, labels = torch.tensor(rows["ids"]), torch.tensor(rows["labels"])
     torch.manual_seed(1)
     torch.set_num_threads(plan["spec"]["resources"]["threads"])
     model = Encoder(plan, tensorised)
-    if compiled:
+    if "undropped" in mode:
+        model.keep_attention_whole()
+    if "compiled" in mode:
         model.compile_blocks()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, weight_decay=0, fused=True)
     gates = model.gates()
@@ -50,7 +55,8 @@ def measure(folder: Path, tensorised: bool, compiled: bool, steps: int) -> dict[
     def step() -> float:
         start = time.perf_counter()
         batch = torch.randperm(len(ids))[: plan["spec"]["training"]["batch_size"]]
-        loss = F.cross_entropy(model(ids[batch]), labels[batch])
+        with torch.autocast("cpu", torch.bfloat16, enabled="bf16" in mode):
+            loss = F.cross_entropy(model(ids[batch]), labels[batch])
         if gates:
             loss = loss + 0.01 * F.threshold(torch.cat(gates), GATE_THRESHOLD, 0.0).mean()
         torch.autograd.backward(loss)
@@ -76,4 +82,4 @@ def measure(folder: Path, tensorised: bool, compiled: bool, steps: int) -> dict[
 
 if __name__ == "__main__":
     _, where, kind, mode, count = sys.argv
-    print(json.dumps(measure(Path(where), kind == "paper", mode == "compiled", int(count))))
+    print(json.dumps(measure(Path(where), kind == "paper", mode.split("+"), int(count))))

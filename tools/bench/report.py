@@ -55,9 +55,20 @@ def train(spec: Path, *settings: str, out: str = "model") -> Figures:
     return run_json(*command, "--overwrite", *sets(*settings), accepted=(0, 4))
 
 
+def instructions() -> list[str]:
+    """Those of this processor that decide the speed of a product."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return [name for name in ("avx2", "avx512f", "avx512_bf16", "amx_bf16") if name in flags]
+
+
+def has_bf16() -> bool:
+    return any("bf16" in name for name in instructions())
+
+
 def print_heading(work: str, spec: Figures) -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
-    print(f"\n{work}\n{spec['resources']['threads']} threads of {processor}\n")
+    threads = spec["resources"]["threads"]
+    print(f"\n{work}\n{threads} threads of {processor}, with {', '.join(instructions())}\n")
 
 
 def verdict(target: str, met: bool) -> bool:

@@ -13,6 +13,7 @@ from tools.bench.report import (
     MIB,
     Figures,
     at_least,
+    has_bf16,
     plan_of,
     print_heading,
     run_module,
@@ -21,6 +22,7 @@ from tools.bench.report import (
 from tools.bench.workload import TOKENS, write_workload
 
 ROUNDS = 3
+COLLAGE = "precision=collage_plus"
 STEP, PEAK = "step_seconds", "peak_memory_bytes"
 
 
@@ -76,13 +78,23 @@ def check_sizes(*results: Figures) -> None:
         sys.exit("a baseline does not have the size of Rankfold's model")
 
 
+def dense_baselines(folder: Path, steps: int) -> dict[str, Figures]:
+    """FP32 first. PyTorch's BF16 products are very slow without instructions for them."""
+    modes = {"Dense PyTorch": "eager", "The same, compiled": "compiled"}
+    fastest = "compiled"
+    if has_bf16():
+        fastest += "+bf16"
+        modes["The same, with BF16 autocast too"] = fastest
+    modes["The same, without dropout in attention"] = f"{fastest}+undropped"
+    return {name: baseline(folder, "dense", mode, steps) for name, mode in modes.items()}
+
+
 def batch_32(folder: Path, arguments: argparse.Namespace) -> list[bool]:
     steps = arguments.steps
     spec, plan = prepare(folder, 32, 3 * steps, arguments.threads)
-    dense, paper = (
-        [baseline(folder, model, mode, steps) for mode in ("eager", "compiled")]
-        for model in ("dense", "paper")
-    )
+    baselines = dense_baselines(folder, steps)
+    dense = list(baselines.values())
+    paper = [baseline(folder, "paper", mode, steps) for mode in ("eager", "compiled")]
     own_dense = train(spec, "method=dense", f"training.max_steps={steps}")["result"]
     comera = plan["spec"]["method"]["comera"]
     # Pruning slices the cores, so it leaves the very model that starts with these ranks.
@@ -90,37 +102,45 @@ def batch_32(folder: Path, arguments: argparse.Namespace) -> list[bool]:
         f"method.comera.{key}={comera[key] // 2}" for key in ("max_rank", "embedding_max_rank")
     ]
     threads = [[f"resources.threads={count}"] for count in (1, 2)]
-    own, half, one, two = in_turns(spec, [], halved, *threads)
+    own, narrow, half, one, two = in_turns(spec, [], [COLLAGE], halved, *threads)
     check_sizes(own, *paper)
     check_sizes(own_dense, *dense)
-    results = {
-        "Dense PyTorch": dense[0],
-        "The same, compiled": dense[1],
+    results = baselines | {
         "The paper's path in PyTorch, op by op": paper[0],
         "The paper's path, compiled": paper[1],
         "Rankfold's `dense`": own_dense,
         "Rankfold": own,
+        "Rankfold under `collage_plus`": narrow,
         "Rankfold at half the ranks": half,
         "Rankfold on one thread": one,
     }
     print_table(plan, results, dense)
-    return [
-        at_least(10, best(STEP, *dense) / own[STEP], "dense PyTorch's speed"),
+    fp32 = dense[:2]
+    met = [
+        at_least(10, best(STEP, *fp32) / own[STEP], "FP32 PyTorch's speed"),
         at_least(3, paper[0][STEP] / own[STEP], "the speed of the paper's path, op by op"),
-        at_least(12, best(PEAK, *dense) / own[PEAK], "less memory than dense PyTorch"),
+        at_least(12, best(PEAK, *fp32) / own[PEAK], "less memory than FP32 PyTorch"),
         at_least(1.4, own[STEP] / half[STEP], "faster at half the ranks"),
         at_least(1.8, one[STEP] / two[STEP], "faster on two threads than on one"),
-        at_least(1, best(STEP, *dense) / own_dense[STEP], "dense PyTorch's speed for `dense`"),
+        at_least(1, best(STEP, *fp32) / own_dense[STEP], "FP32 PyTorch's speed for `dense`"),
+    ]
+    if not has_bf16():
+        return [*met, at_least(0.9, own[STEP] / narrow[STEP], "`fp32`'s speed under COLLAGE")]
+    return [
+        *met,
+        at_least(1.6, own[STEP] / narrow[STEP], "`fp32`'s speed under COLLAGE"),
+        at_least(12, best(STEP, *dense) / narrow[STEP], "the fastest PyTorch's under COLLAGE"),
+        at_least(15, best(PEAK, *dense) / narrow[PEAK], "less memory than any under COLLAGE"),
     ]
 
 
 def batch_1(folder: Path, arguments: argparse.Namespace) -> list[bool]:
     spec, plan = prepare(folder, 1, 20 * arguments.steps, arguments.threads)
-    dense = [baseline(folder, "dense", mode, 4 * arguments.steps) for mode in ("eager", "compiled")]
-    (own,) = in_turns(spec, [])
-    results = {"Dense PyTorch": dense[0], "The same, compiled": dense[1], "Rankfold": own}
-    print_table(plan, results, dense)
-    return [at_least(12, best(STEP, *dense) / own[STEP], "dense PyTorch's speed")]
+    baselines = dense_baselines(folder, 4 * arguments.steps)
+    dense = list(baselines.values())
+    own, narrow = in_turns(spec, [], [COLLAGE])
+    print_table(plan, baselines | {"Rankfold": own, "Rankfold under `collage_plus`": narrow}, dense)
+    return [at_least(12, best(STEP, *dense[:2]) / own[STEP], "FP32 PyTorch's speed")]
 
 
 def run(folder: Path, arguments: argparse.Namespace) -> bool:

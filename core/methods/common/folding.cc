@@ -8,7 +8,7 @@
 #include <cmath>
 
 #include "core/methods/common/samplers.h"
-#include "kernels/autocast.h"
+#include "kernels/dense_operators.h"
 
 namespace rankfold {
 namespace {
@@ -21,11 +21,10 @@ class ChangedLinear : public DenseLinear {
                 const FoldingMethod& method, size_t index)
       : DenseLinear(plan, parameters, role), method_(method), index_(index) {}
 
-  // Unless `down` is trained, the backward pass keeps only the thin product.
   Tensor Apply(const Tensor& x) const override {
     const auto [up, down] = method_.InPass(index_);
-    const Tensor y = DenseLinear::Apply(x);
-    return up.defined() ? y.addmm_(x.mm(down.t()), AsOperand(up).t()) : y;
+    if (!up.defined()) return DenseLinear::Apply(x);
+    return LowRankChangedProduct(x, weight().value, ValueOf(bias()), up, down);
   }
 
   LazyLogits AsLogits(const Tensor& x) const override {

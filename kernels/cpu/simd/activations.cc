@@ -73,7 +73,7 @@ void GeluTile(Matrix x) {
 
 void GeluBackwardTile(Matrix x, Matrix gradient, float* bias_gradient) {
   ForEachPiece(x.columns, [=](auto piece) HWY_ATTR {
-    Vector sum = piece.Load(bias_gradient);
+    Vector sum = hn::Zero(kTag);
     for (int64_t i = 0; i < x.rows; ++i) {
       const Vector value = piece.Load(x.Row(i));
       const Normal normal = StandardNormal(value);
@@ -84,7 +84,8 @@ void GeluBackwardTile(Matrix x, Matrix gradient, float* bias_gradient) {
       piece.Store(before, gradient.Row(i));
       sum += before;
     }
-    piece.Store(sum, bias_gradient);
+    if (bias_gradient == nullptr) return;
+    piece.Store(sum + piece.Load(bias_gradient), bias_gradient);
   });
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "kernels/cpu/simd/simd.h"
@@ -29,25 +30,95 @@ HWY_INLINE Vector Power(Vector base, float power) {
   return Exp(hn::Log(kTag, hn::Max(base, Splat(1e-30F))) * Splat(power));
 }
 
+using Codes = hn::Vec<decltype(kBits)>;
+
+template <bool kWhole>
+HWY_INLINE Codes LoadCodes(Piece<kWhole> piece, const uint8_t* codes) {
+  if constexpr (kWhole)
+    return hn::PromoteTo(kBits, hn::LoadU(kBytes, codes + piece.at));
+  return hn::PromoteTo(kBits, hn::LoadN(kBytes, codes + piece.at, piece.count));
+}
+
+template <bool kWhole>
+HWY_INLINE void StoreCodes(Piece<kWhole> piece, Codes code, uint8_t* codes) {
+  const auto bytes = hn::DemoteTo(kBytes, code);
+  if constexpr (kWhole) {
+    hn::StoreU(bytes, kBytes, codes + piece.at);
+  } else {
+    hn::StoreN(bytes, kBytes, codes + piece.at, piece.count);
+  }
+}
+
+HWY_INLINE Vector SizeOf(Codes code) {
+  const auto level = hn::And(code, Bits(0x7F));
+  return hn::IfThenElse(
+      hn::RebindMask(kTag, hn::Lt(level, Bits(kFirstNormal))),
+      hn::ConvertTo(kTag, level) * Splat(kFp8Least),
+      hn::BitCast(kTag, hn::ShiftLeft<20>(level + Bits(kRebias))));
+}
+
+HWY_INLINE Vector WithSignOf(Codes code, Vector size) {
+  return hn::CopySignToAbs(size, hn::BitCast(kTag, hn::ShiftLeft<24>(code)));
+}
+
+// The nearest code to `size`, which is at most kFp8Most, with the sign of
+// `value`.
+HWY_INLINE Codes CodeOf(Vector size, Vector value) {
+  const auto bits = hn::BitCast(kBits, size);
+  const auto odd = hn::And(hn::ShiftRight<20>(bits), Bits(1));
+  const auto level = hn::IfThenElse(
+      hn::RebindMask(kBits, hn::Lt(size, Splat(kFirstNormal * kFp8Least))),
+      hn::NearestInt(size * Splat(1 / kFp8Least)),
+      hn::ShiftRight<20>(bits + odd + Bits(0x7FFFF)) - Bits(kRebias));
+  return hn::Or(level, hn::And(hn::ShiftRight<24>(hn::BitCast(kBits, value)),
+                               Bits(0x80)));
+}
+
 }  // namespace
+
+void EncodeScaled(const float* from, int64_t size, uint8_t* to) {
+  for (; size > 0; size -= kScaledGroup, from += kScaledGroup) {
+    const int64_t count = std::min(size, kScaledGroup);
+    Vector highest = Splat(1e-30F);
+    ForEachPiece(count, [&](auto piece) HWY_ATTR {
+      highest = hn::Max(highest, hn::Abs(piece.Load(from)));
+    });
+    const float scale = hn::ReduceMax(kTag, highest) / kFp8Most;
+    std::memcpy(to, &scale, sizeof(scale));
+    to += sizeof(scale);
+    const Vector inverse = Splat(1 / scale);
+    ForEachPiece(count, [&](auto piece) HWY_ATTR {
+      const Vector value = piece.Load(from);
+      StoreCodes(piece, CodeOf(hn::Abs(value) * inverse, value), to);
+    });
+    to += count;
+  }
+}
+
+void DecodeScaled(const uint8_t* from, int64_t size, float* to) {
+  for (; size > 0; size -= kScaledGroup, to += kScaledGroup) {
+    const int64_t count = std::min(size, kScaledGroup);
+    float scale = 0;
+    std::memcpy(&scale, from, sizeof(scale));
+    from += sizeof(scale);
+    ForEachPiece(count, [&](auto piece) HWY_ATTR {
+      const Codes code = LoadCodes(piece, from);
+      piece.Store(WithSignOf(code, SizeOf(code) * Splat(scale)), to);
+    });
+    from += count;
+  }
+}
 
 void DecodeGroup(const uint8_t* codes, const float* range, int64_t size,
                  float* exact) {
   const float root = 1 / std::max(range[1], kFp8LeastPower);
   ForEachPiece(size, [=](auto piece) HWY_ATTR {
-    const auto code =
-        hn::PromoteTo(kBits, hn::LoadN(kBytes, codes + piece.at, piece.count));
-    const auto level = hn::And(code, Bits(0x7F));
-    const Vector stored = hn::IfThenElse(
-        hn::RebindMask(kTag, hn::Lt(level, Bits(kFirstNormal))),
-        hn::ConvertTo(kTag, level) * Splat(kFp8Least),
-        hn::BitCast(kTag, hn::ShiftLeft<20>(level + Bits(kRebias))));
+    const Codes code = LoadCodes(piece, codes);
+    const Vector stored = SizeOf(code);
     const Vector value = hn::IfThenZeroElse(
         hn::Eq(stored, Splat(0)),
         Power(stored * Splat(1 / kFp8Most), root) * Splat(range[0]));
-    piece.Store(
-        hn::CopySignToAbs(value, hn::BitCast(kTag, hn::ShiftLeft<24>(code))),
-        exact);
+    piece.Store(WithSignOf(code, value), exact);
   });
 }
 
@@ -73,18 +144,8 @@ void EncodeGroup(const float* exact, int64_t size, uint8_t* codes,
     const Vector stored = hn::Clamp(
         Power(hn::Abs(value) / Splat(largest), power) * Splat(kFp8Most),
         Splat(kFp8Least), Splat(kFp8Most));
-    const auto bits = hn::BitCast(kBits, stored);
-    const auto odd = hn::And(hn::ShiftRight<20>(bits), Bits(1));
-    const auto level = hn::IfThenElse(
-        hn::RebindMask(kBits, hn::Lt(stored, Splat(kFirstNormal * kFp8Least))),
-        hn::NearestInt(stored * Splat(1 / kFp8Least)),
-        hn::ShiftRight<20>(bits + odd + Bits(0x7FFFF)) - Bits(kRebias));
-    const auto sign =
-        hn::And(hn::ShiftRight<24>(hn::BitCast(kBits, value)), Bits(0x80));
-    const auto code = hn::IfThenZeroElse(
-        hn::RebindMask(kBits, hn::Eq(value, Splat(0))), hn::Or(level, sign));
-    hn::StoreN(hn::DemoteTo(kBytes, code), kBytes, codes + piece.at,
-               piece.count);
+    const auto zero = hn::RebindMask(kBits, hn::Eq(value, Splat(0)));
+    StoreCodes(piece, hn::IfThenZeroElse(zero, CodeOf(stored, value)), codes);
   });
 }
 
@@ -96,6 +157,16 @@ namespace rankfold::fused::cpu {
 
 HWY_EXPORT(DecodeGroup);
 HWY_EXPORT(EncodeGroup);
+HWY_EXPORT(DecodeScaled);
+HWY_EXPORT(EncodeScaled);
+
+void ToScaledFp8(const float* from, int64_t size, uint8_t* to) {
+  HWY_DYNAMIC_DISPATCH(EncodeScaled)(from, size, to);
+}
+
+void FromScaledFp8(const uint8_t* from, int64_t size, float* to) {
+  HWY_DYNAMIC_DISPATCH(DecodeScaled)(from, size, to);
+}
 
 void DecodeFp8(const uint8_t* codes, const float* range, int64_t size,
                float* exact) {

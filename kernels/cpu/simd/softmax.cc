@@ -84,6 +84,33 @@ void SoftmaxBackwardTile(Matrix scores, float scale, RowDropout dropout,
   }
 }
 
+float SoftmaxLossRow(Matrix logits, int64_t label, float share) {
+  constexpr float kLowest = std::numeric_limits<float>::lowest();
+  // Keeps denormal numbers, which are slow, out of the products that follow.
+  const Vector floor = Splat(-50);
+  float* row = logits.data;
+  Vector largest = Splat(kLowest);
+  ForEachPiece(logits.columns, [&](auto piece) HWY_ATTR {
+    largest = hn::Max(largest, piece.Within(piece.Load(row), kLowest));
+  });
+  const float shift = hn::ReduceMax(kTag, largest);
+  const float picked = row[label] - shift;
+  Vector all = hn::Zero(kTag);
+  ForEachPiece(logits.columns, [&](auto piece) HWY_ATTR {
+    const Vector x = piece.Load(row) - Splat(shift);
+    const Vector power =
+        piece.Within(Exp(hn::IfThenElse(hn::Lt(x, floor), floor, x)));
+    piece.Store(power, row);
+    all += power;
+  });
+  const float sum = hn::ReduceSum(kTag, all);
+  ForEachPiece(logits.columns, [&](auto piece) HWY_ATTR {
+    piece.Store(piece.Load(row) * Splat(share / sum), row);
+  });
+  row[label] -= share;
+  return share * (std::log(sum) - picked);
+}
+
 }  // namespace rankfold::fused::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -92,6 +119,11 @@ namespace rankfold::fused::cpu {
 
 HWY_EXPORT(SoftmaxTile);
 HWY_EXPORT(SoftmaxBackwardTile);
+HWY_EXPORT(SoftmaxLossRow);
+
+float SoftmaxLoss(Matrix row, int64_t label, float share) {
+  return HWY_DYNAMIC_DISPATCH(SoftmaxLossRow)(row, label, share);
+}
 
 void Softmax(Matrix scores, float scale, RowDropout dropout, float* log_sums,
              Matrix mass) {
