@@ -21,10 +21,8 @@ namespace cpu = fused::cpu;
 
 // Narrower tensors are a small part of a step's memory.
 constexpr int64_t kLeastNarrowedColumns = 32;
-// Below this, converting costs more than the faster product saves.
-constexpr int64_t kLeastBf16Side = 64;
-// Up to this, loops that convert in the cache are faster.
-constexpr int64_t kMostOwnBf16Side = 128;
+// Up to this, converting whole tensors costs more than the product saves.
+constexpr int64_t kMostThinSide = 128;
 
 thread_local const StepFormats::Choice* current_formats = nullptr;
 
@@ -220,9 +218,7 @@ void AddProduct(const Tensor& a, const Tensor& b, const Tensor& sum) {
 bool TakesBf16(const Tensor& x, int64_t rows, int64_t columns) {
   const StepFormats::Choice* formats = StepFormats::For(x);
   return formats != nullptr && formats->bf16_products && x.dim() == 2 &&
-         x.size(0) > 0 &&
-         std::min(rows, columns) >=
-             (formats->own_products ? kMostOwnBf16Side + 1 : kLeastBf16Side);
+         x.size(0) > 0 && std::min(rows, columns) > kMostThinSide;
 }
 
 Tensor PaddedBf16(const Tensor& x) {

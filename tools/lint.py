@@ -43,8 +43,8 @@ def compiler_flags(real_cuda: bool) -> list[str]:
     probe = [os.environ["CXX"], "-xc++", "-E", "-v", os.devnull]
     output = subprocess.run(probe, capture_output=True, text=True, check=True).stderr
     search = output.split("<...> search starts here:")[1].split("End of search list")[0]
-    # GCC's own intrinsics are for GCC alone.
-    folders = [path for path in search.split() if not Path(path, "xmmintrin.h").exists()]
+    # GCC's own headers come last, since only its omp.h is wanted.
+    folders = sorted(search.split(), key=lambda path: Path(path, "xmmintrin.h").exists())
     cuda = os.environ["RANKFOLD_CUDA_PREFIX"]
     torch = os.environ["RANKFOLD_TORCH_PREFIX"]
     return [

@@ -78,8 +78,10 @@ Activations InFormat(Activations each, v1::TrainingSpec::Activations format,
   each.kept =
       each.thin + each.scores / 2 +
       (format == v1::TrainingSpec::ACTIVATIONS_FP8 ? rest * 17 / 64 : rest / 2);
-  // An operator's backward pass widens what it saved.
-  each.passing += 2 * width;
+  // These are cut from the holes that FP32 tensors leave, and do not fill them.
+  each.kept = each.kept * 13 / 10;
+  // Operators hold a tensor in both formats for a moment.
+  each.passing = each.passing * 3 / 2 + width;
   return each;
 }
 
@@ -304,6 +306,20 @@ int64_t CalibrationEntries(const v1::Plan& plan) {
                       : TransformerEntries(dense, graph, {}, rows));
 }
 
+// oneDNN compiles a kernel for each large BF16 product, and a worker keeps 16.
+int64_t CompiledKernelBytes(const v1::Plan& plan) {
+  const bool large =
+      std::ranges::any_of(plan.layers(), [](const v1::LayerPlan& layer) {
+        const int64_t side = layer.format() == v1::LayerPlan::FORMAT_DENSE
+                                 ? std::min(layer.rows(), layer.columns())
+                                 : MiddleRank(layer);
+        return !layer.embedding() && side > 128;
+      });
+  return large && plan.spec().precision() != v1::PRECISION_FP32
+             ? int64_t{16} << 20
+             : 0;
+}
+
 }  // namespace
 
 int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
@@ -347,8 +363,9 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   }
   step = std::max(step, CalibrationEntries(plan));
   // The tokenizer's files, which pass through to the model.
-  const int64_t host_bytes =
-      kFixedBytes + 128 * int64_t{data.vocabulary_size()};
+  const int64_t host_bytes = kFixedBytes +
+                             128 * int64_t{data.vocabulary_size()} +
+                             CompiledKernelBytes(plan);
   return WithTeacher(
       plan,
       (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + StateBytes(plan) +

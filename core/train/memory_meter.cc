@@ -90,6 +90,9 @@ std::optional<Resident> ReadResident() {
 void ConfigureProcessMemory() {
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  // oneDNN and LibTorch would each keep 1,024 compiled products, of 1 MiB each.
+  setenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16", /*overwrite=*/1);
+  setenv("LRU_CACHE_CAPACITY", "16", /*overwrite=*/1);
   static auto* const allocator = new CountingAllocator();
   c10::SetCPUAllocator(allocator, /*priority=*/1);
 }

@@ -119,8 +119,9 @@ NamedTensors GradientsOf(const v1::Plan& plan, const Kernels& kernels) {
       .backward();
   NamedTensors gradients;
   for (const Parameter& parameter : network.parameters().all()) {
-    if (parameter.value.dim() < 2 || !parameter.value.grad().defined())
+    if (parameter.value.dim() < 2 || !parameter.value.grad().defined()) {
       continue;
+    }
     gradients[parameter.name] = Widened(parameter.value.grad());
   }
   return gradients;
@@ -147,7 +148,9 @@ TEST(StepFormatsTest, AModelsGradientsAreTheReferencesWithinRounding) {
       for (const Case& c :
            {Case{{SavedAs::kFp32}, 0x1p-18},
             Case{{.own_products = true}, 0x1p-18},
-            Case{{SavedAs::kBf16, true, true, true}, kBf16Rounding},
+
+            // The thin products round too, which doubles the roundings.
+            Case{{SavedAs::kBf16, true, true, true}, 2 * kBf16Rounding},
             Case{{SavedAs::kBf16}, kBf16Rounding / 2},
             Case{{SavedAs::kBf16, true, true}, kBf16Rounding},
             Case{{SavedAs::kFp8}, kFp8Rounding / 4},

@@ -55,15 +55,20 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
 
 
 def test_narrower_activations_take_less_memory_and_stay_within_the_estimate(service, plain):
-    job = ("run", plain, "--overwrite", "--out", plain.with_name("narrow"))
-    job += (*sets("method=dense", "model.blocks=8", "training.batch_size=512"),)
-    peaks = []
-    for name in ("fp32", "bf16", "fp8"):
-        own = sets(f"training.activations={name}", "training.max_steps=2")
-        result = service.json(*job, *own)["result"]
-        assert result["peak_memory_bytes"] <= result["estimated_memory_bytes"]
-        peaks.append(result["estimated_memory_bytes"])
-    assert peaks[0] > 1.4 * peaks[1] > 1.6 * peaks[2]
+    def saved_bytes(name, *settings):
+        service.run("submit", plain, f"--id={name}", *sets("method=dense", *settings))
+        job = service.json("wait", name)
+        assert job["result"]["peak_memory_bytes"] <= job["result"]["estimated_memory_bytes"], name
+        return job["progress"]["memory"]["activations_bytes"]
+
+    deep = ("model.blocks=8", "training.batch_size=512", "training.max_steps=2")
+    fp32, bf16, fp8 = (
+        saved_bytes(name, *deep, f"training.activations={name}") for name in ("fp32", "bf16", "fp8")
+    )
+    assert fp32 > 1.6 * bf16 and bf16 > 1.3 * fp8
+    # oneDNN compiles kernels for each size of batch.
+    wide = ("model={width: 256, feed_forward: 1024, blocks: 4}", "precision=collage_plus")
+    saved_bytes("uneven", *wide, "training.batch_size=16", "training.max_steps=60")
 
 
 @pytest.mark.parametrize("setting", ["method=low_rank_lr", "resources.custom_kernels=false"])

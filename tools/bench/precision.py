@@ -20,9 +20,8 @@ from tools.bench.report import (
     plan_of,
     print_heading,
     run_module,
-    train,
 )
-from tools.bench.step import PEAK, STEP
+from tools.bench.step import PEAK, STEP, in_turns
 from tools.gpu_check.workloads import Workloads
 
 COLLAGE = "precision=collage_plus"
@@ -81,12 +80,11 @@ def run(folder: Path, arguments: argparse.Namespace) -> bool:
     file.write_text(json.dumps(spec))
     plan = plan_of(file)
     (folder / "plan.json").write_text(json.dumps(plan))
-    results = [train(file, *settings)["result"] for settings in JOBS.values()]
+    results = in_turns(file, *JOBS.values())
     print_heading(f"llama-60m, {plan['data']['batch_tokens']:,} tokens a batch", plan["spec"])
-    print("| | Step | Peak memory | Estimated |\n|---|--:|--:|--:|")
+    print("| | Step | Peak memory |\n|---|--:|--:|")
     for name, own in zip(JOBS, results, strict=True):
-        peak, estimate = own[PEAK] / MIB, own["estimated_memory_bytes"] / MIB
-        print(f"| {name} | {own[STEP]:.3f} s | {peak:,.0f} MiB | {estimate:,.0f} MiB |")
+        print(f"| {name} | {own[STEP]:.3f} s | {own[PEAK] / MIB:,.0f} MiB |")
     print()
     fp32, collage, fp8, mixed_row, collage_row, ipa, galore, comera = results
     # The weights, gradients and moments.

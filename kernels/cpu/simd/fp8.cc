@@ -34,8 +34,9 @@ using Codes = hn::Vec<decltype(kBits)>;
 
 template <bool kWhole>
 HWY_INLINE Codes LoadCodes(Piece<kWhole> piece, const uint8_t* codes) {
-  if constexpr (kWhole)
+  if constexpr (kWhole) {
     return hn::PromoteTo(kBits, hn::LoadU(kBytes, codes + piece.at));
+  }
   return hn::PromoteTo(kBits, hn::LoadN(kBytes, codes + piece.at, piece.count));
 }
 
