@@ -149,10 +149,10 @@ TEST(StepFormatsTest, AModelsGradientsAreTheReferencesWithinRounding) {
            {Case{{SavedAs::kFp32}, 0x1p-18},
             Case{{.own_products = true}, 0x1p-18},
 
-            // The thin products round too, which doubles the roundings.
+            // A thin product has few terms, whose errors cancel less.
             Case{{SavedAs::kBf16, true, true, true}, 2 * kBf16Rounding},
             Case{{SavedAs::kBf16}, kBf16Rounding / 2},
-            Case{{SavedAs::kBf16, true, true}, kBf16Rounding},
+            Case{{SavedAs::kBf16, true, true}, 2 * kBf16Rounding},
             Case{{SavedAs::kFp8}, kFp8Rounding / 4},
             Case{{SavedAs::kFp8, true, true}, kFp8Rounding / 4}}) {
         const StepFormats formats(c.formats);

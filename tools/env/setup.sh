@@ -97,9 +97,12 @@ activate_environment() {
 activate_python() {
   local pins=${BASH_SOURCE[0]%/*}/python.txt
   local link=$CONDA_PREFIX/lib/python3.12/site-packages/rankfold-torch.pth
+  # PyTorch would load the system's C++ library, which is too old for the environment's gRPC.
+  local lines="$RANKFOLD_TORCH_PREFIX
+import ctypes; ctypes.CDLL('$CONDA_PREFIX/lib/libstdc++.so.6')"
   (
     flock 9
-    grep -qsxF "$RANKFOLD_TORCH_PREFIX" "$link" || echo "$RANKFOLD_TORCH_PREFIX" >"$link"
+    cmp -s <(echo "$lines") "$link" || echo "$lines" >"$link"
     cmp -s "$pins" "$CONDA_PREFIX/.python.txt" && exit
     echo "Installing tools/env/python.txt (once)" >&2
     python -m pip install --quiet --no-deps --no-compile --root-user-action=ignore -r "$pins" >&2 ||
