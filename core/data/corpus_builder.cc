@@ -30,8 +30,7 @@ double Share(int64_t part, int64_t whole) {
 class CorpusBuilder {
  public:
   CorpusBuilder(const TaskData& task, v1::JobSpec spec, const InputPaths& paths,
-                const Pretrained* pretrained, std::filesystem::path scratch,
-                Write write)
+                const Pretrained* pretrained, Scratch scratch, Write write)
       : task_(task),
         format_(task.row_format()),
         spec_(std::move(spec)),
@@ -45,16 +44,15 @@ class CorpusBuilder {
     info_.set_task(spec_.task());
     *info_.mutable_detected() = data();
     if (Trains(spec_)) {
-      ASSIGN_OR_RETURN(Split split,
-                       Split::Decide(spec_, format_, File(data().train()),
-                                     scratch_ / "split"));
+      ASSIGN_OR_RETURN(
+          Split split,
+          Split::Decide(spec_, format_, File(data().train()), scratch_));
       split_.emplace(std::move(split));
     }
     RETURN_IF_ERROR(ChooseUnlabelledColumns());
     RETURN_IF_ERROR(MakeEncoder());
-    ASSIGN_OR_RETURN(auto train,
-                     DiskArray<Example>::Create(scratch_ / "train"));
-    ASSIGN_OR_RETURN(auto eval, DiskArray<Example>::Create(scratch_ / "eval"));
+    ASSIGN_OR_RETURN(auto train, DiskArray<Example>::Create(scratch_, "train"));
+    ASSIGN_OR_RETURN(auto eval, DiskArray<Example>::Create(scratch_, "eval"));
     int64_t row = 0;
     RETURN_IF_ERROR(Encode(data().train(), [&]() -> auto& {
       return split_->IsHeldOut(row++) ? eval : train;
@@ -377,7 +375,7 @@ class CorpusBuilder {
   v1::JobSpec unlabelled_spec_;
   const InputPaths& paths_;
   const Pretrained* pretrained_;
-  std::filesystem::path scratch_;
+  Scratch scratch_;
   Write write_;
   internal::CorpusInfo info_;
   std::optional<Split> split_;
@@ -395,7 +393,7 @@ class CorpusBuilder {
 
 absl::Status BuildCorpus(const TaskData& task, const v1::JobSpec& spec,
                          const InputPaths& paths, const Pretrained* pretrained,
-                         const std::filesystem::path& scratch, Write write) {
+                         const Scratch& scratch, Write write) {
   return CorpusBuilder(task, spec, paths, pretrained, scratch, write).Build();
 }
 

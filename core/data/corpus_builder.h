@@ -1,11 +1,11 @@
 #ifndef RANKFOLD_CORE_DATA_CORPUS_BUILDER_H_
 #define RANKFOLD_CORE_DATA_CORPUS_BUILDER_H_
 
-#include <filesystem>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "core/data/disk_array.h"
 #include "core/data/task_data.h"
 
 namespace rankfold {
@@ -16,10 +16,10 @@ inline constexpr int kReaderVersion = 3;
 
 // Reads, checks and tokenises every row, and passes the corpus's file to
 // `write`. Memory does not grow with the rows. `spec` has been through
-// ResolveSpec, `pretrained` may be null, and `scratch` is an empty directory.
+// ResolveSpec, and `pretrained` may be null.
 absl::Status BuildCorpus(
     const TaskData& task, const v1::JobSpec& spec, const InputPaths& paths,
-    const Pretrained* pretrained, const std::filesystem::path& scratch,
+    const Pretrained* pretrained, const Scratch& scratch,
     absl::FunctionRef<absl::Status(std::string_view)> write);
 
 }  // namespace rankfold

@@ -53,9 +53,10 @@ void Split::HoldOutEachLabel(double share) {
 
 absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec, RowFormat format,
                                     const InputFile& file,
-                                    const std::filesystem::path& scratch) {
+                                    const Scratch& scratch) {
   const v1::DataSpec& data = spec.data();
-  ASSIGN_OR_RETURN(DiskArray<Entry> storage, DiskArray<Entry>::Create(scratch));
+  ASSIGN_OR_RETURN(DiskArray<Entry> storage,
+                   DiskArray<Entry>::Create(scratch, "split"));
   Split split(std::move(storage));
   std::map<std::string, int16_t> labels;
   int32_t rows = 0;

@@ -2,7 +2,6 @@
 #define RANKFOLD_CORE_DATA_SPLIT_H_
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,10 +19,10 @@ namespace rankfold {
 // tokenizer is built, so that this learns nothing from them.
 class Split {
  public:
-  // Reads the file once. `scratch` is a file that this may write.
+  // Reads the file once.
   static absl::StatusOr<Split> Decide(const v1::JobSpec& spec, RowFormat format,
                                       const InputFile& file,
-                                      const std::filesystem::path& scratch);
+                                      const Scratch& scratch);
 
   bool empty() const { return rows_.empty(); }
 

@@ -75,13 +75,16 @@ absl::StatusOr<HeldFile> CorpusCache::Get(const v1::JobSpec& spec,
   }
   ASSIGN_OR_RETURN(const ScratchDirectory scratch,
                    ScratchDirectory::Create(state_.scratch, "corpus-"));
+  const auto check_room = [&](int64_t bytes) {
+    return state_.disk->CheckRoom(bytes);
+  };
   ASSIGN_OR_RETURN(
       HeldFile held,
       files.Add([&](FileStore::Append append) -> absl::StatusOr<std::string> {
         RETURN_IF_ERROR(BuildCorpus(
-            TaskOf(spec.task()), spec, paths, pretrained, scratch.path(),
-            [&](std::string_view bytes) {
-              RETURN_IF_ERROR(state_.disk->CheckRoom(std::ssize(bytes)));
+            TaskOf(spec.task()), spec, paths, pretrained,
+            {scratch.path(), check_room}, [&](std::string_view bytes) {
+              RETURN_IF_ERROR(check_room(std::ssize(bytes)));
               return append(bytes);
             }));
         return "";

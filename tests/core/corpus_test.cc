@@ -39,11 +39,21 @@ absl::StatusOr<Corpus> Build(v1::JobSpec spec, const Files& files) {
   }
   ASSIGN_OR_RETURN(spec, ResolveSpec(spec, {}));
   std::string bytes;
+  int64_t announced = 0;
+  const auto check_room = [&](int64_t more) {
+    announced += more;
+    return absl::OkStatus();
+  };
   RETURN_IF_ERROR(BuildCorpus(TaskOf(spec.task()), spec, paths, nullptr,
-                              scratch.path(), [&](std::string_view more) {
+                              {scratch.path(), check_room},
+                              [&](std::string_view more) {
                                 bytes += more;
                                 return absl::OkStatus();
                               }));
+  for (const auto& file : std::filesystem::directory_iterator(scratch.path())) {
+    announced -= SizeOrZero(file);
+  }
+  EXPECT_EQ(announced, 0) << "a scratch file grew without a check for room";
   return OpenCorpus(folder.Write("corpus", bytes));
 }
 
