@@ -11,6 +11,7 @@
 #include "kernels/cpu/parallel.h"
 #include "kernels/kernels.h"
 #include "kernels/operators/views.h"
+#include "kernels/products.h"
 #include "kernels/step_formats.h"
 #include "kernels/stored_numbers.h"
 
@@ -38,10 +39,10 @@ void EachRow(const Tensor& like,
 struct LinearProduct : torch::autograd::Function<LinearProduct> {
   static Tensor forward(AutogradContext* context, const Tensor& x,
                         const Tensor& weight, const std::optional<Tensor>& bias,
-                        bool differentiated) {
+                        Tensor (*save)(const Tensor&)) {
     const Tensor input = AsOperand(x);
     const Tensor saved =
-        differentiated && weight.requires_grad() ? Saved(input) : Tensor();
+        save != nullptr && weight.requires_grad() ? save(input) : Tensor();
     context->save_for_backward({saved, weight});
     context->saved_data["bias"] = bias && bias->requires_grad();
     if (TakesBf16(x, weight.size(0), weight.size(1))) {
@@ -169,12 +170,18 @@ struct GateFunction : torch::autograd::Function<GateFunction> {
 
 // NOLINTEND(readability-identifier-naming)
 
+Tensor SavingProduct(const Tensor& x, const Tensor& weight, const Tensor& bias,
+                     Tensor (*save)(const Tensor&)) {
+  return LinearProduct::apply(
+      x, weight, bias.defined() ? std::optional(bias) : std::nullopt,
+      at::GradMode::is_enabled() ? save : nullptr);
+}
+
 }  // namespace
 
 Tensor DenseProduct(const Tensor& x, const Tensor& weight, const Tensor& bias) {
-  return LinearProduct::apply(
-      x, weight, bias.defined() ? std::optional(bias) : std::nullopt,
-      at::GradMode::is_enabled());
+  return SavingProduct(x, weight, bias,
+                       [](const Tensor& input) { return Saved(input); });
 }
 
 Tensor LowRankChangedProduct(const Tensor& x, const Tensor& weight,
@@ -192,7 +199,7 @@ Tensor LowRankChangedProduct(const Tensor& x, const Tensor& weight,
     const Tensor y = ChangedProduct::apply(x, weight, up, down);
     return bias.defined() ? y.add_(bias) : y;
   }
-  const Tensor y = DenseProduct(x, weight, bias);
+  const Tensor y = SavingProduct(x, weight, bias, SavedInFp8);
   const Tensor thin = FactorProduct(x, down.t());
   return StepFormats::For(x) != nullptr ? y.add_(FactorProduct(thin, up.t()))
                                         : y.addmm_(thin, AsOperand(up).t());

@@ -14,8 +14,9 @@ namespace rankfold {
 at::Tensor DenseProduct(const at::Tensor& x, const at::Tensor& weight,
                         const at::Tensor& bias);
 
-// The same for the weight `weight + up * down`. Unless `weight` or `down` is
-// trained, it keeps only the thin product of `x` and `down`.
+// The same for the weight `weight + up * down`. Unless `down` is trained, it
+// keeps only the thin product of `x` and `down`. A gradient of `weight` serves
+// only to choose a subspace, so for that `x` is kept in FP8.
 at::Tensor LowRankChangedProduct(const at::Tensor& x, const at::Tensor& weight,
                                  const at::Tensor& bias, const at::Tensor& up,
                                  const at::Tensor& down);

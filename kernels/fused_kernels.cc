@@ -1,139 +1,24 @@
-// Joins the registered operators to autograd. Nothing here knows the device.
+// Makes the Kernels out of the registered operators.
 
 #include <ATen/TensorOperators.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/ops/cat.h>
-#include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
 #include <cmath>
-#include <string>
-#include <type_traits>
+#include <initializer_list>
+#include <utility>
 
 #include "kernels/kernels.h"
-#include "kernels/operators/schemas.h"
-#include "kernels/step_formats.h"
+#include "kernels/operators/call.h"
+#include "kernels/operators/devices.h"
 
 namespace rankfold {
 namespace {
 
 using at::Tensor;
-using torch::autograd::AutogradContext;
-
-struct Call {
-  std::string name;
-  std::vector<int64_t> integers;
-  std::vector<double> reals;
-  // Results after these are kept for the backward pass, and not returned.
-  int64_t outputs = 1;
-  // So many of the first inputs are not needed for it.
-  int64_t forgotten = 0;
-  // Whether NAME_again exists, so that the next operator need not keep the
-  // output.
-  bool repeatable = false;
-  // So many of the first inputs that are saved take the step's format, and so
-  // many of those are never narrower than BF16.
-  int64_t activations = 0;
-  int64_t sensitive = 0;
-};
-
-Tensors Dispatch(const Call& call, at::TensorList tensors) {
-  return c10::Dispatcher::singleton()
-      .findSchemaOrThrow(("rankfold::" + call.name).c_str(), "")
-      .typed<Operator>()
-      .call(tensors, call.integers, call.reals);
-}
-
-// The backward node of a repeatable call. It runs after those of the calls that
-// read its output, so until then it has what it saved.
-struct Source : torch::CustomClassHolder {
-  // Its kind of pointer depends on PyTorch's version.
-  std::decay_t<decltype(Tensor().grad_fn())> node;
-  AutogradContext* context = nullptr;
-};
-
-class Differentiable : public torch::autograd::Function<Differentiable> {
- public:
-  // NOLINTNEXTLINE(readability-identifier-naming): autograd's name.
-  static Tensors forward(AutogradContext* context, at::TensorList inputs,
-                         const Call* call) {
-    Tensors saved = inputs.slice(call->forgotten).vec();
-    auto& data = context->saved_data;
-    if (auto source =
-            saved.empty() ? c10::intrusive_ptr<Source>() : SourceOf(saved[0])) {
-      data["source"] = c10::IValue::make_capsule(std::move(source));
-      saved[0].reset();
-    }
-    for (int64_t i = 0; i < call->activations; ++i) {
-      if (!saved[i].defined()) continue;
-      saved[i] =
-          Saved(saved[i], i < call->sensitive ? SavedAs::kBf16 : SavedAs::kFp8);
-    }
-    // The backward pass repeats a softmax from its saved sum, so both passes
-    // must see the same scores. BF16 products round them alike anyway.
-    Tensors arguments = inputs.vec();
-    for (int64_t i = 0; i < call->sensitive && call->activations > 0; ++i) {
-      if (!fused::cpu::Bf16Operands::On()) arguments[i] = Restored(saved[i]);
-    }
-    Tensors results = Dispatch(*call, arguments);
-    saved.insert(saved.end(), results.begin() + call->outputs, results.end());
-    context->save_for_backward(saved);
-    data["activations"] = call->activations;
-    data["name"] = call->name;
-    data["integers"] = call->integers;
-    data["reals"] = call->reals;
-    data["inputs"] = static_cast<int64_t>(inputs.size());
-    data["repeatable"] = call->repeatable;
-    results.resize(call->outputs);
-    return results;
-  }
-
-  // NOLINTNEXTLINE(readability-identifier-naming): autograd's name.
-  static Tensors backward(AutogradContext* context, const Tensors& incoming) {
-    Tensors gradients = Continue(*context, "_backward", incoming);
-    // Integer inputs and `call` have no gradient.
-    gradients.resize(context->saved_data["inputs"].toInt() + 1);
-    return gradients;
-  }
-
- private:
-  static c10::intrusive_ptr<Source> SourceOf(const Tensor& tensor) {
-    auto* node = dynamic_cast<torch::autograd::CppNode<Differentiable>*>(
-        tensor.grad_fn().get());
-    if (node == nullptr || !node->ctx_.saved_data["repeatable"].toBool()) {
-      return nullptr;
-    }
-    auto source = c10::make_intrusive<Source>();
-    source->node = tensor.grad_fn();
-    source->context = &node->ctx_;
-    return source;
-  }
-
-  // Calls a sibling of the forward operator on what that saved, and `more`.
-  static Tensors Continue(AutogradContext& context, const char* suffix,
-                          const Tensors& more) {
-    auto& data = context.saved_data;
-    Tensors tensors = context.get_saved_variables();
-    for (int64_t i = 0; i < data["activations"].toInt(); ++i) {
-      tensors[i] = Restored(tensors[i]);
-    }
-    if (!tensors[0].defined()) {
-      const auto source = c10::static_intrusive_pointer_cast<Source>(
-          data["source"].toCapsule());
-      tensors[0] = Continue(*source->context, "_again", {})[0];
-    }
-    for (const Tensor& tensor : more) tensors.push_back(tensor.contiguous());
-    return Dispatch(
-        {data["name"].toStringRef() + suffix, data["integers"].toIntVector(),
-         data["reals"].toDoubleVector()},
-        tensors);
-  }
-};
-
-Tensors Run(Call call, Tensors inputs) {
-  if (!at::GradMode::is_enabled()) call.activations = 0;
-  for (Tensor& input : inputs) input = input.contiguous();
-  return Differentiable::apply(at::TensorList(inputs), &call);
-}
+using fused::Call;
+using fused::Dispatch;
+using fused::Run;
 
 // [b; bias] as (heads, rank + 1, head width).
 Tensor ByHead(const LowRank& layer, int64_t heads) {
@@ -152,11 +37,38 @@ Tensor Finish(const LowRank& layer, const Tensor& begun) {
   return layer.bias.defined() ? begun + layer.bias : begun;
 }
 
+// Each head's two bilinear forms, as small matrices over the ranks. The key's
+// bias is left out, because it cancels in the softmax.
+std::pair<Tensor, Tensor> ScoringAndMixing(const AttentionFactors& factors,
+                                           int64_t heads) {
+  const auto& [query, key, value, output] = factors;
+  if (fused::HasCpuPasses(key.b)) {
+    const Tensors both = Run(
+        {.name = "fold_heads", .integers = {heads}, .outputs = 2},
+        {query.b, query.bias, key.b, value.b, value.bias, FirstFactor(output)});
+    return {both[0], both[1]};
+  }
+  const int64_t width = key.b.size(1) / heads;
+  return {(ByHead(query, heads).bmm(key.b.t().unflatten(0, {heads, width})) /
+           std::sqrt(width))
+              .transpose(0, 1)
+              .flatten(1),
+          ByHead(value, heads)
+              .bmm(FirstFactor(output).unflatten(0, {heads, width}))
+              .flatten(0, 1)};
+}
+
+bool FusesPreNorm(const Tensor& x, std::initializer_list<LowRank> layers) {
+  return fused::HasCpuPasses(x) &&
+         std::ranges::none_of(layers, &LowRank::dense);
+}
+
 class Fused : public Kernels {
  public:
   Tensors MergeCores(std::span<const CoreRun> runs,
                      const Tensor& gates) const override {
-    Call call{.name = "merge_cores", .outputs = std::ssize(runs)};
+    Call call{
+        .name = "merge_cores", .outputs = std::ssize(runs), .widens = true};
     Tensors inputs = {gates};
     for (const CoreRun& run : runs) {
       call.integers.push_back(std::ssize(run.cores));
@@ -210,9 +122,7 @@ class Fused : public Kernels {
                {queries, keys, values, layout.offsets, dropout.seeds})[0];
   }
 
-  // Queries, keys and values are never formed. Each head's two bilinear forms
-  // are folded into small matrices over the ranks. The key's bias is left out,
-  // because it cancels in the softmax.
+  // Queries, keys and values are never formed.
   Tensor AttentionSublayer(const Tensor& x, const AttentionFactors& factors,
                            const Norm& norm, const AttentionLayout& layout,
                            const Dropout& probability_dropout,
@@ -220,16 +130,7 @@ class Fused : public Kernels {
     TORCH_CHECK(!layout.causal, "attention in rank space is not causal");
     const auto& [query, key, value, output] = factors;
     const int64_t heads = layout.heads;
-    const int64_t width = key.b.size(1) / heads;
-    const Tensor scoring =
-        (ByHead(query, heads).bmm(key.b.t().unflatten(0, {heads, width})) /
-         std::sqrt(width))
-            .transpose(0, 1)
-            .flatten(1);
-    const Tensor mixing =
-        ByHead(value, heads)
-            .bmm(FirstFactor(output).unflatten(0, {heads, width}))
-            .flatten(0, 1);
+    const auto [scoring, mixing] = ScoringAndMixing(factors, heads);
     if (query.dense() || key.dense() || value.dense() || output.dense()) {
       const Tensor residual =
           layout.first_only
@@ -289,6 +190,36 @@ class Fused : public Kernels {
                               : FactorProduct(x, at::cat({gate.a, up.a}, 1));
     return Finish(down, Run({"gated_feed_forward"},
                             {inputs, gate.b, up.b, FirstFactor(down)})[0]);
+  }
+
+  Tensor RotarySublayer(const Tensor& x, const AttentionFactors& factors,
+                        const Norm& norm, const Tensor& cos_sin,
+                        const AttentionLayout& layout,
+                        const Dropout& dropout) const override {
+    const auto& [query, key, value, output] = factors;
+    if (layout.first_only || !FusesPreNorm(x, {query, key, value, output})) {
+      return Kernels::RotarySublayer(x, factors, norm, cos_sin, layout,
+                                     dropout);
+    }
+    return Run({.name = "rotary_sublayer",
+                .integers = {layout.causal ? 1 : 0, dropout.site},
+                .reals = {norm.epsilon, dropout.probability},
+                .repeatable = true,
+                .activations = 1},
+               {x, norm.weight, at::cat({query.a, key.a, value.a}, 1), output.b,
+                query.b, key.b, value.b, output.a, cos_sin, layout.offsets,
+                dropout.seeds})[0];
+  }
+
+  Tensor GatedSublayer(const Tensor& x, const LowRank& gate, const LowRank& up,
+                       const LowRank& down, const Norm& norm) const override {
+    if (!FusesPreNorm(x, {gate, up, down})) {
+      return Kernels::GatedSublayer(x, gate, up, down, norm);
+    }
+    return Run(
+        {.name = "gated_sublayer", .reals = {norm.epsilon}, .activations = 1},
+        {x, norm.weight, at::cat({gate.a, up.a}, 1), down.b, gate.b, up.b,
+         down.a})[0];
   }
 
   Tensor CrossEntropy(const LazyLogits& logits,

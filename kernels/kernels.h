@@ -61,6 +61,7 @@ struct Dropout {
 };
 
 // Neighbouring cores of a tensor train. A core's first and last axes are ranks.
+// It may be BF16.
 struct CoreRun {
   std::vector<at::Tensor> cores;
   // For each core, the row of the gate matrix that scales its last axis, or -1.
@@ -191,6 +192,19 @@ class Kernels {
                                       const LowRank& up,
                                       const LowRank& down) const = 0;
 
+  // The halves of a LLaMA block, with h = RmsNorm(x) and no biases. Unless they
+  // are replaced, they are made of the operations above.
+  // x + output(attention(rotate(query(h)), rotate(key(h)), value(h)))
+  virtual at::Tensor RotarySublayer(const at::Tensor& x,
+                                    const AttentionFactors& factors,
+                                    const Norm& norm, const at::Tensor& cos_sin,
+                                    const AttentionLayout& layout,
+                                    const Dropout& dropout) const;
+  // x + down(silu(gate(h)) * up(h))
+  virtual at::Tensor GatedSublayer(const at::Tensor& x, const LowRank& gate,
+                                   const LowRank& up, const LowRank& down,
+                                   const Norm& norm) const;
+
   // The mean over the rows whose label is not negative, or 0 if there are none.
   virtual at::Tensor CrossEntropy(const LazyLogits& logits,
                                   const at::Tensor& labels) const = 0;
@@ -231,6 +245,9 @@ inline at::Tensor Unpadded(const at::Tensor& tensor, int axis, int64_t size) {
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
   return FactorProduct(layer.Project(x), layer.b, layer.bias);
 }
+
+// In the memory of `y`, unless that would round the residual stream.
+at::Tensor AddResidual(const at::Tensor& y, const at::Tensor& residual);
 
 // The index of each row's first token. An empty row gets some other token's.
 inline at::Tensor FirstTokens(const at::Tensor& offsets, int64_t tokens) {

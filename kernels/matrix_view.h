@@ -50,6 +50,11 @@ constexpr MatrixView<T> RowsOf(MatrixView<T> matrix, Range range) {
   return matrix.Rows(range.begin, range.size);
 }
 
+template <typename T>
+constexpr MatrixView<T> ColumnsOf(MatrixView<T> matrix, Range range) {
+  return matrix.Columns(range.begin, range.size);
+}
+
 }  // namespace rankfold::fused
 
 #endif  // RANKFOLD_KERNELS_MATRIX_VIEW_H_

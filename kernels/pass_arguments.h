@@ -101,8 +101,6 @@ struct Attention {
   int64_t heads;
   RowLayout layout;
   TokenDropout dropout;
-  // (heads, queries). Forward writes these for Backward.
-  Matrix log_sums;
   bool causal;
 
   constexpr int64_t head_width() const { return queries.columns / heads; }
@@ -126,8 +124,6 @@ struct RankAttention {
   int64_t heads;
   RowLayout layout;
   TokenDropout dropout;
-  // (queries, heads). Forward writes these for Backward.
-  Matrix log_sums;
 };
 
 struct RankAttentionGradients {

@@ -8,7 +8,6 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/cpu/large_product.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/operators/views.h"
 
@@ -37,7 +36,7 @@ struct NarrowCopy {
 };
 thread_local std::vector<NarrowCopy> narrow_copies;
 
-// At most 3% more.
+// At most 15 rows or 3% more.
 int64_t PaddedRows(int64_t rows) {
   const int64_t unit = std::max<int64_t>(
       16, static_cast<int64_t>(std::bit_floor<uint64_t>(rows)) / 32);
@@ -52,6 +51,11 @@ void OverRows(int64_t rows, int64_t columns,
 
 uint16_t* Bf16Row(const Tensor& matrix, int64_t row) {
   return static_cast<uint16_t*>(matrix.data_ptr()) + row * matrix.size(1);
+}
+
+int64_t RestoredColumns(const Tensor& saved) {
+  return saved.scalar_type() == at::kByte ? cpu::ScaledFp8Size(saved.size(1))
+                                          : saved.size(1);
 }
 
 Tensor Narrowed(const Tensor& x, SavedAs format) {
@@ -77,6 +81,11 @@ Tensor Narrowed(const Tensor& x, SavedAs format) {
   return codes;
 }
 
+bool Narrows(const Tensor& x) {
+  return StepFormats::For(x) != nullptr && x.dim() == 2 &&
+         x.size(1) >= kLeastNarrowedColumns;
+}
+
 Tensor SharedCopy(const Tensor& x, SavedAs format) {
   std::erase_if(narrow_copies, [](const NarrowCopy& one) {
     return one.source.expired() || one.copy.expired();
@@ -91,26 +100,6 @@ Tensor SharedCopy(const Tensor& x, SavedAs format) {
   narrow_copies.push_back({NarrowCopy::Weak(x.getIntrusivePtr()), x._version(),
                            format, NarrowCopy::Weak(copy.getIntrusivePtr())});
   return copy;
-}
-
-bool TakesOwnLoops(const Tensor& a, const Tensor& b) {
-  const StepFormats::Choice* formats = StepFormats::For(a);
-  return formats != nullptr && formats->own_products && a.dim() == 2 &&
-         b.dtype() == a.dtype() && a.numel() > 0 && b.numel() > 0;
-}
-
-void MultiplyInto(Tensor a, Tensor b, const Tensor& c, bool add) {
-  TORCH_CHECK(a.size(1) == b.size(0), "cannot multiply ", a.sizes(), " by ",
-              b.sizes());
-  const auto operand = [](Tensor& x) {
-    if (x.stride(0) != 1 && x.stride(1) != 1) x = x.contiguous();
-    const int across = x.stride(1) == 1 ? 1 : 0;
-    return cpu::Operand{{x.const_data_ptr<float>(), x.size(1 - across),
-                         x.size(across), x.stride(1 - across)},
-                        across == 0};
-  };
-  cpu::MultiplyLarge(operand(a), operand(b),
-                     fused::View(c, a.size(0), b.size(1)), add);
 }
 
 // Which instructions oneDNN takes depends on the machine, so this is where its
@@ -152,17 +141,8 @@ const StepFormats::Choice* StepFormats::For(const Tensor& tensor) {
 }
 
 Tensor Saved(const Tensor& x, SavedAs narrowest) {
-  const StepFormats::Choice* formats = StepFormats::For(x);
-  if (formats == nullptr || formats->saved == SavedAs::kFp32 || x.dim() != 2 ||
-      x.size(1) < kLeastNarrowedColumns) {
-    return x;
-  }
-  return SharedCopy(x, std::min(formats->saved, narrowest));
-}
-
-int64_t RestoredColumns(const Tensor& saved) {
-  return saved.scalar_type() == at::kByte ? cpu::ScaledFp8Size(saved.size(1))
-                                          : saved.size(1);
+  if (!Narrows(x) || current_formats->saved == SavedAs::kFp32) return x;
+  return SharedCopy(x, std::min(current_formats->saved, narrowest));
 }
 
 void RestoreRows(const Tensor& saved, Range rows, fused::Matrix to) {
@@ -184,6 +164,10 @@ void RestoreRows(const Tensor& saved, Range rows, fused::Matrix to) {
   }
 }
 
+Tensor SavedInFp8(const Tensor& x) {
+  return Narrows(x) ? SharedCopy(x, SavedAs::kFp8) : x;
+}
+
 Tensor Restored(const Tensor& saved) {
   if (current_formats == nullptr || !saved.defined() ||
       (saved.scalar_type() != at::kBFloat16 &&
@@ -196,23 +180,6 @@ Tensor Restored(const Tensor& saved) {
   OverRows(to.rows, to.columns,
            [&](Range rows) { RestoreRows(saved, rows, RowsOf(to, rows)); });
   return wide;
-}
-
-Tensor Product(const Tensor& a, const Tensor& b) {
-  if (!TakesOwnLoops(a, b)) return a.mm(b);
-  Tensor product = a.new_empty({a.size(0), b.size(1)});
-  MultiplyInto(a, b, product, /*add=*/false);
-  return product;
-}
-
-void AddProduct(const Tensor& a, const Tensor& b, const Tensor& sum) {
-  if (sum.dtype() != a.dtype()) {
-    sum.add_(Product(a, b));
-  } else if (TakesOwnLoops(a, b) && sum.is_contiguous()) {
-    MultiplyInto(a, b, sum, /*add=*/true);
-  } else {
-    sum.addmm_(a, b);
-  }
 }
 
 bool TakesBf16(const Tensor& x, int64_t rows, int64_t columns) {

@@ -49,16 +49,12 @@ class StepFormats {
 // What to save of an activation: itself, or a copy in the step's format but no
 // narrower than `narrowest`. Operators that save one tensor share one copy.
 at::Tensor Saved(const at::Tensor& x, SavedAs narrowest = SavedAs::kFp8);
+// Whatever the step's format is.
+at::Tensor SavedInFp8(const at::Tensor& x);
 
 // The FP32 matrix that Saved was given, to the format's precision.
 at::Tensor Restored(const at::Tensor& saved);
-int64_t RestoredColumns(const at::Tensor& saved);
 void RestoreRows(const at::Tensor& saved, fused::Range rows, fused::Matrix to);
-
-// a * b, and sum += a * b, outside autograd.
-at::Tensor Product(const at::Tensor& a, const at::Tensor& b);
-void AddProduct(const at::Tensor& a, const at::Tensor& b,
-                const at::Tensor& sum);
 
 // Whether LibTorch is to multiply `x` and a matrix with these sides in BF16.
 bool TakesBf16(const at::Tensor& x, int64_t rows, int64_t columns);

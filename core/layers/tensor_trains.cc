@@ -161,7 +161,7 @@ void TensorTrains::Merge() {
     const int64_t cores = std::ssize(train.cores);
     for (int64_t k = 0; k < cores; ++k) {
       if (k == 0 || k == LeftCores(train.plan)) runs.emplace_back();
-      runs.back().cores.push_back(ValueOf(train.cores[k]));
+      runs.back().cores.push_back(train.cores[k]->value);
       runs.back().gate_rows.push_back(k + 1 < cores ? train.first_bond + k
                                                     : -1);
     }

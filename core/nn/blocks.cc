@@ -1,18 +1,11 @@
 #include "core/nn/blocks.h"
 
-#include <ATen/TensorOperators.h>
-
 #include "core/schema/fusion.h"
 
 namespace rankfold {
 namespace {
 
 using at::Tensor;
-
-// In place, unless that would round the residual stream.
-Tensor AddResidual(const Tensor& y, const Tensor& residual) {
-  return y.dtype() == residual.dtype() ? y.add_(residual) : y + residual;
-}
 
 // In both classes, the members' order is that of the parameters.
 class PostNormBlock : public Block {
@@ -80,7 +73,8 @@ class PostNormBlock : public Block {
 class PreNormBlock : public Block {
  public:
   PreNormBlock(const Builder& builder, const TransformerBlock& block)
-      : kernels_(builder.kernels),
+      : block_(block),
+        kernels_(builder.kernels),
         attention_norm_(builder, block.attention_norm),
         feed_forward_norm_(builder, block.feed_forward_norm),
         query_(builder.MakeLinear(block.query)),
@@ -95,6 +89,16 @@ class PreNormBlock : public Block {
 
   Tensor Attend(const Tensor& residual, const TokenLayout& tokens,
                 DropoutSites& sites) const override {
+    if (FusesAttention(
+            block_,
+            {query_->Rank(), key_->Rank(), value_->Rank(), output_->Rank()},
+            tokens.cos_sin.size(1))) {
+      return kernels_.RotarySublayer(residual,
+                                     {query_->Factors(), key_->Factors(),
+                                      value_->Factors(), output_->Factors()},
+                                     attention_norm_.Get(), tokens.cos_sin,
+                                     tokens.attention, sites.Next());
+    }
     const Tensor x = attention_norm_.Apply(kernels_, residual, sites.seeds);
     const Tensor queries = kernels_.Rotate(query_->Apply(x), tokens.cos_sin);
     const Tensor keys = kernels_.Rotate(key_->Apply(x), tokens.cos_sin);
@@ -106,20 +110,19 @@ class PreNormBlock : public Block {
 
   Tensor FeedForward(const Tensor& residual,
                      DropoutSites& sites) const override {
-    const Tensor x = feed_forward_norm_.Apply(kernels_, residual, sites.seeds);
     if (FusesFeedForward({.gate = gate_->Rank(),
                           .up = up_->Rank(),
                           .down = down_->Rank()})) {
-      return AddResidual(
-          kernels_.GatedFeedForward(x, gate_->Factors(), up_->Factors(),
-                                    down_->Factors()),
-          residual);
+      return kernels_.GatedSublayer(residual, gate_->Factors(), up_->Factors(),
+                                    down_->Factors(), feed_forward_norm_.Get());
     }
+    const Tensor x = feed_forward_norm_.Apply(kernels_, residual, sites.seeds);
     return AddResidual(down_->Apply(Gate(gate_->Apply(x), up_->Apply(x))),
                        residual);
   }
 
  private:
+  const TransformerBlock& block_;
   const Kernels& kernels_;
   NormWeights attention_norm_, feed_forward_norm_;
   std::unique_ptr<Linear> query_, key_, value_, output_, gate_, up_, down_;

@@ -44,7 +44,7 @@ class NormWeights {
                   : nullptr),
         epsilon_(builder.graph.norm_epsilon) {}
 
-  // For the kernels that have a LayerNorm fused in.
+  // For the kernels that have the norm fused in.
   Norm Get() const { return {ValueOf(weight_), ValueOf(bias_), epsilon_}; }
 
   // The norm alone. `seeds` are those of the tokens of `x`.

@@ -97,8 +97,8 @@ void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
   // With no dense layer, a half is one operator, which keeps nothing wide.
   const bool thin_attention =
       fused_attention && ranks.query && ranks.attention_output;
-  sum.kept += 4 * attention_rank + heads;
-  sum.thin += 4 * attention_rank + heads;
+  sum.kept += 4 * attention_rank;
+  sum.thin += 4 * attention_rank;
   if (fused_attention) {
     // A GPU forms every head's queries and context, and their gradients.
     sum.Pass(3 * width + (gpu ? 4 * heads * (attention_rank + 1) : 0));
@@ -123,10 +123,25 @@ void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
                      int64_t heads, bool gpu, Activations& sum) {
   const int64_t width = block.query.rows;
   const int64_t hidden = block.up.columns;
-  sum.kept +=
-      6 * width + 2 * block.key.columns + 7 * ranks.gate.value_or(0) + heads;
-  sum.thin += 7 * ranks.gate.value_or(0) + heads;
-  sum.scores += width + block.key.columns;
+  const int64_t rank = ranks.gate.value_or(ranks.query.value_or(0));
+  sum.kept += 7 * rank;
+  sum.thin += 7 * rank;
+  // A CPU runs a half with no dense layer as one operator.
+  const bool thin_attention =
+      !gpu && FusesAttention(block, ranks, width / heads);
+  if (thin_attention) {
+    sum.kept += width;
+    sum.Pass(2 * width + 7 * rank);
+  } else {
+    sum.kept += 4 * width + 2 * block.key.columns;
+    sum.scores += width + block.key.columns;
+    sum.Pass(5 * width);
+  }
+  if (!gpu && ranks.gate && ranks.up && ranks.down) {
+    if (!thin_attention) sum.kept += width;
+    return;
+  }
+  sum.kept += 2 * width;
   sum.Pass(5 * width);
   if (FusesFeedForward(ranks)) {
     sum.kept += (ranks.gate ? 0 : width) + (ranks.up ? 0 : width);

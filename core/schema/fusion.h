@@ -19,13 +19,15 @@ struct BlockRanks {
 
 // Attention in rank space costs more as the ranks of the keys and values grow,
 // and so do a dense query and output in it. Rotary positions differ at each
-// token, and cannot be folded into it.
+// token and cannot be folded into it, so their kernel forms a head at a time.
 inline bool FusesAttention(const TransformerBlock& block,
                            const BlockRanks& ranks, int64_t head_width) {
+  if (block.kind == TransformerBlock::Kind::kPreNorm) {
+    return ranks.query && ranks.key && ranks.value && ranks.attention_output;
+  }
   const int64_t most =
       (ranks.query && ranks.attention_output ? 2 : 1) * head_width;
-  return block.kind == TransformerBlock::Kind::kPostNorm && ranks.key &&
-         ranks.value && std::max(*ranks.key, *ranks.value) <= most;
+  return ranks.key && ranks.value && std::max(*ranks.key, *ranks.value) <= most;
 }
 
 inline bool FusesFeedForward(const BlockRanks& ranks) {

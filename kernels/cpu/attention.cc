@@ -41,7 +41,7 @@ void ForEachKeySet(const Attention& layer, const Visit& visit) {
                 const Part part{tokens, {head * width, width}};
                 ask(part, Queries{part.Of(layer.queries),
                                   seeds.For(tokens, {head, 1}),
-                                  layer.log_sums.Row(head) + tokens.begin,
+
                                   layer.causal});
               }
             });

@@ -1,30 +1,9 @@
-#include <algorithm>
-
 #include "kernels/cpu/cpu_passes.h"
 #include "kernels/cpu/parallel.h"
 #include "kernels/cpu/simd/simd.h"
 
 namespace rankfold::fused::cpu {
 namespace {
-
-// Threads that split the tokens each read all the weights, and sum a whole
-// gradient for them. With few tokens it is cheaper to split the hidden units.
-bool SplitsUnits(const FeedForward& layer) {
-  const int64_t tokens = layer.input.rows;
-  return tokens <= 2 * kGroup &&
-         layer.up.columns / kPanel >=
-             std::min<int64_t>(Threads(), tokens / kTokenTile);
-}
-
-// Calls work(part, units), in whole panels.
-void ShareUnits(const FeedForward& layer,
-                absl::FunctionRef<void(int, Range)> work) {
-  const int64_t units = layer.up.columns;
-  InParallel((units + kPanel - 1) / kPanel, 1, [&](int part, Range panels) {
-    const int64_t begin = panels.begin * kPanel;
-    work(part, {begin, std::min(panels.size * kPanel, units - begin)});
-  });
-}
 
 // Adds the share of some hidden units to `sum`.
 void AddUnits(const FeedForward& layer, Range share, ConstMatrix input,
@@ -90,9 +69,9 @@ void Deliver(ConstMatrix sums, Range units, const FeedForwardGradients& to) {
 }  // namespace
 
 void CpuPasses::Forward(const FeedForward& layer, Matrix output) const {
-  if (SplitsUnits(layer)) {
+  if (SplitsColumns(layer.input.rows, layer.up.columns)) {
     PartialSums sums(output.rows, output.columns);
-    ShareUnits(layer, [&](int part, Range units) {
+    InPanels(layer.up.columns, [&](int part, Range units) {
       AddUnits(layer, units, layer.input, sums.Start(part));
     });
     Copy(sums.Total(), output);
@@ -112,9 +91,9 @@ void CpuPasses::Backward(const FeedForward& layer, ConstMatrix output_gradient,
                          const FeedForwardGradients& gradients) const {
   const ConstMatrix& input = layer.input;
   const int64_t sum_rows = 1 + layer.up.rows + layer.down.columns;
-  if (SplitsUnits(layer)) {
+  if (SplitsColumns(layer.input.rows, layer.up.columns)) {
     PartialSums thin_sums(input.rows, input.columns);
-    ShareUnits(layer, [&](int part, Range share) {
+    InPanels(layer.up.columns, [&](int part, Range share) {
       const Matrix thin = thin_sums.Start(part);
       BackwardPass pass(layer, output_gradient);
       Buffer buffer;

@@ -36,15 +36,17 @@ void CpuPasses::Forward(const GatedFeedForward& layer, Matrix output) const {
   InParallel(output.rows, kTokenTile, [&](int, Range tokens) {
     Branch gate(layer.gate_input, layer.gate);
     Branch up(layer.up_input, layer.up);
+    Buffer buffer;
     Zero(RowsOf(output, tokens));
     ForEachTile(tokens, kGroup, [&](Range group) {
       ForEachTile({0, layer.down.rows}, kPanel, [&](Range units) {
         gate.Load(units);
         up.Load(units);
+        const Factor down = Factor::Prepared(RowsOf(layer.down, units), buffer);
         ForEachTile(group, kTokenTile, [&](Range tile) {
           const Matrix hidden = up.Expand(tile);
           Gate(gate.Expand(tile), hidden);
-          MultiplyAdd(hidden, RowsOf(layer.down, units), RowsOf(output, tile));
+          MultiplyAdd(hidden, down, RowsOf(output, tile));
         });
       });
     });
@@ -54,10 +56,8 @@ void CpuPasses::Forward(const GatedFeedForward& layer, Matrix output) const {
 void CpuPasses::Backward(const GatedFeedForward& layer,
                          ConstMatrix output_gradient,
                          const GatedGradients& gradients) const {
-  Buffer buffers[3];
-  const Matrix gate_transposed = buffers[0].TransposeOf(layer.gate);
-  const Matrix up_transposed = buffers[1].TransposeOf(layer.up);
-  const Matrix down_transposed = buffers[2].TransposeOf(layer.down);
+  Buffer down_buffer;
+  const Matrix down_transposed = down_buffer.TransposeOf(layer.down);
   const Range gate_rows{0, layer.gate.rows};
   const Range up_rows{gate_rows.end(), layer.up.rows};
   const Range down_rows{up_rows.end(), layer.down.columns};
@@ -67,11 +67,16 @@ void CpuPasses::Backward(const GatedFeedForward& layer,
     Branch gate(layer.gate_input, layer.gate);
     Branch up(layer.up_input, layer.up);
     Branch down(output_gradient, down_transposed);
+    Buffer buffers[2];
     Zero(RowsOf(gradients.gate_input, tokens));
     Zero(RowsOf(gradients.up_input, tokens));
     ForEachTile(tokens, kGroup, [&](Range group) {
       ForEachTile({0, layer.down.rows}, kPanel, [&](Range units) {
         for (Branch* branch : {&gate, &up, &down}) branch->Load(units);
+        const Factor gate_transposed =
+            Factor::Transposed(ColumnsOf(layer.gate, units), buffers[0]);
+        const Factor up_transposed =
+            Factor::Transposed(ColumnsOf(layer.up, units), buffers[1]);
         const Matrix sum = own.Columns(units.begin, units.size);
         ForEachTile(group, kTokenTile, [&](Range tile) {
           const Matrix at_gate = gate.Expand(tile);
@@ -84,10 +89,9 @@ void CpuPasses::Backward(const GatedFeedForward& layer,
                                 RowsOf(sum, gate_rows));
           TransposedMultiplyAdd(RowsOf(layer.up_input, tile), at_up,
                                 RowsOf(sum, up_rows));
-          MultiplyAdd(at_gate, RowsOf(gate_transposed, units),
+          MultiplyAdd(at_gate, gate_transposed,
                       RowsOf(gradients.gate_input, tile));
-          MultiplyAdd(at_up, RowsOf(up_transposed, units),
-                      RowsOf(gradients.up_input, tile));
+          MultiplyAdd(at_up, up_transposed, RowsOf(gradients.up_input, tile));
         });
       });
     });

@@ -42,7 +42,7 @@ void KeySet::Attend(const Queries& queries, Matrix context) {
   ForEachTile({0, context.rows}, kQueryTile, [&](Range tile) {
     const Matrix scores = Score(queries, tile);
     Softmax(scores, scale_, queries.dropout.From(tile.begin),
-            queries.log_sums + tile.begin, MassOf(context, tile));
+            MassOf(context, tile));
     Multiply(scores, values_.First(scores.columns, value_width_),
              RowsOf(context, tile).Columns(0, value_width_));
   });
@@ -60,8 +60,8 @@ void KeySet::AttendBackward(const Queries& queries,
     const Matrix gradient = score_gradient_.Aligned(tile.size, seen);
     Multiply(incoming, values_transposed_.First(value_width_, seen), gradient);
     SoftmaxBackward(scores, scale_, queries.dropout.From(tile.begin),
-                    queries.log_sums + tile.begin, MassOf(context, tile),
-                    MassOf(context_gradient, tile), gradient);
+                    MassOf(context, tile), MassOf(context_gradient, tile),
+                    gradient);
     if (context.rows > 0) {
       Multiply(scores, values_.First(scores.columns, value_width_),
                RowsOf(context, tile).Columns(0, value_width_));

@@ -12,8 +12,6 @@ namespace rankfold::fused::cpu {
 struct Queries {
   ConstMatrix vectors;
   RowDropout dropout;
-  // One for each query. Attend writes them, and AttendBackward reads them.
-  float* log_sums;
   // Whether query i sees only the keys up to i.
   bool causal = false;
 };

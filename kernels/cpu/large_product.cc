@@ -18,17 +18,25 @@ void MultiplyPart(Operand a, Operand b, Matrix c, bool add, Range rows,
                   Range columns) {
   Buffer left_buffer;
   Buffer right_buffer;
+  // Too few panels would read a copy of A to pay for it.
+  const bool in_place = columns.size <= (Bf16Operands::On() ? 1 : 2) * kPanel;
   ForEachTile(rows, kBlockRows, [&](Range block) {
     ForEachTile({0, a.columns()}, kDepth, [&](Range inner) {
       const ConstMatrix stored = a.Block(block, inner);
-      const Factor left = Factor::OnTheLeft(stored, a.transposed, left_buffer);
+      const Factor left =
+          in_place ? stored
+                   : Factor::OnTheLeft(stored, a.transposed, left_buffer);
       ForEachTile(columns, kPanel, [&](Range panel) {
         const ConstMatrix part = b.Block(inner, panel);
         const Factor right = b.transposed
                                  ? Factor::Transposed(part, right_buffer)
                                  : Factor::Prepared(part, right_buffer);
         const Matrix to = RowsOf(c, block).Columns(panel.begin, panel.size);
-        if (add || inner.begin > 0) {
+        const bool adds = add || inner.begin > 0;
+        if (in_place && a.transposed) {
+          (adds ? TransposedMultiplyAdd : TransposedMultiply)(stored, right,
+                                                              to);
+        } else if (adds) {
           MultiplyAdd(left, right, to);
         } else {
           Multiply(left, right, to);

@@ -30,6 +30,18 @@ void InParallel(int64_t size, int64_t grain,
   }
 }
 
+bool SplitsColumns(int64_t tokens, int64_t columns) {
+  return tokens <= 2 * kGroup &&
+         columns / kPanel >= std::min<int64_t>(Threads(), tokens / kTokenTile);
+}
+
+void InPanels(int64_t columns, absl::FunctionRef<void(int part, Range)> work) {
+  InParallel((columns + kPanel - 1) / kPanel, 1, [&](int part, Range panels) {
+    const int64_t begin = panels.begin * kPanel;
+    work(part, {begin, std::min(panels.size * kPanel, columns - begin)});
+  });
+}
+
 void EachInParallel(int64_t count, absl::FunctionRef<void(int64_t)> work) {
   std::atomic<int64_t> next = 0;
   InParallel(count, 1, [&](int, Range) {

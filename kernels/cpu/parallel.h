@@ -28,6 +28,13 @@ int Threads();
 void InParallel(int64_t size, int64_t grain,
                 absl::FunctionRef<void(int part, Range)> work);
 
+// Threads that split the tokens each read all the weights, and sum a whole
+// gradient for them. With few tokens it is cheaper to split the columns.
+bool SplitsColumns(int64_t tokens, int64_t columns);
+
+// InParallel in whole panels.
+void InPanels(int64_t columns, absl::FunctionRef<void(int part, Range)> work);
+
 // For items of unequal cost that share no sum: each goes to the next free
 // thread.
 void EachInParallel(int64_t count, absl::FunctionRef<void(int64_t)> work);

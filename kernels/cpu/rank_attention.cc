@@ -44,10 +44,9 @@ class Walk {
       const int64_t row = RowOf(layer_.layout, at);
       const Range tokens{
           at, std::min(layer_.layout.QueriesOf(row).end(), tile_.end()) - at};
-      visit(
-          row, tokens,
-          Queries{ByHead(asked_, tokens), seeds_.For(tokens, {0, layer_.heads}),
-                  layer_.log_sums.Row(at)});
+      visit(row, tokens,
+            Queries{ByHead(asked_, tokens),
+                    seeds_.For(tokens, {0, layer_.heads})});
       at = tokens.end();
     }
   }

@@ -39,14 +39,13 @@ ByHead<T> Whole(MatrixView<T> matrix) {
 
 struct Problem {
   ByHead<const float> queries, keys, values;
-  // If it is wider than the values, they get a last column of ones.
+  // If it is wider than the values, they get a last column of ones. A backward
+  // pass skips it if it has no rows.
   ByHead<float> context;
   RowLayout layout;
   int64_t heads;
   float scale;
   Mask mask;
-  // (heads, queries)
-  float* log_sums;
   bool causal = false;
 };
 
@@ -60,7 +59,8 @@ struct Memory {
   Stage<T> stage;
   Tile scores;
   // For each query of the tile.
-  float log_sums[kTile];
+  float largest[kTile];
+  float shares[kTile];
   float totals[kTile];
   uint32_t seeds[kTile];
 };
@@ -77,7 +77,9 @@ class QueryTile {
     if (problem.causal) keys_.size = queries.end() - keys_.begin;
   }
 
-  __device__ void FindLogSums() const {
+  // Comes first. Both passes call it, because a saved log-sum would be too
+  // coarse at large scores.
+  __device__ void Normalise() const {
     float largest = -INFINITY;
     float sum = 0;
     ForEachKeyTile([&](Range keys) {
@@ -85,19 +87,22 @@ class QueryTile {
       for (int j = 0; j < keys.size && HasQuery(); ++j) {
         const float score = memory_.scores.at[Thread()][j];
         const float next = fmaxf(largest, score);
-        sum = sum * expf(largest - next) + expf(score - next);
+        sum = sum * Power(largest, next) + Power(score, next);
         largest = next;
       }
     });
-    if (HasQuery()) LogSum() = largest + logf(sum);
+    if (!HasQuery()) return;
+    // Score's barriers come before these are read.
+    memory_.largest[Thread()] = largest;
+    memory_.shares[Thread()] = 1 / sum;
+    memory_.seeds[Thread()] =
+        p_.mask.Seed(queries_.begin + Thread(), blockIdx.y);
   }
 
   __device__ void Attend() const {
-    Begin();
     ForEachKeyTile([&](Range keys) {
       Score(keys, [&](int i, int64_t place, float score) {
-        return p_.mask.Apply(expf(score - memory_.log_sums[i]),
-                             memory_.seeds[i], place);
+        return p_.mask.Apply(Softmax(i, score), memory_.seeds[i], place);
       });
       const ConstMatrix values = p_.values.Of(keys);
       BlockProduct(
@@ -109,42 +114,39 @@ class QueryTile {
   }
 
   // With p the softmax, w the weights after dropout and g their gradient, the
-  // scores' gradient is w * g - p * sum(w * g). That sum is the product of the
-  // context with its own gradient.
+  // scores' gradient is w * g - p * sum(w * g). The sum is of the same rounded
+  // products, so that the two terms cancel where one key has all the weight.
   __device__ void Differentiate(const Gradients& gradients) const {
     const ConstMatrix incoming = gradients.context.Of(queries_);
-    if (HasQuery()) {
-      const float* context = p_.context.Of(queries_).Row(Thread());
-      float total = 0;
-      for (int c = 0; c < incoming.columns; ++c) {
-        total += context[c] * incoming.Row(Thread())[c];
-      }
-      memory_.totals[Thread()] = total;
-    }
-    Begin();
     Tile& tile = memory_.scores;
+    // The sign marks a dropped weight, so one tile holds both p and w.
+    const auto signed_softmax = [&](int i, int64_t place, float score) {
+      const float softmax = Softmax(i, score);
+      return p_.mask.Keeps(memory_.seeds[i], place) ? softmax : -softmax;
+    };
     const auto weight = [&](int i, int j) {
       return fmaxf(tile.at[i][j], 0) * p_.mask.scale();
     };
+    float total = 0;
     ForEachKeyTile([&](Range keys) {
-      // The sign marks a dropped weight, so one tile holds both p and w.
-      Score(keys, [&](int i, int64_t place, float score) {
-        const float softmax = expf(score - memory_.log_sums[i]);
-        return p_.mask.Keeps(memory_.seeds[i], place) ? softmax : -softmax;
+      Score(keys, signed_softmax);
+      WeightGradients(keys, incoming, [&](int i, int j, float value) {
+        tile.at[i][j] = weight(i, j) * value;
       });
-      const ConstMatrix values = p_.values.Of(keys);
-      BlockProduct(memory_.stage, {keys.size, values.columns, queries_.size},
+      for (int j = 0; j < keys.size && HasQuery(); ++j) {
+        total += tile.at[Thread()][j];
+      }
+    });
+    if (HasQuery()) memory_.totals[Thread()] = total;
+    ForEachKeyTile([&](Range keys) {
+      Score(keys, signed_softmax);
+      BlockProduct(memory_.stage, {keys.size, p_.values.width, queries_.size},
                    Reading<false>([&](int j, int i) { return weight(i, j); }),
                    Plain(incoming), AtomicAddTo(gradients.values.Of(keys)));
-      BlockProduct(memory_.stage, {queries_.size, keys.size, incoming.columns},
-                   Plain(incoming), Reading<false>([=](int c, int j) {
-                     return ValueOf(values, j, c);
-                   }),
-                   [&](int i, int j, float value) {
-                     tile.at[i][j] =
-                         p_.scale * (weight(i, j) * value -
-                                     fabsf(tile.at[i][j]) * memory_.totals[i]);
-                   });
+      WeightGradients(keys, incoming, [&](int i, int j, float value) {
+        tile.at[i][j] = p_.scale * (weight(i, j) * value -
+                                    fabsf(tile.at[i][j]) * memory_.totals[i]);
+      });
       BlockProduct(memory_.stage, {queries_.size, p_.keys.width, keys.size},
                    Plain(tile.View()), Plain(p_.keys.Of(keys)),
                    AddTo(gradients.queries.Of(queries_)));
@@ -161,17 +163,23 @@ class QueryTile {
 
   // Thread i looks after query i.
   __device__ bool HasQuery() const { return Thread() < queries_.size; }
-  __device__ float& LogSum() const {
-    return p_
-        .log_sums[blockIdx.y * p_.queries.all.rows + queries_.begin + Thread()];
+
+  __device__ float Power(float score, float largest) const {
+    return expf((score - largest) * p_.scale);
+  }
+  __device__ float Softmax(int query, float score) const {
+    return Power(score, memory_.largest[query]) * memory_.shares[query];
   }
 
-  // Score's barriers come before these are read.
-  __device__ void Begin() const {
-    if (!HasQuery()) return;
-    memory_.log_sums[Thread()] = LogSum();
-    memory_.seeds[Thread()] =
-        p_.mask.Seed(queries_.begin + Thread(), blockIdx.y);
+  template <typename Store>
+  __device__ void WeightGradients(Range keys, ConstMatrix incoming,
+                                  const Store& store) const {
+    const ConstMatrix values = p_.values.Of(keys);
+    BlockProduct(memory_.stage, {queries_.size, keys.size, incoming.columns},
+                 Plain(incoming), Reading<false>([=](int c, int j) {
+                   return ValueOf(values, j, c);
+                 }),
+                 store);
   }
 
   template <typename Visit>
@@ -190,9 +198,8 @@ class QueryTile {
                  [&](int i, int j, float value) {
                    const bool later =
                        p_.causal && keys.begin + j > queries_.begin + i;
-                   memory_.scores.at[i][j] =
-                       transform(i, keys.begin - keys_.begin + j,
-                                 later ? -1e30F : value * p_.scale);
+                   memory_.scores.at[i][j] = transform(
+                       i, keys.begin - keys_.begin + j, later ? -1e30F : value);
                  });
   }
 
@@ -215,7 +222,7 @@ __device__ void ForEachQueryTile(const Problem& problem, const Visit& visit) {
 template <typename T>
 __global__ void ForwardKernel(const __grid_constant__ Problem problem) {
   ForEachQueryTile<T>(problem, [](const QueryTile<T>& tile) {
-    tile.FindLogSums();
+    tile.Normalise();
     tile.Attend();
   });
 }
@@ -224,7 +231,8 @@ template <typename T>
 __global__ void BackwardKernel(const __grid_constant__ Problem problem,
                                const __grid_constant__ Gradients gradients) {
   ForEachQueryTile<T>(problem, [&](const QueryTile<T>& tile) {
-    tile.Attend();
+    tile.Normalise();
+    if (problem.context.all.rows > 0) tile.Attend();
     tile.Differentiate(gradients);
   });
 }
@@ -232,7 +240,7 @@ __global__ void BackwardKernel(const __grid_constant__ Problem problem,
 // Computes the context, and adds to `gradients` if they are given.
 void Run(const Runtime& runtime, const Problem& problem,
          const Gradients* gradients = nullptr) {
-  Zero(runtime, problem.context.all);
+  if (problem.context.all.rows > 0) Zero(runtime, problem.context.all);
   const dim3 grid(problem.layout.rows(), problem.heads,
                   problem.layout.first_only ? 1 : kBlocksInRow);
   WithOperandType(runtime, [&]<typename T>(T) {
@@ -255,7 +263,6 @@ Problem ProblemOf(const Attention& layer, Matrix context) {
           layer.heads,
           1 / std::sqrt(static_cast<float>(keys.width)),
           Mask(layer.dropout),
-          layer.log_sums.data,
           layer.causal};
 }
 
@@ -272,8 +279,7 @@ struct RankSpace {
                 layer.layout,
                 layer.heads,
                 1,
-                Mask(layer.dropout),
-                layer.log_sums.data} {
+                Mask(layer.dropout)} {
     Multiply(runtime, layer.queries, scoring, head_queries.view,
              layer.scoring.Row(scoring.rows));
   }
@@ -292,13 +298,11 @@ void CudaPasses::Forward(const Attention& layer, Matrix output) const {
 
 void CudaPasses::Backward(const Attention& layer, ConstMatrix output_gradient,
                           const AttentionGradients& gradients) const {
-  const Scratch context(runtime_, output_gradient.rows,
-                        output_gradient.columns);
   const Gradients split{Split(output_gradient, layer.heads),
                         Split(gradients.queries, layer.heads),
                         Split(gradients.keys, layer.heads, layer.group()),
                         Split(gradients.values, layer.heads, layer.group())};
-  Run(runtime_, ProblemOf(layer, context.view), &split);
+  Run(runtime_, ProblemOf(layer, {}), &split);
 }
 
 void CudaPasses::Forward(const RankAttention& layer, Matrix output) const {

@@ -11,6 +11,8 @@
 #include <map>
 #include <utility>
 
+#include "kernels/stored_numbers.h"
+
 namespace rankfold {
 namespace {
 
@@ -101,7 +103,7 @@ std::vector<Tensor> GatedStacks(std::span<const CoreRun> runs,
                                 : 0);
     }
   }
-  const Tensor entries = at::cat(cores);
+  const Tensor entries = Widened(at::cat(cores));
   const std::vector<Tensor> flat =
       entries.new_zeros({c10::sum_integers(sizes)})
           .index_copy_(0, places.slice(0, 0, entries.size(0)), entries)

@@ -6,6 +6,7 @@
 
 #include "kernels/cpu/parallel.h"
 #include "kernels/operators/views.h"
+#include "kernels/products.h"
 #include "kernels/step_formats.h"
 
 namespace rankfold::fused {

@@ -4,7 +4,6 @@
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/mm.h>
 
-#include "kernels/cpu/cpu_passes.h"
 #include "kernels/kernels.h"
 #include "kernels/operators/cpu_cross_entropy.h"
 #include "kernels/operators/views.h"
@@ -20,7 +19,7 @@ Tensors CrossEntropy(at::TensorList t, at::IntArrayRef wanted,
   const LazyLogits logits{t.at(0), t.at(1), t.at(2)};
   const bool any = wanted.at(0) != 0;
   const bool of_weight = wanted.at(1) != 0;
-  if (dynamic_cast<const cpu::CpuPasses*>(&PassesFor(t[0])) != nullptr) {
+  if (HasCpuPasses(t[0])) {
     return CpuCrossEntropy(logits, t.at(3),
                            {any, of_weight, wanted.at(2) != 0});
   }

@@ -85,15 +85,9 @@ class GatedOperator {
   static constexpr size_t kInputs = 4;
 
  private:
-  // The two thin inputs side by side, then the gate, up and down.
   template <typename T>
   static Gated<T> Views(at::TensorList t) {
-    const int64_t first = t[1].size(0);
-    const int64_t second = t[2].size(0);
-    const int64_t hidden = t[3].size(0);
-    const Matrix thin = View(t[0], t[0].size(0), first + second);
-    return {thin.Columns(0, first), thin.Columns(first, second),
-            View(t[1], first, hidden), View(t[2], second, hidden), View(t[3])};
+    return GatedViews<T>(t[0], t.slice(1));
   }
 
   at::TensorList inputs_;

@@ -3,6 +3,8 @@
 #include <map>
 #include <utility>
 
+#include "kernels/cpu/cpu_passes.h"
+
 namespace rankfold::fused {
 namespace {
 
@@ -18,6 +20,10 @@ const Passes& PassesFor(const at::Tensor& tensor) {
   TORCH_CHECK(found != Table().end() && found->second != nullptr,
               "there are no fused kernels for ", tensor.device());
   return *found->second;
+}
+
+bool HasCpuPasses(const at::Tensor& tensor) {
+  return dynamic_cast<const cpu::CpuPasses*>(&PassesFor(tensor)) != nullptr;
 }
 
 const Passes* SetPasses(c10::DeviceType device, const Passes* passes) {

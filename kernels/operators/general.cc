@@ -83,7 +83,6 @@ class AttentionOperator {
               integers.at(0),
               layout,
               DropoutOf(t.at(4), queries, reals.at(0), integers.at(2)),
-              {},
               integers.at(3) != 0};
     TORCH_CHECK(
         width > 0 && layer_.heads > 0 && layer_.head_width() > 0 &&
@@ -95,19 +94,16 @@ class AttentionOperator {
                 "causal attention needs every query");
   }
 
-  Tensors Run() {
+  Tensors Run() const {
     const Tensor output = ZerosLike(queries_);
-    const Tensor log_sums = keys_.new_empty({layer_.heads, queries_.size(0)});
-    layer_.log_sums = View(log_sums);
     PassesFor(keys_).Forward(layer_, View(output));
-    return {output, log_sums};
+    return {output};
   }
 
-  Tensors RunBackward(at::TensorList rest) {
+  Tensors RunBackward(at::TensorList rest) const {
     Tensors out = {ZerosLike(queries_), ZerosLike(keys_), ZerosLike(keys_)};
-    layer_.log_sums = View(rest.at(0), layer_.heads, queries_.size(0));
     PassesFor(keys_).Backward(
-        layer_, View(rest.at(1), queries_.size(0), queries_.size(1)),
+        layer_, View(rest.at(0), queries_.size(0), queries_.size(1)),
         {View(out[0]), View(out[1]), View(out[2])});
     return out;
   }

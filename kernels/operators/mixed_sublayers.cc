@@ -55,27 +55,23 @@ class RankAttentionOperator {
               View(t[4], heads * (t[2].size(1) + 1), t[4].size(1)),
               heads,
               layout,
-              DropoutOf(t.at(6), queries, reals.at(0), integers.at(2)),
-              {}};
+              DropoutOf(t.at(6), queries, reals.at(0), integers.at(2))};
   }
 
-  Tensors Run() {
+  Tensors Run() const {
     const int64_t queries = layer_.queries.rows;
     const Tensor output =
         inputs_[0].new_zeros({queries, layer_.mixing.columns});
-    const Tensor log_sums = output.new_empty({queries, layer_.heads});
-    layer_.log_sums = View(log_sums);
     PassesFor(output).Forward(layer_, View(output));
-    return {output, log_sums};
+    return {output};
   }
 
-  Tensors RunBackward(at::TensorList rest) {
+  Tensors RunBackward(at::TensorList rest) const {
     const int64_t queries = layer_.queries.rows;
     Tensors out;
     for (const Tensor& input : inputs_) out.push_back(ZerosLike(input));
-    layer_.log_sums = View(rest.at(0), queries, layer_.heads);
     PassesFor(out[0]).Backward(
-        layer_, View(rest.at(1), queries, layer_.mixing.columns),
+        layer_, View(rest.at(0), queries, layer_.mixing.columns),
         {View(out[0]), View(out[1]), View(out[2]), View(out[3]), View(out[4])});
     return out;
   }

@@ -9,11 +9,13 @@ TORCH_LIBRARY(rankfold, library) {
        {"merge_cores", "ttm_lookup", "embedding_norm", "drop", "drop_add_norm",
         "attention", "attention_sublayer", "feed_forward_sublayer",
         "rank_attention", "feed_forward", "rms_norm", "rotate",
-        "gated_feed_forward", "cross_entropy"}) {
+        "gated_feed_forward", "cross_entropy", "fold_heads", "rotary_sublayer",
+        "gated_sublayer"}) {
     for (const char* direction : {"(Tensor[]", "_backward(Tensor[]"}) {
       library.def(std::string(name).append(direction).append(rest).c_str());
     }
   }
   library.def(("attention_sublayer_again(Tensor[]" + rest).c_str());
+  library.def(("rotary_sublayer_again(Tensor[]" + rest).c_str());
   library.def(("adamw_(Tensor(a!)[]" + rest).c_str());
 }

@@ -126,11 +126,9 @@ class AttentionSublayer {
 
   Tensors Run() const {
     const Tensor before = Projected(x_, a_);
-    const Tensor log_sums = x_.new_empty({queries_, heads_});
     const Tensor after = x_.new_zeros({queries_, mixing_.size(1)});
-    PassesFor(x_).Forward(Middle(OfQueries(before), before, log_sums),
-                          View(after));
-    return {Output(after), before, log_sums, after};
+    PassesFor(x_).Forward(Middle(OfQueries(before), before), View(after));
+    return {Output(after), before, after};
   }
 
   Tensor Output(const Tensor& after) const {
@@ -144,15 +142,14 @@ class AttentionSublayer {
   Tensors RunBackward(at::TensorList rest) const {
     const Tensor& before = rest.at(0);
     const OutputGradients end =
-        ResidualNormBackward(ResidualNormOf(rest.at(2), output_weights_,
+        ResidualNormBackward(ResidualNormOf(rest.at(1), output_weights_,
                                             residual_, epsilon_, dropout_),
-                             rest.at(3));
+                             rest.at(2));
     const Tensor thin = ZerosLike(before);
     const Tensor query_gradients = OfQueries(thin);
     const Tensor scoring = EmptyLike(scoring_);
     const Tensor mixing = EmptyLike(mixing_);
-    PassesFor(x_).Backward(Middle(OfQueries(before), before, rest.at(1)),
-                           View(end.thin),
+    PassesFor(x_).Backward(Middle(OfQueries(before), before), View(end.thin),
                            {QueryPart(query_gradients), KeyPart(thin),
                             ValuePart(thin), View(scoring), View(mixing)});
     Tensor x = end.residual;
@@ -184,8 +181,7 @@ class AttentionSublayer {
     return View(thin).Columns(query_rank_ + key_rank_, value_rank_);
   }
 
-  RankAttention Middle(const Tensor& query_tokens, const Tensor& thin,
-                       const Tensor& log_sums) const {
+  RankAttention Middle(const Tensor& query_tokens, const Tensor& thin) const {
     return {QueryPart(query_tokens),
             KeyPart(thin),
             ValuePart(thin),
@@ -193,8 +189,7 @@ class AttentionSublayer {
             View(mixing_, heads_ * (value_rank_ + 1), mixing_.size(1)),
             heads_,
             layout_,
-            weight_dropout_,
-            View(log_sums, queries_, heads_)};
+            weight_dropout_};
   }
 
   const Tensor &x_, &a_, &scoring_, &mixing_;
@@ -212,13 +207,8 @@ const auto kFeedForwardSublayer =
     Register<FeedForwardSublayer>("feed_forward_sublayer");
 const auto kAttentionSublayer =
     Register<AttentionSublayer>("attention_sublayer");
-const Registration kAttentionAgain(
-    "attention_sublayer_again",
-    [](at::TensorList t, at::IntArrayRef i, at::ArrayRef<double> r) {
-      return Tensors{AttentionSublayer(t, i, r).Output(
-          t.at(AttentionSublayer::kInputs + 2))};
-    },
-    nullptr);
+const auto kAttentionAgain =
+    RegisterAgain<AttentionSublayer>("attention_sublayer_again");
 
 }  // namespace
 }  // namespace rankfold::fused

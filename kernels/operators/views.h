@@ -28,6 +28,18 @@ TokenDropout DropoutOf(const at::Tensor& seeds, int64_t tokens,
                        double probability, int64_t site);
 RowLayout LayoutOf(const at::Tensor& offsets, int64_t tokens, bool first_only);
 
+// `thin` has the two inputs side by side, and `weights` the gate, up and down.
+template <typename T>
+Gated<T> GatedViews(const at::Tensor& thin, at::TensorList weights) {
+  const int64_t first = weights.at(0).size(0);
+  const int64_t second = weights.at(1).size(0);
+  const int64_t hidden = weights.at(2).size(0);
+  const Matrix both = View(thin, thin.size(0), first + second);
+  return {both.Columns(0, first), both.Columns(first, second),
+          View(weights[0], first, hidden), View(weights[1], second, hidden),
+          View(weights[2])};
+}
+
 inline at::Tensor EmptyLike(const at::Tensor& tensor) {
   return tensor.new_empty(tensor.sizes());
 }
@@ -52,6 +64,17 @@ Registration Register(const char* name) {
       [](at::TensorList t, at::IntArrayRef i, at::ArrayRef<double> r) {
         return Layer(t, i, r).RunBackward(t.slice(Layer::kInputs));
       });
+}
+
+// For such a class whose Output needs only the last tensor that Run saved.
+template <typename Layer>
+Registration RegisterAgain(const char* name) {
+  return Registration(
+      name,
+      [](at::TensorList t, at::IntArrayRef i, at::ArrayRef<double> r) {
+        return Tensors{Layer(t, i, r).Output(t.back())};
+      },
+      nullptr);
 }
 
 }  // namespace rankfold::fused

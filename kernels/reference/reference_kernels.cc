@@ -14,6 +14,7 @@
 #include "kernels/dropout_rule.h"
 #include "kernels/reference/adamw.h"
 #include "kernels/reference/hashes.h"
+#include "kernels/stored_numbers.h"
 
 namespace rankfold {
 namespace {
@@ -45,7 +46,7 @@ std::vector<Tensor> Reference::MergeCores(std::span<const CoreRun> runs,
   for (const CoreRun& run : runs) {
     Tensor product;
     for (size_t k = 0; k < run.cores.size(); ++k) {
-      Tensor core = run.cores[k].flatten(1, -2);
+      Tensor core = Widened(run.cores[k]).flatten(1, -2);
       if (run.gate_rows[k] >= 0) {
         core = core * gates[run.gate_rows[k]].narrow(0, 0, core.size(2));
       }

@@ -6,6 +6,7 @@
 
 #include "gtest/gtest.h"
 #include "kernels/checked_kernels.h"
+#include "kernels/products.h"
 #include "tests/support/small_job.h"
 #include "tests/support/tensors.h"
 

@@ -2,6 +2,7 @@
 // each backend that the test program links.
 
 #include <ATen/ops/full.h>
+#include <torch/csrc/autograd/function.h>
 
 #include <array>
 #include <cmath>
@@ -299,6 +300,131 @@ TEST_P(FusedKernelsTest, GatedFeedForward) {
       return kernels.GatedFeedForward(t[0], {t[1], t[2]}, {t[4], t[5]},
                                       {t[7], t[8]});
     });
+  }
+}
+
+TEST_P(FusedKernelsTest, ALlamaBlock) {
+  for (const AttentionCase& c : AttentionCases()) {
+    for (const int64_t group : {1, 3}) {
+      SCOPED_TRACE(absl::StrCat(c.tokens, " tokens, groups of ", group));
+      const int64_t head = (c.head_width + 1) / 2 * 2;
+      const int64_t width = group * c.heads * head;
+      Tensors inputs = {random_.Normal({c.tokens, width}, 3)};
+      for (const int n : {0, 1, 2, 3}) {
+        AddLowRank(inputs, width, c.ranks[n],
+                   n == 1 || n == 2 ? width / group : width);
+      }
+      AddLowRank(inputs, width, c.ranks[0], 70);
+      AddLowRank(inputs, width, c.ranks[1], 70);
+      AddLowRank(inputs, 70, c.ranks[2], width);
+      AddNorm(inputs, width);
+      const Tensor angles = random_.Normal({c.tokens, head / 2});
+      const Tensor cos_sin = at::cat({angles.cos(), angles.sin()}, 1);
+      const Dropout dropout = MakeDropout(c.tokens, c.dropout, 5);
+      ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+        const auto layer = [&](int n) {
+          return LowRank{t[1 + 3 * n], t[2 + 3 * n]};
+        };
+        const Tensor attended = kernels.RotarySublayer(
+            t[0], {layer(0), layer(1), layer(2), layer(3)},
+            {.weight = t[t.size() - 2], .epsilon = 0.01}, cos_sin,
+            {.offsets = Longs(c.offsets),
+             .heads = group * c.heads,
+             .causal = true},
+            dropout);
+        return kernels.GatedSublayer(attended, layer(4), layer(5), layer(6),
+                                     {.weight = t.back(), .epsilon = 0.01});
+      });
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, AtExtremeScalesErrorsAreThoseOfThePlainOperators) {
+  constexpr int64_t kTokens = 150;
+  constexpr int64_t kWidth = 16;
+  const AttentionLayout layout{Longs({0, 50, kTokens}), 2};
+  const Dropout none = MakeDropout(kTokens, 0, 0);
+  const Tensor cos_sin = random_.Normal({kTokens, kWidth / 2});
+  const Tensor labels = random_.Below(kWidth, kTokens);
+  const auto thin = [](const Tensors& t, int n) {
+    return LowRank{t[1 + 3 * n], t[2 + 3 * n]};
+  };
+  const auto norm = [](const Tensors& t) {
+    return Norm{t[t.size() - 2], t.back(), 1e-5};
+  };
+  const std::vector<Function> functions = {
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.AttentionSublayer(
+            t[0], {LayerAt(t, 1), LayerAt(t, 4), LayerAt(t, 7), LayerAt(t, 10)},
+            norm(t), layout, none, none);
+      },
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.Attention(Apply(thin(t, 0), t[0]),
+                                 Apply(thin(t, 1), t[0]), t[0], layout, none);
+      },
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.RotarySublayer(
+            t[0], {thin(t, 0), thin(t, 1), thin(t, 2), thin(t, 3)}, norm(t),
+            cos_sin, layout, none);
+      },
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.FeedForwardSublayer(t[0], LayerAt(t, 1), LayerAt(t, 4),
+                                           norm(t), none);
+      },
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.GatedSublayer(t[0], thin(t, 0), thin(t, 1), thin(t, 2),
+                                     norm(t));
+      },
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.DropAddNorm(Apply(thin(t, 0), t[0]),
+                                   Apply(thin(t, 1), t[0]), norm(t), none);
+      },
+      [&](const Kernels& kernels, const Tensors& t) {
+        return kernels.CrossEntropy({t[0].mm(t[1]), t[5].t()}, labels);
+      }};
+  for (const double scale : {1e-6, 1e2, 1e6}) {
+    Tensors inputs = {random_.Normal({kTokens, kWidth})};
+    for (int n = 0; n < 4; ++n) AddLowRank(inputs, kWidth, 6, kWidth);
+    AddNorm(inputs, kWidth);
+    for (const int i : {1, 5}) inputs[i] *= scale;
+    for (size_t f = 0; f < functions.size(); ++f) {
+      const auto run = [&](const Kernels& kernels, at::ScalarType type) {
+        return Differentiate(functions[f], kernels, inputs, type);
+      };
+      const Tensors exact = run(ReferenceKernels(), at::kDouble);
+      const Tensors plain = run(ReferenceKernels(), at::kFloat);
+      const Tensors actual = run(FusedKernels(), at::kFloat);
+      for (size_t i = 0; i < exact.size(); ++i) {
+        SCOPED_TRACE(
+            absl::StrCat("function ", f, " at ", scale, ", result ", i));
+        const auto error = [&](const Tensors& own) {
+          return (own[i] - exact[i]).norm().item<double>();
+        };
+        EXPECT_TRUE(std::isfinite(error(actual)));
+        // Rounded operands can give a query's weight to another key.
+        if (GetParam().looseness > 1) continue;
+        EXPECT_LE(error(actual),
+                  30 * error(plain) +
+                      kTolerance * exact[i].norm().item<double>() + kFloor);
+      }
+    }
+  }
+}
+
+TEST_P(FusedKernelsTest, LeavesWithGradientBuffersAreAddedTo) {
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    const Tensor gates = random_.Normal({1, 5}).set_requires_grad(true);
+    const Tensors cores = {
+        random_.Normal({1, 3, 5}).to(type).set_requires_grad(true),
+        random_.Normal({5, 7, 2}).to(type).set_requires_grad(true)};
+    const std::vector<CoreRun> runs = {{cores, {0, -1}}};
+    FusedKernels().MergeCores(runs, gates)[0].sum().backward();
+    const Tensor buffer = cores[1].grad();
+    const Tensor once = buffer.clone();
+    const Tensor again = FusedKernels().MergeCores(runs, gates)[0];
+    EXPECT_EQ(again.grad_fn()->num_outputs(), 1);
+    again.sum().backward();
+    EXPECT_TRUE(Close(Widened(buffer), 2 * Widened(once), 0x1p-7));
   }
 }
 

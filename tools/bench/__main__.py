@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tools.bench import (
     accuracy,
+    builds,
     defaults,
     lookup,
     memory,
@@ -35,6 +36,7 @@ def program(name: str) -> Benchmark:
 
 BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "step": (step.run, "a training step against PyTorch's; the default"),
+    "builds": (builds.run, "a training step against another build's"),
     "kernels": (program("kernel_rates"), "two fused kernels against a large matrix product"),
     "lookup": (lookup.run, "a tensorised embedding against TensorLy-Torch's"),
     "scaling": (scaling.run, "ten times the rows, and the tokens in a batch"),
@@ -68,6 +70,7 @@ def main() -> int:
     parser.add_argument("--max-steps", type=int, help="for memory and mnli: shorten each job")
     parser.add_argument("--only", nargs="+", help="for those with several parts: some of them")
     parser.add_argument("--folder", type=Path, help="keep the jobs' files here")
+    parser.add_argument("--against", type=Path, help="for builds: the other one's programs")
     parser.add_argument("--seeds", type=int, default=3, help="for shrink: the runs of each job")
     arguments = parser.parse_args()
     if arguments.steps < 3:

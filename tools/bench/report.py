@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -49,10 +50,11 @@ def plan_of(spec: Path, *settings: str) -> Figures:
     return run_json(PROGRAMS / "rankfold", "plan", spec, "--json", *sets(*settings))
 
 
-def train(spec: Path, *settings: str, out: str = "model") -> Figures:
+def train(spec: Path, *settings: str, out: str = "model", programs: Path = PROGRAMS) -> Figures:
     """Runs a real job, and leaves its model beside the spec. It may miss its size target."""
-    command = (PROGRAMS / "rankfold", "run", spec, "--json", "--out", spec.parent / out)
-    return run_json(*command, "--overwrite", *sets(*settings), accepted=(0, 4))
+    shutil.rmtree(spec.parent / out, ignore_errors=True)
+    command = (programs / "rankfold", "run", spec, "--json", "--out", spec.parent / out)
+    return run_json(*command, *sets(*settings), accepted=(0, 4))
 
 
 def instructions() -> list[str]:

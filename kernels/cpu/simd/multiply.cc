@@ -289,11 +289,11 @@ void MultiplyAdd(Factor a, Factor b, Matrix c) {
   HWY_DYNAMIC_DISPATCH(MultiplyTile)(a, false, b, c, c, {});
 }
 
-void TransposedMultiply(ConstMatrix a, ConstMatrix b, Matrix c) {
+void TransposedMultiply(ConstMatrix a, Factor b, Matrix c) {
   HWY_DYNAMIC_DISPATCH(MultiplyTile)(a, true, b, {}, c, {});
 }
 
-void TransposedMultiplyAdd(ConstMatrix a, ConstMatrix b, Matrix c) {
+void TransposedMultiplyAdd(ConstMatrix a, Factor b, Matrix c) {
   HWY_DYNAMIC_DISPATCH(MultiplyTile)(a, true, b, c, c, {});
 }
 

@@ -67,9 +67,9 @@ void Multiply(Factor a, Factor b, Matrix c, const float* bias = nullptr,
 // c += a * b
 void MultiplyAdd(Factor a, Factor b, Matrix c);
 // c = transpose(a) * b
-void TransposedMultiply(ConstMatrix a, ConstMatrix b, Matrix c);
+void TransposedMultiply(ConstMatrix a, Factor b, Matrix c);
 // c += transpose(a) * b
-void TransposedMultiplyAdd(ConstMatrix a, ConstMatrix b, Matrix c);
+void TransposedMultiplyAdd(ConstMatrix a, Factor b, Matrix c);
 
 // to += from. With a stride of 0, `to` sums the rows.
 void Add(ConstMatrix from, Matrix to);
@@ -102,15 +102,13 @@ struct RowDropout {
 // to = dropout(from). They may be the same.
 void Drop(ConstMatrix from, RowDropout dropout, Matrix to);
 
-// scores = dropout(softmax(scale * scores)). Gives each row's log-sum and, in
-// the one column of `mass` if it has rows, the sum of what was kept.
-void Softmax(Matrix scores, float scale, RowDropout dropout, float* log_sums,
-             Matrix mass);
-// Repeats Softmax from `log_sums`, and carries `gradient` from the weights to
-// the scores. `mass_gradient` has rows if `mass` has.
+// scores = dropout(softmax(scale * scores)). The one column of `mass`, if it
+// has rows, gets the sum of what was kept.
+void Softmax(Matrix scores, float scale, RowDropout dropout, Matrix mass);
+// Repeats Softmax, and carries `gradient` from the weights to the scores.
+// `mass_gradient` has rows if `mass` has.
 void SoftmaxBackward(Matrix scores, float scale, RowDropout dropout,
-                     const float* log_sums, Matrix mass,
-                     ConstMatrix mass_gradient, Matrix gradient);
+                     Matrix mass, ConstMatrix mass_gradient, Matrix gradient);
 
 // Returns `share` times the cross-entropy of one row of logits, and replaces
 // them by its gradient.

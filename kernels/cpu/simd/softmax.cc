@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -11,28 +12,42 @@
 HWY_BEFORE_NAMESPACE();
 namespace rankfold::fused::cpu::HWY_NAMESPACE {
 
-// Each stage runs over all rows before the next, so that one row's reduction
-// overlaps the next row's arithmetic.
-void SoftmaxTile(Matrix scores, float scale, RowDropout dropout,
-                 float* log_sums, Matrix mass) {
-  constexpr float kLowest = std::numeric_limits<float>::lowest();
-  for (int64_t i = 0; i < scores.rows; ++i) {
-    Vector largest = Splat(kLowest);
-    ForEachPiece(scores.columns, [&](auto piece) HWY_ATTR {
-      largest =
-          hn::Max(largest, piece.Within(piece.Load(scores.Row(i)), kLowest));
-    });
-    log_sums[i] = scale * hn::ReduceMax(kTag, largest);
+namespace {
+
+constexpr float kLowest = std::numeric_limits<float>::lowest();
+constexpr int64_t kRowsAtOnce = 24;
+
+// Calls visit(row, its largest score). The largest are found for several rows
+// first, so that one row's reduction overlaps the next row's arithmetic.
+template <typename Visit>
+HWY_INLINE void ForEachRowOfScores(ConstMatrix scores, const Visit& visit) {
+  for (int64_t first = 0; first < scores.rows; first += kRowsAtOnce) {
+    const int64_t count = std::min(kRowsAtOnce, scores.rows - first);
+    float largest[kRowsAtOnce];
+    for (int64_t i = 0; i < count; ++i) {
+      const float* row = scores.Row(first + i);
+      Vector lanes = Splat(kLowest);
+      ForEachPiece(scores.columns, [&](auto piece) HWY_ATTR {
+        lanes = hn::Max(lanes, piece.Within(piece.Load(row), kLowest));
+      });
+      largest[i] = hn::ReduceMax(kTag, lanes);
+    }
+    for (int64_t i = 0; i < count; ++i) visit(first + i, largest[i]);
   }
-  for (int64_t i = 0; i < scores.rows; ++i) {
+}
+
+}  // namespace
+
+void SoftmaxTile(Matrix scores, float scale, RowDropout dropout, Matrix mass) {
+  ForEachRowOfScores(scores, [&](int64_t i, float largest) HWY_ATTR {
     float* row = scores.Row(i);
     const RowMask mask(dropout, i);
-    const Vector shift = Splat(log_sums[i]);
+    const Vector shift = Splat(largest);
     Vector all = hn::Zero(kTag);
     Vector kept = hn::Zero(kTag);
     ForEachPiece(scores.columns, [&](auto piece) HWY_ATTR {
       const Vector power =
-          piece.Within(Exp(hn::MulSub(piece.Load(row), Splat(scale), shift)));
+          piece.Within(Exp((piece.Load(row) - shift) * Splat(scale)));
       const Vector weight = mask.Apply(power, piece.at);
       piece.Store(weight, row);
       all += power;
@@ -44,48 +59,52 @@ void SoftmaxTile(Matrix scores, float scale, RowDropout dropout,
       piece.Store(piece.Load(row) * Splat(factor), row);
     });
     if (mass.rows > 0) *mass.Row(i) = factor * hn::ReduceSum(kTag, kept);
-    log_sums[i] += std::log(sum);
-  }
+  });
 }
 
 // With p the softmax, w the weights after dropout and g their gradient, the
-// scores' gradient is w * g - p * sum(w * g).
+// scores' gradient is w * g - p * sum(w * g). A saved log-sum would be too
+// coarse at large scores, so p is normalised afresh.
 void SoftmaxBackwardTile(Matrix scores, float scale, RowDropout dropout,
-                         const float* log_sums, Matrix mass,
-                         ConstMatrix mass_gradient, Matrix gradient) {
-  Buffer buffer;
-  float* softmax = buffer.Aligned(1, scores.columns).data;
-  for (int64_t i = 0; i < scores.rows; ++i) {
+                         Matrix mass, ConstMatrix mass_gradient,
+                         Matrix gradient) {
+  thread_local Buffer buffer;
+  float* powers = buffer.Aligned(1, scores.columns).data;
+  ForEachRowOfScores(scores, [&](int64_t i, float largest) HWY_ATTR {
     float* row = scores.Row(i);
     float* row_gradient = gradient.Row(i);
     const RowMask mask(dropout, i);
-    const Vector shift = Splat(log_sums[i]);
+    const Vector shift = Splat(largest);
     const Vector shared = Splat(mass.rows > 0 ? *mass_gradient.Row(i) : 0);
+    Vector all = hn::Zero(kTag);
     Vector kept = hn::Zero(kTag);
     Vector total = hn::Zero(kTag);
     ForEachPiece(scores.columns, [&](auto piece) HWY_ATTR {
-      const Vector p =
-          piece.Within(Exp(hn::MulSub(piece.Load(row), Splat(scale), shift)));
-      const Vector weight = mask.Apply(p * Splat(dropout.scale), piece.at);
+      const Vector power =
+          piece.Within(Exp((piece.Load(row) - shift) * Splat(scale)));
+      const Vector weight = mask.Apply(power * Splat(dropout.scale), piece.at);
       const Vector product = weight * (piece.Load(row_gradient) + shared);
-      piece.Store(p, softmax);
+      piece.Store(power, powers);
       piece.Store(weight, row);
       piece.Store(product, row_gradient);
+      all += power;
       kept += weight;
       total += product;
     });
-    total = hn::SumOfLanes(kTag, total);
+    const float share = scores.columns == 0 ? 1 : 1 / hn::ReduceSum(kTag, all);
+    total = hn::SumOfLanes(kTag, total) * Splat(share);
     ForEachPiece(scores.columns, [&](auto piece) HWY_ATTR {
-      piece.Store(Splat(scale) * hn::NegMulAdd(piece.Load(softmax), total,
+      piece.Store(piece.Load(row) * Splat(share), row);
+      piece.Store(
+          Splat(scale * share) * hn::NegMulAdd(piece.Load(powers), total,
                                                piece.Load(row_gradient)),
-                  row_gradient);
+          row_gradient);
     });
-    if (mass.rows > 0) *mass.Row(i) = hn::ReduceSum(kTag, kept);
-  }
+    if (mass.rows > 0) *mass.Row(i) = share * hn::ReduceSum(kTag, kept);
+  });
 }
 
 float SoftmaxLossRow(Matrix logits, int64_t label, float share) {
-  constexpr float kLowest = std::numeric_limits<float>::lowest();
   // Keeps denormal numbers, which are slow, out of the products that follow.
   const Vector floor = Splat(-50);
   float* row = logits.data;
@@ -125,16 +144,14 @@ float SoftmaxLoss(Matrix row, int64_t label, float share) {
   return HWY_DYNAMIC_DISPATCH(SoftmaxLossRow)(row, label, share);
 }
 
-void Softmax(Matrix scores, float scale, RowDropout dropout, float* log_sums,
-             Matrix mass) {
-  HWY_DYNAMIC_DISPATCH(SoftmaxTile)(scores, scale, dropout, log_sums, mass);
+void Softmax(Matrix scores, float scale, RowDropout dropout, Matrix mass) {
+  HWY_DYNAMIC_DISPATCH(SoftmaxTile)(scores, scale, dropout, mass);
 }
 
 void SoftmaxBackward(Matrix scores, float scale, RowDropout dropout,
-                     const float* log_sums, Matrix mass,
-                     ConstMatrix mass_gradient, Matrix gradient) {
-  HWY_DYNAMIC_DISPATCH(SoftmaxBackwardTile)(scores, scale, dropout, log_sums,
-                                            mass, mass_gradient, gradient);
+                     Matrix mass, ConstMatrix mass_gradient, Matrix gradient) {
+  HWY_DYNAMIC_DISPATCH(SoftmaxBackwardTile)(scores, scale, dropout, mass,
+                                            mass_gradient, gradient);
 }
 
 }  // namespace rankfold::fused::cpu
