@@ -7,7 +7,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/model_directory.h"
 #include "client/model_source.h"
+#include "client/shards.h"
 #include "common/errors.h"
 #include "common/grpc_status.h"
 #include "common/hashed_file.h"
@@ -49,9 +51,9 @@ absl::StatusOr<std::string> HashInput(const fs::path& path) {
                                                    "); name a regular file"));
   }
   if (std::cmp_greater(size, kMaxInputBytes)) {
-    return absl::OutOfRangeError(absl::StrCat(shown, " is larger than ",
-                                              FormatBytes(kMaxInputBytes),
-                                              "; gzip it, or use fewer rows"));
+    return absl::OutOfRangeError(
+        absl::StrCat(shown, " is larger than ", FormatBytes(kMaxInputBytes),
+                     "; gzip it, or split it into shards"));
   }
   return Sha256OfFile(path);
 }
@@ -128,39 +130,101 @@ absl::StatusOr<Response> Client::Call(
   return response;
 }
 
+template <typename Request, typename Response>
+absl::StatusOr<Response> Client::CallWithInputs(
+    grpc::Status (Stub::*rpc)(grpc::ClientContext*, const Request&, Response*),
+    Request request) {
+  request.set_report_waits(true);
+  for (int uploads = 0;;) {
+    absl::StatusOr<Response> response = Call(rpc, request);
+    const std::string reason = ReasonOf(response.status());
+    if (reason == kReadersBusy && request.report_waits()) {
+      options_.notify_download(
+          absl::StrCat("waiting: ", response.status().message()));
+      request.set_report_waits(false);
+    } else if (reason == kFileNotFound && ++uploads <= 2) {
+      RETURN_IF_ERROR(UploadAll(request.inputs()));
+    } else {
+      return response;
+    }
+  }
+}
+
+absl::Status Client::AddInput(const std::string& key, const fs::path& path,
+                              Inputs& inputs) {
+  ASSIGN_OR_RETURN(const std::string sha256, HashInput(path));
+  input_paths_[inputs[key] = sha256] = path;
+  return absl::OkStatus();
+}
+
+absl::Status Client::UploadAll(const Inputs& inputs) {
+  for (const auto& [key, sha256] :
+       std::map<std::string, std::string>(inputs.begin(), inputs.end())) {
+    if (input_paths_.contains(sha256))
+      RETURN_IF_ERROR(Upload(key, input_paths_[sha256], sha256));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Client::AddModel(const v1::JobSpec& spec, const std::string& model,
+                              const fs::path& directory, Inputs& inputs) {
+  v1::ValidateJobRequest request;
+  Inputs& own = *request.mutable_inputs();
+  const auto add = [&](const ModelFiles& files) -> absl::Status {
+    for (const auto& [name, path] : files) {
+      const std::string key = absl::StrCat(model, "/", name);
+      if (own.contains(key)) continue;
+      absl::Status added = AddInput(key, path, own);
+      if (added.ok())
+        added = CheckAgainstResult(directory / model, name, own[key]);
+      if (!added.ok())
+        return FieldError(
+            "model.pretrained", added.message(),
+            absl::IsDataLoss(added) ? "INVALID_DATA" : "INVALID_SPEC");
+    }
+    return absl::OkStatus();
+  };
+  const auto check = [&](const ModelFiles& files) -> absl::Status {
+    RETURN_IF_ERROR(add(files));
+    RETURN_IF_ERROR(UploadAll(own));
+    *request.mutable_spec() = spec;
+    request.set_models_only(true);
+    return CallWithInputs(&Stub::ValidateJob, request).status();
+  };
+  ASSIGN_OR_RETURN(
+      const ModelFiles files,
+      FindModelFiles(model, directory, options_.notify_download, check));
+  RETURN_IF_ERROR(add(files));
+  inputs.insert(own.begin(), own.end());
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
                                                     const fs::path& directory) {
   Inputs inputs;
-  std::map<std::string, fs::path> paths;
-  FieldErrors errors;
-  const auto add = [&](std::string_view field, const std::string& name,
-                       const fs::path& path) {
-    const absl::StatusOr<std::string> sha256 = HashInput(path);
-    if (sha256.ok()) {
-      inputs[name] = *sha256;
-      paths[name] = path;
-    } else {
-      errors.Add(field, sha256.status().message());
+  const auto add = [&](const SpecFile& file) -> absl::Status {
+    std::map<std::string, fs::path> shards;
+    if (file.field != "data.tokenizer") {
+      ASSIGN_OR_RETURN(shards, FindShards(file.name, directory));
     }
+    for (const auto& [name, path] : shards)
+      RETURN_IF_ERROR(AddInput(ShardPrefix(file) + name, path, inputs));
+    return shards.empty() ? AddInput(file.name, directory / file.name, inputs)
+                          : absl::OkStatus();
   };
-  for (const auto& [field, name] : FilesOf(spec)) {
-    add(field, name, directory / name);
+  FieldErrors errors;
+  for (const SpecFile& file : FilesOf(spec)) {
+    if (const absl::Status added = add(file); !added.ok())
+      errors.Add(file.field, added.message());
   }
   // Before a download that may be long.
   RETURN_IF_ERROR(errors.ToStatus());
   for (const auto& [field, model] : ModelsOf(spec)) {
     if (model.starts_with(kJobPrefix)) continue;
-    const auto files =
-        FindModelFiles(model, directory, options_.notify_download);
-    RETURN_IF_ERROR(RenameField(files.status(), "model.pretrained", field));
-    for (const auto& [name, path] : *files) {
-      add(field, absl::StrCat(model, "/", name), path);
-    }
-    RETURN_IF_ERROR(errors.ToStatus());
+    RETURN_IF_ERROR(RenameField(AddModel(spec, model, directory, inputs),
+                                "model.pretrained", field));
   }
-  for (const auto& [name, path] : paths) {
-    RETURN_IF_ERROR(Upload(name, path, inputs[name]));
-  }
+  RETURN_IF_ERROR(UploadAll(inputs));
   return inputs;
 }
 
@@ -232,7 +296,7 @@ absl::StatusOr<v1::Plan> Client::Validate(const v1::JobSpec& spec,
   v1::ValidateJobRequest request;
   *request.mutable_spec() = spec;
   *request.mutable_inputs() = inputs;
-  return Call(&Stub::ValidateJob, request);
+  return CallWithInputs(&Stub::ValidateJob, request);
 }
 
 absl::StatusOr<v1::Job> Client::Create(const v1::JobSpec& spec,
@@ -243,7 +307,7 @@ absl::StatusOr<v1::Job> Client::Create(const v1::JobSpec& spec,
   *request.mutable_inputs() = inputs;
   // Chosen here, so that a retry finds the job of a lost reply.
   request.set_job_id(job_id.empty() ? "job-" + RandomHex(6) : job_id);
-  return Call(&Stub::CreateJob, request);
+  return CallWithInputs(&Stub::CreateJob, request);
 }
 
 template <typename Request>

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,7 +28,8 @@ class Client {
     absl::Duration retry_timeout = absl::Seconds(20);
     // Gets a sentence about each upload and outage.
     Notify notify = [](const std::string&) {};
-    // Gets one about each download from Hugging Face.
+    // Gets one about each download from Hugging Face, and each wait for a
+    // reader.
     Notify notify_download = notify;
   };
 
@@ -77,6 +79,19 @@ class Client {
   absl::Status Upload(const std::string& name,
                       const std::filesystem::path& path,
                       const std::string& sha256);
+  // Plans or creates. It says why it waits, and sends again what the server has
+  // dropped since its upload.
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> CallWithInputs(
+      grpc::Status (v1::TrainingService::Stub::*rpc)(grpc::ClientContext*,
+                                                     const Request&, Response*),
+      Request request);
+  // Hashes a file, and notes it in `inputs` and for UploadAll.
+  absl::Status AddInput(const std::string& key,
+                        const std::filesystem::path& path, Inputs& inputs);
+  absl::Status AddModel(const v1::JobSpec& spec, const std::string& model,
+                        const std::filesystem::path& directory, Inputs& inputs);
+  absl::Status UploadAll(const Inputs& inputs);
   absl::Status Stream(v1::WatchJobRequest request,
                       absl::FunctionRef<void(const v1::Event&)> visit,
                       absl::FunctionRef<void(const v1::Waiting&)> visit_wait);
@@ -103,6 +118,8 @@ class Client {
   Options options_;
   Channel channel_;
   std::unique_ptr<v1::TrainingService::Stub> stub_;
+  // By hash.
+  std::map<std::string, std::filesystem::path> input_paths_;
   // When the current outage began.
   absl::Time outage_ = absl::InfiniteFuture();
 };

@@ -1,6 +1,12 @@
 #include "client/http.h"
 
+#include <unistd.h>
+
+#include <utility>
+
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "common/environment.h"
 #include "common/http_request.h"
@@ -13,19 +19,39 @@ struct Transfer {
   const Descriptor* body;
   absl::Status written;
   HttpResponse response;
+  // Of the reply that is coming.
+  int status = 0;
+  bool answered = false;
+  bool begun = false;
 };
 
-size_t OnHeader(char* data, size_t, size_t size, void* transfer) {
+size_t OnHeader(char* data, size_t, size_t size, void* own) {
+  Transfer& transfer = *static_cast<Transfer*>(own);
+  const std::string_view line(data, size);
+  if (line.starts_with("HTTP/") &&
+      !absl::SimpleAtoi(line.substr(line.find(' ') + 1, 3), &transfer.status))
+    return 0;
+  if (absl::StripAsciiWhitespace(line).empty()) {
+    // A large file's storage may refuse a HEAD.
+    transfer.answered = transfer.body == nullptr &&
+                        transfer.status / 100 == 3 &&
+                        transfer.response.headers.contains("x-linked-etag");
+    return transfer.answered ? 0 : size;
+  }
   const std::pair<std::string_view, std::string_view> header =
-      absl::StrSplit(std::string_view(data, size), absl::MaxSplits(':', 1));
-  static_cast<Transfer*>(transfer)->response.headers.emplace(
-      absl::AsciiStrToLower(header.first),
-      absl::StripAsciiWhitespace(header.second));
+      absl::StrSplit(line, absl::MaxSplits(':', 1));
+  transfer.response.headers.emplace(absl::AsciiStrToLower(header.first),
+                                    absl::StripAsciiWhitespace(header.second));
   return size;
 }
 
 size_t OnBody(char* data, size_t, size_t size, void* own) {
   Transfer& transfer = *static_cast<Transfer*>(own);
+  if (transfer.status / 100 != 2) return size;
+  // A server may send the whole file in place of the rest.
+  if (!std::exchange(transfer.begun, true) && transfer.status == 200 &&
+      ftruncate(transfer.body->number(), 0) != 0)
+    return 0;
   transfer.written = transfer.body->Write({data, size});
   return transfer.written.ok() ? size : 0;
 }
@@ -50,7 +76,12 @@ absl::StatusOr<HttpResponse> Fetch(const std::string& url,
                                    const std::string& token,
                                    const Descriptor* body) {
   Transfer transfer{body};
-  HttpRequest request(url, token);
+  HttpRequest request(url, url.starts_with("https:") ? token : "");
+  if (const int64_t kept =
+          body == nullptr ? 0 : lseek(body->number(), 0, SEEK_END);
+      kept > 0) {
+    request.Set(CURLOPT_RANGE, absl::StrCat(kept, "-").c_str());
+  }
   request.Set(CURLOPT_PROTOCOLS_STR, "http,https");
   request.Set(CURLOPT_REDIR_PROTOCOLS_STR,
               url.starts_with("https:") ? "https" : "http,https");
@@ -68,7 +99,7 @@ absl::StatusOr<HttpResponse> Fetch(const std::string& url,
   }
   const absl::StatusOr<int> status = request.Send();
   RETURN_IF_ERROR(transfer.written);
-  ASSIGN_OR_RETURN(transfer.response.status, status);
+  ASSIGN_OR_RETURN(transfer.response.status, transfer.answered ? 200 : status);
   return std::move(transfer.response);
 }
 

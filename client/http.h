@@ -16,9 +16,11 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;
 };
 
-// A GET into `body`, or a HEAD if that is null. It follows redirects, and sends
-// `token`, if there is one, only to the first host. It honours the variables
-// for proxies and certificates. The error is Unavailable if no answer came.
+// A GET that goes on from what `body` holds, which is open for appending, or a
+// HEAD if that is null. It follows redirects, but a HEAD ends at the hub's own
+// answer. `token`, if there is one, goes only to the first host, and only over
+// TLS. It honours the variables for proxies and certificates. The error is
+// Unavailable if no answer came.
 absl::StatusOr<HttpResponse> Fetch(const std::string& url,
                                    const std::string& token,
                                    const Descriptor* body);

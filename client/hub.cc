@@ -1,6 +1,11 @@
 #include "client/hub.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -42,6 +47,11 @@ fs::path PathFrom(std::initializer_list<const char*> variables,
   return given.empty() ? parent / name : fs::path(given);
 }
 
+bool IsSwitchedOn(std::initializer_list<const char*> variables) {
+  const std::string value = absl::AsciiStrToLower(FirstVariable(variables));
+  return value == "1" || value == "true" || value == "yes" || value == "on";
+}
+
 std::string FirstLineOf(const fs::path& path) {
   return std::string(
       absl::StripAsciiWhitespace(ReadFile(path, 4096).value_or("")));
@@ -77,7 +87,7 @@ absl::Status HubModel::Fault(std::string_view problem,
 
 absl::StatusOr<HttpResponse> HubModel::Request(const std::string& revision,
                                                const std::string& file,
-                                               const fs::path& into) const {
+                                               const Descriptor* into) const {
   const std::string endpoint = Variable("HF_ENDPOINT");
   const std::string url =
       absl::StrCat(endpoint.empty() ? "https://huggingface.co"
@@ -85,15 +95,9 @@ absl::StatusOr<HttpResponse> HubModel::Request(const std::string& revision,
                    "/", repository_, "/resolve/",
                    absl::StrReplaceAll(revision, {{"/", "%2F"}}), "/", file);
   for (int attempt = 1;; ++attempt) {
-    std::optional<Descriptor> body;
-    if (!into.empty()) {
-      ASSIGN_OR_RETURN(Descriptor created, Descriptor::Create(into));
-      body.emplace(std::move(created));
-    }
-    absl::StatusOr<HttpResponse> response =
-        Fetch(url, token_, body ? &*body : nullptr);
+    absl::StatusOr<HttpResponse> response = Fetch(url, token_, into);
     if (response.ok() && response->status < 500 && response->status != 429) {
-      if (body) RETURN_IF_ERROR(body->Sync());
+      if (into != nullptr) RETURN_IF_ERROR(into->Sync());
       return response;
     }
     if (response.ok()) {
@@ -130,10 +134,8 @@ absl::StatusOr<HubModel> HubModel::Open(const std::string& name,
   if (model.token_.empty()) {
     model.token_ = FirstLineOf(PathFrom({"HF_TOKEN_PATH"}, home, "token"));
   }
-  const std::string offline = absl::AsciiStrToLower(
-      FirstVariable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}));
-  model.offline_ = offline == "1" || offline == "true" || offline == "yes" ||
-                   offline == "on";
+  if (IsSwitchedOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) model.token_.clear();
+  model.offline_ = IsSwitchedOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
 
   const fs::path ref = model.folder_ / "refs" / revision;
   absl::StatusOr<HttpResponse> head =
@@ -142,7 +144,7 @@ absl::StatusOr<HubModel> HubModel::Open(const std::string& name,
                 "is not in the cache; unset HF_HUB_OFFLINE, or check the name")
           : model.Request(revision, "config.json");
   if (!head.ok()) {
-    model.offline_ = true;
+    model.unreachable_ = !std::exchange(model.offline_, true);
     model.commit_ = Exists(ref) ? FirstLineOf(ref) : revision;
     if (IsWord(model.commit_) &&
         Exists(model.folder_ / "snapshots" / model.commit_)) {
@@ -167,14 +169,18 @@ absl::Status HubModel::Download(const std::string& file, const std::string& tag,
                                 const fs::path& blob) const {
   notify_(absl::StrCat("Downloading ", repository_, "/", file));
   RETURN_IF_ERROR(CreateDirectories(blob.parent_path()));
-  ASSIGN_OR_RETURN(
-      const ScratchDirectory scratch,
-      ScratchDirectory::Create(blob.parent_path(), ".incomplete-"));
-  const fs::path partial = scratch.path() / "file";
-  ASSIGN_OR_RETURN(const HttpResponse response,
-                   Request(commit_, file, partial));
-  if (response.status != 200 ||
-      (IsSha256(tag) && Sha256OfFile(partial).value_or("") != tag)) {
+  const fs::path partial = blob.native() + ".rankfold-incomplete";
+  ASSIGN_OR_RETURN(const Descriptor body,
+                   Descriptor::Open(partial, O_WRONLY | O_CREAT | O_APPEND));
+  flock(body.number(), LOCK_EX);
+  // Another command may have been fetching it.
+  if (Exists(blob)) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const HttpResponse response, Request(commit_, file, &body));
+  // With 416, the part is the whole already.
+  const bool came = response.status == 200 || response.status == 206 ||
+                    response.status == 416;
+  if (!came || (IsSha256(tag) && Sha256OfFile(partial).value_or("") != tag)) {
+    unlink(partial.c_str());
     return Fault(absl::StrCat("its ", file, " did not arrive whole (HTTP ",
                               response.status, "); try again"),
                  "HUB_UNREACHABLE");
@@ -188,10 +194,25 @@ absl::StatusOr<std::optional<fs::path>> HubModel::Get(
   if (!std::ranges::all_of(parts, IsWord)) return std::nullopt;
   fs::path path = folder_ / "snapshots" / commit_ / file;
   if (Exists(path)) return path;
+  const fs::path absent = folder_ / ".no_exist" / commit_ / file;
+  if (Exists(absent)) return std::nullopt;
+  // Without one of these, texts would get other ids.
+  if (unreachable_ &&
+      (file.starts_with("tokenizer") || file == "added_tokens.json")) {
+    return Fault(
+        absl::StrCat(
+            "Hugging Face cannot be reached to ask for its ", file,
+            "; try again, or set HF_HUB_OFFLINE=1 to use the cache as it is"),
+        "HUB_UNREACHABLE");
+  }
   if (offline_) return std::nullopt;
   ASSIGN_OR_RETURN(HttpResponse head, Request(commit_, file));
-  // Access was checked with config.json, and some mirrors answer 403 for 404.
-  if (head.status == 404 || head.status == 403) return std::nullopt;
+  if (head.status == 404) {
+    // A cache that cannot be written only costs the question again.
+    if (CreateDirectories(absent.parent_path()).ok())
+      Descriptor::Create(absent).IgnoreError();
+    return std::nullopt;
+  }
   const std::string tag = TagOf(head);
   if (head.status != 200 || !IsWord(tag)) {
     return Fault(absl::StrCat("its ", file, " cannot be fetched (HTTP ",

@@ -30,15 +30,17 @@ class HubModel {
  private:
   absl::Status Fault(std::string_view problem,
                      std::string_view reason = "MODEL_NOT_FOUND") const;
-  absl::StatusOr<HttpResponse> Request(
-      const std::string& revision, const std::string& file,
-      const std::filesystem::path& into = {}) const;
+  absl::StatusOr<HttpResponse> Request(const std::string& revision,
+                                       const std::string& file,
+                                       const Descriptor* into = nullptr) const;
   absl::Status Download(const std::string& file, const std::string& tag,
                         const std::filesystem::path& blob) const;
 
   std::string repository_, token_, commit_;
   std::filesystem::path folder_;
   bool offline_ = false;
+  // Whether that is for want of an answer, and not by choice.
+  bool unreachable_ = false;
   Notify notify_;
 };
 

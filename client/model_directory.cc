@@ -152,6 +152,18 @@ void RemoveOtherDownloads(const fs::path& directory, const fs::path& own) {
   }
 }
 
+// The id may have gone to another job between two files.
+absl::Status CheckOneJob(const fs::path& staging, const Manifest& incoming) {
+  bool same = ReadManifest(staging).files == incoming.files;
+  for (const auto& [name, sha256] : incoming.files)
+    same &= Sha256OfFile(staging / name).value_or("") == sha256;
+  if (same) return absl::OkStatus();
+  return Error(
+      absl::StatusCode::kAborted, "CHECKSUM_MISMATCH",
+      absl::StrCat("job ", incoming.job_id,
+                   " was replaced during the download; download it again"));
+}
+
 // `names` ends with result.json, which so goes first and comes last.
 absl::Status Swap(const fs::path& staging, const ModelDirectory& target,
                   const Manifest& incoming,
@@ -181,6 +193,19 @@ absl::Status Swap(const fs::path& staging, const ModelDirectory& target,
 }
 
 }  // namespace
+
+absl::Status CheckAgainstResult(const fs::path& directory,
+                                const std::string& name,
+                                const std::string& sha256) {
+  const Manifest manifest = ReadManifest(directory);
+  const auto found = manifest.files.find(name);
+  if (found == manifest.files.end() || found->second == sha256)
+    return absl::OkStatus();
+  return absl::DataLossError(absl::StrCat(
+      Printable((directory / name).native(), 300),
+      " does not have the hash that result.json gives; download the model "
+      "again or, if you have edited it, delete result.json"));
+}
 
 absl::Status CheckModelDirectory(const ModelDirectory& directory,
                                  const v1::Result* result) {
@@ -223,6 +248,7 @@ absl::Status DownloadModel(Client& client, const v1::Job& job,
       status = client.Download(job.job_id(), name, staging / name);
     }
   }
+  if (status.ok()) status = CheckOneJob(staging, incoming);
   if (status.ok()) status = Swap(staging, target, incoming, names);
   if (std::error_code ignored; !locked || !absl::IsUnavailable(status)) {
     fs::remove_all(staging, ignored);

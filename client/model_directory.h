@@ -21,6 +21,11 @@ struct ModelDirectory {
 absl::Status CheckModelDirectory(const ModelDirectory& directory,
                                  const v1::Result* result);
 
+// DataLoss if the folder has a result.json that gives this file another hash.
+absl::Status CheckAgainstResult(const std::filesystem::path& directory,
+                                const std::string& name,
+                                const std::string& sha256);
+
 // Downloads a succeeded job's files. Whenever this is interrupted, `directory`
 // has files of one model only, and has result.json only if it has them all.
 // The next download of the same model goes on where that one stopped.

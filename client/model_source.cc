@@ -1,7 +1,9 @@
 #include "client/model_source.h"
 
 #include <set>
+#include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/json_file.h"
@@ -13,7 +15,8 @@ namespace rankfold {
 namespace {
 
 namespace fs = std::filesystem;
-using Files = std::map<std::string, fs::path>;
+using Files = ModelFiles;
+using Check = absl::FunctionRef<absl::Status(const Files&)>;
 using Found = absl::StatusOr<std::optional<fs::path>>;
 using Getter = absl::FunctionRef<Found(const std::string&)>;
 
@@ -35,7 +38,8 @@ absl::StatusOr<std::set<std::string>> Shards(const std::string& model,
 }
 
 // The server says which files are missing.
-absl::StatusOr<Files> Collect(const std::string& model, Getter get) {
+absl::StatusOr<Files> Collect(const std::string& model, Check check,
+                              Getter get) {
   Files files;
   const auto add = [&](const std::string& name) -> absl::Status {
     if (!IsModelFile(name)) return absl::OkStatus();
@@ -46,6 +50,8 @@ absl::StatusOr<Files> Collect(const std::string& model, Getter get) {
   RETURN_IF_ERROR(add("config.json"));
   RETURN_IF_ERROR(add(kPoolingFile));
   for (const char* name : kPreprocessingFiles) RETURN_IF_ERROR(add(name));
+  RETURN_IF_ERROR(add(kAdapterFile));
+  if (!files.empty()) RETURN_IF_ERROR(check(files));
   RETURN_IF_ERROR(add("model.safetensors"));
   if (files.contains("model.safetensors")) return files;
   ASSIGN_OR_RETURN(const std::set<std::string> shards, Shards(model, get));
@@ -53,28 +59,44 @@ absl::StatusOr<Files> Collect(const std::string& model, Getter get) {
   return files;
 }
 
+// Such a name may be private, and is not for the hub's eyes.
+bool LooksLikePath(const std::string& model, const fs::path& directory) {
+  if (absl::StrContains(model, '@')) return false;
+  std::error_code ignored;
+  if (fs::exists(directory / *fs::path(model).begin(), ignored)) return true;
+  std::vector<std::string> models;
+  for (const auto& entry : fs::directory_iterator(directory / ".", ignored)) {
+    if (fs::exists(entry.path() / "config.json", ignored))
+      models.push_back(entry.path().filename());
+  }
+  return Nearest(model, models) != nullptr;
+}
+
 }  // namespace
 
 absl::StatusOr<Files> FindModelFiles(const std::string& model,
                                      const fs::path& directory,
-                                     const Notify& notify) {
+                                     const Notify& notify, Check check) {
   const fs::path folder = directory / model;
   std::error_code ignored;
   if (fs::is_directory(folder, ignored)) {
-    return Collect(model, [&](const std::string& name) -> Found {
+    return Collect(model, check, [&](const std::string& name) -> Found {
       if (!fs::exists(folder / name, ignored)) return std::nullopt;
       return folder / name;
     });
   }
-  if (!HubModel::IsName(model) || fs::exists(folder, ignored)) {
-    return FieldError("model.pretrained",
-                      absl::StrCat(Printable(folder.native(), 300),
-                                   " is not a folder; give a model's folder, a "
-                                   "Hugging Face name, or job:ID"),
-                      "MODEL_NOT_FOUND");
+  if (!HubModel::IsName(model) || LooksLikePath(model, directory)) {
+    return FieldError(
+        "model.pretrained",
+        absl::StrCat(Printable(folder.native(), 300),
+                     " is not a folder; give a model's folder, job:ID, or a "
+                     "Hugging Face name, with @main after one that looks like "
+                     "a path here"),
+        "MODEL_NOT_FOUND");
   }
   ASSIGN_OR_RETURN(const HubModel hub, HubModel::Open(model, notify));
-  return Collect(model, [&](const std::string& name) { return hub.Get(name); });
+  return Collect(model, check,
+                 [&](const std::string& name) { return hub.Get(name); });
 }
 
 }  // namespace rankfold

@@ -5,15 +5,21 @@
 #include <map>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "client/hub.h"
 
 namespace rankfold {
 
-// The files that a job needs of `model`, by name. It is a folder, relative to
-// `directory`, or else a Hugging Face name, which is downloaded.
-absl::StatusOr<std::map<std::string, std::filesystem::path>> FindModelFiles(
+// By their names within the model.
+using ModelFiles = std::map<std::string, std::filesystem::path>;
+
+// The files of a folder, or else of a model on Hugging Face's hub. A relative
+// name starts at `directory`. `check` gets those that are not weights, before
+// any of these is fetched.
+absl::StatusOr<ModelFiles> FindModelFiles(
     const std::string& model, const std::filesystem::path& directory,
-    const Notify& notify);
+    const Notify& notify,
+    absl::FunctionRef<absl::Status(const ModelFiles&)> check);
 
 }  // namespace rankfold
 

@@ -1,5 +1,6 @@
 #include "client/spec_file.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -8,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/spec_text.h"
@@ -143,11 +145,35 @@ const Field* ConflictingField(const Field* field, const Message& message) {
   return chosen == field ? nullptr : chosen;
 }
 
+bool TakesShards(const Field& field) {
+  return field.name() == "train" || field.name() == "eval" ||
+         field.name() == "unlabelled";
+}
+
+// Such as "training.epochs" for "epochs". Empty if no section has the key.
+std::string PathOfKey(const google::protobuf::Descriptor& type,
+                      std::string_view key) {
+  if (type.FindFieldByName(key) != nullptr) return std::string(key);
+  for (int i = 0; i < type.field_count(); ++i) {
+    const Field& field = *type.field(i);
+    // Each method has its own keys, so another's would be a wrong guess.
+    if (field.message_type() == nullptr || field.is_map() ||
+        field.real_containing_oneof() != nullptr)
+      continue;
+    const std::string inner = PathOfKey(*field.message_type(), key);
+    if (!inner.empty()) return absl::StrCat(field.name(), ".", inner);
+  }
+  return "";
+}
+
 // Fills a message from YAML by reflection, so a new spec field needs no code.
 class SpecReader {
  public:
   void ReadDocument(const YAML::Node& root, const std::string& file,
+                    const std::vector<std::string>& overrides,
                     v1::JobSpec& spec) {
+    for (const std::string& setting : overrides)
+      replaced_.insert(setting.substr(0, setting.find('=')));
     file_ = file;
     ReadMessage(root, "", spec);
     file_.clear();
@@ -231,7 +257,11 @@ class SpecReader {
       if (key == field->name() || key == field->json_name()) return field;
       names.emplace_back(field->name());
     }
-    AddError(node, path, absl::StrCat("is unknown; ", Suggest(key, names)));
+    const std::string home = PathOfKey(*v1::JobSpec::descriptor(), key);
+    AddError(node, path,
+             absl::StrCat("is unknown; ",
+                          home.empty() ? Suggest(key, names)
+                                       : "did you mean " + Quote(home) + "?"));
     return nullptr;
   }
 
@@ -269,7 +299,7 @@ class SpecReader {
         AddError(
             entry.first, inner,
             absl::StrCat("cannot go with ", conflict->name(), "; keep one"));
-      } else {
+      } else if (!replaced_.contains(inner)) {
         ReadField(entry.second, inner, message, field);
       }
     }
@@ -287,6 +317,12 @@ class SpecReader {
       for (const YAML::Node& item : node) {
         ReadScalar(item, path, message, field);
       }
+    } else if (node.IsSequence() && TakesShards(*field)) {
+      std::vector<std::string> names;
+      for (const YAML::Node& item : node) names.push_back(item.Scalar());
+      const bool named = std::ranges::count(names, "") == 0;
+      ReadScalar(named ? YAML::Node(absl::StrJoin(names, "\n")) : node, path,
+                 message, field);
     } else if (!node.IsNull()) {
       ReadScalar(node, path, message, field);
     }
@@ -312,14 +348,17 @@ class SpecReader {
 
   void ReadScalar(const YAML::Node& node, const std::string& path,
                   Message& message, const Field* field) {
-    const std::string problem = node.IsScalar()
-                                    ? SetScalar(message, field, node.Scalar())
-                                    : "takes a single value; give just one";
+    const std::string problem =
+        node.IsScalar() ? SetScalar(message, field, node.Scalar())
+        : node.IsNull() ? "has no value; give one, or remove the key"
+                        : "takes a single value; give just one";
     if (!problem.empty()) AddError(node, path, problem);
   }
 
   // Empty while overrides are read.
   std::string file_;
+  // The keys whose values in the file do not count.
+  std::set<std::string> replaced_;
   FieldErrors errors_;
 };
 
@@ -359,7 +398,8 @@ absl::StatusOr<v1::JobSpec> ReadSpec(
   }
   v1::JobSpec spec;
   SpecReader reader;
-  if (!documents.empty()) reader.ReadDocument(documents[0], name, spec);
+  if (!documents.empty())
+    reader.ReadDocument(documents[0], name, overrides, spec);
   RETURN_IF_ERROR(reader.status());
   return Override(std::move(spec), overrides);
 }

@@ -18,6 +18,7 @@ unity_library(
         "arithmetic.h",
         "files.h",
         "hash.h",
+        "layer_names.h",
         "log.h",
         "mapped_file.h",
         "process.h",

@@ -13,6 +13,8 @@ namespace rankfold {
 // Reasons that more than one program acts on.
 inline constexpr char kDiskFullReason[] = "DISK_FULL";
 inline constexpr char kRateLimited[] = "RATE_LIMITED";
+inline constexpr char kReadersBusy[] = "READERS_BUSY";
+inline constexpr char kFileNotFound[] = "FILE_NOT_FOUND";
 inline constexpr char kQueueFull[] = "QUEUE_FULL";
 inline constexpr char kTooManyWatchers[] = "TOO_MANY_WATCHERS";
 inline constexpr char kOutOfMemory[] = "OUT_OF_MEMORY";

@@ -54,6 +54,11 @@ class ScratchDirectory {
   static absl::StatusOr<ScratchDirectory> Create(
       const std::filesystem::path& parent, std::string_view prefix);
 
+  // For one that exists.
+  static ScratchDirectory Adopt(std::filesystem::path path) {
+    return ScratchDirectory(std::move(path));
+  }
+
   ScratchDirectory(ScratchDirectory&& other) noexcept
       : path_(std::exchange(other.path_, {})) {}
   ~ScratchDirectory();

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "common/errors.h"
+#include "common/text.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/io/zero_copy_stream_impl_lite.h"
 #include "google/protobuf/util/time_util.h"
@@ -101,8 +102,9 @@ Json Convert(const pb::Message& message) {
 }  // namespace
 
 std::string ToJson(const pb::Message& message, bool indent) {
-  return Convert(message).dump(indent ? 2 : -1, ' ', /*ensure_ascii=*/false,
-                               Json::error_handler_t::replace);
+  return PrintableJson(Convert(message).dump(indent ? 2 : -1, ' ',
+                                             /*ensure_ascii=*/false,
+                                             Json::error_handler_t::replace));
 }
 
 std::string StableBytes(const pb::Message& message) {

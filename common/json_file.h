@@ -1,8 +1,11 @@
 #ifndef RANKFOLD_COMMON_JSON_FILE_H_
 #define RANKFOLD_COMMON_JSON_FILE_H_
 
+#include <algorithm>
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -14,29 +17,61 @@ namespace rankfold {
 
 using Json = nlohmann::json;
 
-// Parses `text`, and returns read(json). `read` may take the JSON's types on
-// trust: a wrong or missing one becomes an error that names the file.
-template <typename Read>
-auto ReadJson(std::string_view name, std::string_view text, const Read& read)
-    -> decltype(read(Json())) {
-  // Printing, copying and comparing recurse.
-  constexpr int kDeepest = 64;
-  std::string problem = "it is nested too deeply";
-  try {
-    bool too_deep = false;
-    const Json json = Json::parse(text, [&](int depth, auto, Json&) {
-      too_deep |= depth > kDeepest;
-      return depth <= kDeepest;
-    });
-    if (!too_deep) return read(json);
-  } catch (const Json::exception& error) {
-    problem = error.what();
-    problem.erase(0, problem.find("] ") + 2);
+// Follows JSON's brackets, a byte at a time.
+class JsonNesting {
+ public:
+  // Returns how many are open now.
+  int64_t Add(char c) {
+    if (std::exchange(escaped_, false)) return depth_;
+    if (c == '"') quoted_ = !quoted_;
+    escaped_ = quoted_ && c == '\\';
+    if (!quoted_ && (c == '{' || c == '[')) ++depth_;
+    if (!quoted_ && (c == '}' || c == ']')) --depth_;
+    return depth_;
   }
+
+ private:
+  int64_t depth_ = 0;
+  bool quoted_ = false;
+  bool escaped_ = false;
+};
+
+// Printing, copying and comparing recurse. A callback of the parser could count
+// the levels, but makes it quadratic.
+inline bool IsNestedTooDeeply(std::string_view text) {
+  constexpr int kDeepest = 64;
+  JsonNesting nesting;
+  return std::ranges::any_of(text,
+                             [&](char c) { return nesting.Add(c) > kDeepest; });
+}
+
+inline absl::Status UnreadableJson(std::string_view name,
+                                   std::string_view problem) {
   return Error(
       absl::StatusCode::kInvalidArgument, "INVALID_DATA",
       absl::StrCat(Printable(name, 200), ": cannot be read (",
                    Printable(problem, 200), "); save or copy it again"));
+}
+
+// Returns read(), which may take JSON's types on trust: a wrong or missing one
+// becomes an error that names the file.
+template <typename Read>
+auto TrustingJson(std::string_view name, const Read& read) -> decltype(read()) {
+  try {
+    return read();
+  } catch (const Json::exception& error) {
+    const std::string_view problem = error.what();
+    return UnreadableJson(name, problem.substr(problem.find("] ") + 2));
+  }
+}
+
+// The same for read(json), where `text` has the JSON.
+template <typename Read>
+auto ReadJson(std::string_view name, std::string_view text, const Read& read)
+    -> decltype(read(Json())) {
+  if (IsNestedTooDeeply(text))
+    return UnreadableJson(name, "it is nested too deeply");
+  return TrustingJson(name, [&] { return read(Json::parse(text)); });
 }
 
 // A key that is absent or null gives `fallback`.

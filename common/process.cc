@@ -14,6 +14,7 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "common/files.h"
 
 namespace rankfold {
@@ -116,26 +117,47 @@ std::string HostName() {
 
 int UsableCores() {
   cpu_set_t set;
-  int64_t cores =
+  const int64_t cores =
       sched_getaffinity(0, sizeof(set), &set) == 0 ? CPU_COUNT(&set) : 1;
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+  return static_cast<int>(
+      std::clamp<int64_t>(ReadCgroupLimits().cores, 1, cores));
 }
 
 int64_t UsableMemory() {
-  int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  for (const char* file : {"/sys/fs/cgroup/memory.max",
-                           "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-    int64_t limit = 0;
-    if (std::ifstream(file) >> limit) bytes = std::min(bytes, limit);
+  return std::min(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE),
+                  ReadCgroupLimits().bytes);
+}
+
+CgroupLimits ReadCgroupLimits(const std::filesystem::path& root) {
+  CgroupLimits limits;
+  const auto add = [&](const std::filesystem::path& group) {
+    int64_t quota = 0;
+    int64_t period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
+    }
+    if (quota > 0 && period > 0)
+      limits.cores = std::min(limits.cores, quota / period);
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (int64_t bytes = 0; std::ifstream(group / file) >> bytes) {
+        limits.bytes = std::min(limits.bytes, bytes);
+      }
+    }
+  };
+  std::ifstream groups(root / "proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    // ID:CONTROLLERS:PATH, with no controllers under version 2.
+    const std::vector<std::string> parts =
+        absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (parts.size() < 3) continue;
+    std::filesystem::path group = root / "sys/fs/cgroup" / parts[1];
+    add(group);
+    for (const auto& name : std::filesystem::path(parts[2]).relative_path()) {
+      add(group /= name);
+    }
   }
-  return bytes;
+  return limits;
 }
 
 }  // namespace rankfold

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
@@ -56,6 +57,14 @@ class ChildProcess {
 absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name);
 
 std::string HostName();
+
+struct CgroupLimits {
+  int64_t cores = std::numeric_limits<int64_t>::max();
+  int64_t bytes = std::numeric_limits<int64_t>::max();
+};
+
+// The tightest of this process's cgroup and all above it.
+CgroupLimits ReadCgroupLimits(const std::filesystem::path& root = "/");
 
 // The cores that this process may use, within its affinity and cgroup quota.
 int UsableCores();

@@ -24,10 +24,14 @@ inline constexpr char kBytesTokenizer[] = "bytes";
 inline constexpr std::string_view kJobPrefix = "job:";
 
 // What a model may have beside its configuration and weights, to turn input
-// into ids.
+// into ids and back.
 inline constexpr std::array kPreprocessingFiles = {
-    "tokenizer.json", "tokenizer_config.json", "vocab.txt",
-    "preprocessing.json"};
+    "tokenizer.json",      "tokenizer_config.json", "vocab.txt",
+    "preprocessing.json",  "added_tokens.json",     "special_tokens_map.json",
+    "chat_template.jinja", "chat_template.json",    "generation_config.json"};
+
+// Marks a PEFT adapter.
+inline constexpr char kAdapterFile[] = "adapter_config.json";
 
 // Where a sentence-embedding model says how it pools.
 inline constexpr char kPoolingFile[] = "1_Pooling/config.json";
@@ -40,6 +44,7 @@ inline constexpr std::string_view kTeacherCorpus = "corpus";
 // Whether a file of a model's folder is one that a job reads.
 inline bool IsModelFile(std::string_view name) {
   return name == "config.json" || name == kPoolingFile ||
+         name == kAdapterFile ||
          std::ranges::count(kPreprocessingFiles, name) > 0 ||
          (name.starts_with("model") && name.ends_with(".safetensors") &&
           name.find('/') == std::string_view::npos);
@@ -61,6 +66,11 @@ inline std::vector<SpecFile> FilesOf(const v1::JobSpec& spec) {
   if (spec.data().tokenizer() == kBytesTokenizer) files.pop_back();
   std::erase_if(files, [](const SpecFile& file) { return file.name.empty(); });
   return files;
+}
+
+// Starts the keys, among a job's inputs, of the shards that stand for `file`.
+inline std::string ShardPrefix(const SpecFile& file) {
+  return file.field + "/";
 }
 
 // Whether the teacher is another model than `model.pretrained`.

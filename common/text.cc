@@ -28,19 +28,50 @@ size_t EditDistance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+// Also those that reorder or break a line. Joiners, which scripts need, are
+// not.
+bool IsControl(int32_t code) {
+  return utf8proc_category(code) == UTF8PROC_CATEGORY_CC || code == 0x61C ||
+         code == 0x200E || code == 0x200F ||
+         (code >= 0x2028 && code <= 0x202E) ||
+         (code >= 0x2066 && code <= 0x2069);
+}
+
+// The length of the first character, or 1 with a `code` of -1.
+size_t FirstCharacter(std::string_view text, int32_t& code) {
+  return std::max<utf8proc_ssize_t>(
+      1, utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
+                          static_cast<utf8proc_ssize_t>(text.size()), &code));
+}
+
 }  // namespace
+
+std::string PrintableJson(std::string_view json) {
+  std::string out;
+  out.reserve(json.size());
+  while (!json.empty()) {
+    int32_t code = 0;
+    const size_t length = FirstCharacter(json, code);
+    if (code >= 0x7F && IsControl(code)) {
+      absl::StrAppendFormat(&out, "\\u%04x", code);
+    } else {
+      out += json.substr(0, length);
+    }
+    json.remove_prefix(length);
+  }
+  return out;
+}
 
 std::string Printable(std::string_view text, size_t limit) {
   std::string out;
   while (!text.empty()) {
     if (out.size() >= limit) return out + "...";
     int32_t code = 0;
-    auto length =
-        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
-                         static_cast<utf8proc_ssize_t>(text.size()), &code);
-    if (length < 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC) {
-      absl::StrAppendFormat(&out, "\\x%02x", static_cast<uint8_t>(text[0]));
-      length = 1;
+    const size_t length = FirstCharacter(text, code);
+    if (code < 0 || IsControl(code)) {
+      for (const char byte : text.substr(0, length)) {
+        absl::StrAppendFormat(&out, "\\x%02x", static_cast<uint8_t>(byte));
+      }
     } else {
       out += text.substr(0, length);
     }
@@ -65,12 +96,14 @@ std::string QuoteList(const std::vector<std::string>& items) {
   return out;
 }
 
-std::string Suggest(std::string_view word,
-                    const std::vector<std::string>& choices) {
+const std::string* Nearest(std::string_view word,
+                           const std::vector<std::string>& choices) {
   constexpr size_t kCompared = 100;
   const std::string lower = absl::AsciiStrToLower(word.substr(0, kCompared));
   const std::string* nearest = nullptr;
-  size_t best = std::max<size_t>(2, lower.size() / 3) + 1;
+  size_t best = std::clamp<size_t>(lower.size() / 3, 1, 3) + 1;
+  // Two letters may have changed places.
+  if (lower.size() > 3) best = std::max<size_t>(best, 3);
   for (const std::string& choice : choices) {
     const size_t distance =
         EditDistance(lower, absl::AsciiStrToLower(choice.substr(0, kCompared)));
@@ -79,7 +112,12 @@ std::string Suggest(std::string_view word,
       nearest = &choice;
     }
   }
-  if (nearest != nullptr) {
+  return nearest;
+}
+
+std::string Suggest(std::string_view word,
+                    const std::vector<std::string>& choices) {
+  if (const std::string* nearest = Nearest(word, choices)) {
     return absl::StrCat("did you mean ", Quote(*nearest), "?");
   }
   if (choices.empty()) return "remove it";

@@ -13,11 +13,18 @@ namespace rankfold {
 // so that users' text cannot drive a terminal or break a line.
 std::string Printable(std::string_view text, size_t limit);
 
+// The same JSON, with such characters in its strings escaped.
+std::string PrintableJson(std::string_view json);
+
 // A short, printable form of `text` in double quotes.
 std::string Quote(std::string_view text);
 
 // The first few of `items`, quoted and separated by commas.
 std::string QuoteList(const std::vector<std::string>& items);
+
+// The choice of which `word` may be a misspelling, or null.
+const std::string* Nearest(std::string_view word,
+                           const std::vector<std::string>& choices);
 
 // `did you mean "x"?` if a choice is close to `word`, or else the choices.
 std::string Suggest(std::string_view word,

@@ -10,10 +10,11 @@
 namespace rankfold {
 
 bool ParseBytes(std::string_view text, int64_t& value) {
-  const bool binary = absl::ConsumeSuffix(&text, "iB");
-  if ((!binary && !absl::ConsumeSuffix(&text, "B")) || text.empty()) {
-    return false;
-  }
+  // Kubernetes leaves the B out.
+  const bool bytes = absl::ConsumeSuffix(&text, "B");
+  const bool binary = absl::ConsumeSuffix(&text, "i");
+  // For Kubernetes, m is a thousandth.
+  if (text.empty() || (!bytes && text.back() == 'm')) return false;
   const size_t power =
       std::string_view("KMGT").find(absl::ascii_toupper(text.back()));
   double count = 0;

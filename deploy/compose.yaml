@@ -26,6 +26,7 @@ services:
     stop_grace_period: 60s
     read_only: true
     tmpfs: [/tmp]
+    shm_size: 2gb # Replicas exchange through it.
     ports: ["7450:7450"]
     volumes:
       - state:/var/lib/rankfold

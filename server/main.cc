@@ -7,6 +7,7 @@
 #include <iostream>
 #include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "common/environment.h"
 #include "common/log.h"
@@ -67,7 +68,8 @@ void DeclareJobs(CLI::App& app, ServerOptions& options) {
   AddSize(app, "--memory", options.memory_bytes,
           "What CPU jobs may take together. Default: 90% of the machine's");
   app.add_option("--retries", options.retries,
-                 "How often a job goes on after its worker crashes or hangs")
+                 "How often a job goes on after its worker crashes or hangs, "
+                 "between two checkpoints")
       ->check(CLI::Range(0, 100));
   AddTime(app, "--hang-timeout", options.hang,
           "Replace a worker that makes no progress for this long. Default 5m");
@@ -189,6 +191,31 @@ void DeclareLimits(CLI::App& app, ServerOptions& options) {
       ->check(count);
   AddSize(app, "--max-upload", options.max_upload_bytes,
           "The largest file. Default 16GiB");
+  AddTime(app, "--transfer-timeout", options.transfer_timeout,
+          "Cancel an upload or download that stalls for this long. Default 2m");
+}
+
+void DeclareUserLimits(CLI::App& app, ServerOptions& options) {
+  app.option_defaults()->group("Limits for each user, but not for admins");
+  OwnerLimits& limits = options.owners;
+  AddSize(app, "--max-owner-disk", options.max_owner_disk_bytes,
+          "The most uploads, checkpoints and models. Default: no limit");
+  app.add_option("--max-owner-jobs", limits.max_running,
+                 "The most running jobs. Default: no limit")
+      ->check(CLI::Range(1, 1'000'000))
+      ->default_str("");
+  AddTime(app, "--max-run-time", limits.max_run_time,
+          "Fail a job that has run for this long. Default forever");
+  const auto set_priority = [&limits](const std::string& name) {
+    v1::SchedulingSpec::Priority_Parse(
+        "PRIORITY_" + absl::AsciiStrToUpper(name), &limits.max_priority);
+  };
+  app.add_option_function<std::string>(
+         "--max-priority", set_priority,
+         "The highest priority against other owners' jobs. Default normal")
+      ->check(CLI::IsMember({"low", "normal", "high"}));
+  app.add_flag("--user-preemption", limits.preemption,
+               "Let users' jobs pre-empt those of other owners");
 }
 
 // Each watcher has a connection, and the usual soft limit is 1,024.
@@ -223,6 +250,7 @@ int Main(int argc, char** argv) {
   DeclareStorage(app, options);
   DeclareSecurity(app, options);
   DeclareLimits(app, options);
+  DeclareUserLimits(app, options);
   // For the CLI's private server; hidden from --help.
   app.add_flag("--private", options.is_private)->group("");
   try {
@@ -240,17 +268,16 @@ int Main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   // Operators send it to have files read again, which happens anyway.
   std::signal(SIGHUP, SIG_IGN);
-  if (options.is_private) {
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-    // Its state is about to be removed.
-    options.drain = absl::ZeroDuration();
-  }
+  if (options.is_private) prctl(PR_SET_PDEATHSIG, SIGTERM);
   RaiseDescriptorLimit();
   CaptureLibraryLogs();
 
   const absl::Status status = Serve(options, [&] {
     int signal = 0;
     sigwait(&signals, &signal);
+    // Its state is about to be removed.
+    if (options.is_private && signal == SIGINT)
+      options.drain = absl::ZeroDuration();
   });
   if (status.ok()) return 0;
   std::cerr << "rankfold-server: " << status.message() << '\n';

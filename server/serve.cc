@@ -61,7 +61,7 @@ absl::StatusOr<Listener> Listen(
 // Cancels the calls that outlast a deadline, such as stalled uploads.
 void Close(Listener& api, Listener& workers) {
   absl::Notification closed;
-  // A call that is tokenising cannot be cancelled. It has nothing to lose.
+  // Tokenising does not stop at every point. It has nothing to lose.
   std::thread watchdog([&] {
     if (!closed.WaitForNotificationWithTimeout(absl::Seconds(4))) std::_Exit(0);
   });
@@ -197,9 +197,15 @@ absl::Status Serve(const ServerOptions& options,
     health->SetServingStatus(v1::TrainingService::service_full_name(), serving);
   };
   SystemClock clock;
+  OwnerLimits owners = options.owners;
+  owners.has_access = [&](const std::string& owner) {
+    return authenticator.HasAccess(owner);
+  };
+  Cleaner cleaner(state, options.retention);
+  DiskQuotas quotas(state, cleaner, options.max_owner_disk_bytes);
   Scheduler scheduler(
       {backend.devices, options.retries, options.max_queue, options.hang,
-       options.is_private, set_ready, backend.machine.cluster},
+       options.is_private, set_ready, backend.machine.cluster, owners},
       state, *backend.launcher, metrics, clock);
   // Before any client can call, so that the queue keeps its order.
   RETURN_IF_ERROR(scheduler.Recover());
@@ -211,19 +217,23 @@ absl::Status Serve(const ServerOptions& options,
     const auto snapshot = [&] {
       ServerSnapshot now = scheduler.Snapshot();
       now.watchers = watchers.count();
+      now.max_disk_bytes = quotas.limit();
+      for (const auto& [owner, bytes] : quotas.Usage())
+        now.owners[owner].disk_bytes = bytes;
       return now;
     };
     ASSIGN_OR_RETURN(endpoint, MetricsEndpoint::Start(
                                    options.metrics_listen, metrics, snapshot,
                                    [&] { return ready.load(); }));
   }
-  WorkerService worker_service(state, scheduler);
+  JobPlanner planner(state, quotas, backend.machine);
+  WorkerService worker_service(state, scheduler, planner);
   ASSIGN_OR_RETURN(Listener workers,
                    Listen("--worker-listen", backend.listen,
                           backend.credentials, worker_service, metrics));
-  JobPlanner planner(state, backend.machine);
   TrainingService training_service(state, authenticator, planner, scheduler,
-                                   watchers, options.max_upload_bytes);
+                                   watchers, quotas, options.max_upload_bytes,
+                                   options.transfer_timeout);
   ASSIGN_OR_RETURN(Listener api, ListenForClients(options, credentials,
                                                   training_service, metrics));
   if (NeedsGeneratedToken(options)) {
@@ -232,7 +242,6 @@ absl::Status Serve(const ServerOptions& options,
   health = api.server->GetHealthCheckService();
   set_ready(true);
   scheduler.Start();
-  Cleaner cleaner(state, options.retention);
   cleaner.Start();
 
   if (endpoint != nullptr) {

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "common/addresses.h"
 #include "common/spec_files.h"
+#include "server/scheduler/owner_limits.h"
 #include "server/security/tls.h"
 #include "server/store/cleaner.h"
 
@@ -58,6 +59,9 @@ struct ServerOptions {
   int max_watchers = 1000;
   int max_rate = 1000;
   int64_t max_upload_bytes = kMaxInputBytes;
+  absl::Duration transfer_timeout = absl::Minutes(2);
+  OwnerLimits owners;
+  int64_t max_owner_disk_bytes = 0;
 
   // Serves one command of the CLI, so no operator will repair it.
   bool is_private = false;

@@ -131,7 +131,6 @@ cc_test(
     ],
 )
 
-# Apart, so that the sanitizers' build is small.
 cc_test(
     name = "server_test",
     srcs = glob([

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.harness import Service, count_gpus
+from tests.support.harness import Service, count_gpus, rankfold, sets
 from tools.sample_text import write_rows
 
 for variable in list(os.environ):
@@ -81,6 +81,15 @@ def spec(tmp_path_factory):
     }
     (folder / "job.json").write_text(json.dumps(job))
     return folder / "job.json"
+
+
+@pytest.fixture(scope="session")
+def base(spec):
+    """A dense model beside `spec`. It is barely trained, and leaves much to hold out."""
+    settings = sets(
+        "method=dense", "training.max_steps=2", "data.holdout=0.5", "resources.device=cpu"
+    )
+    rankfold("run", spec, "--out", spec.parent / "base", *settings)
 
 
 @pytest.fixture(scope="session")

@@ -60,7 +60,8 @@ absl::Status Command::Connect(bool may_be_private) {
   options.notify_download = [this](const std::string& line) { Say(line); };
   Credentials credentials;
   if (options.address.empty() && may_be_private) {
-    ASSIGN_OR_RETURN(options.address, interrupts_.StartPrivateServer());
+    ASSIGN_OR_RETURN(options.address,
+                     interrupts_.StartPrivateServer(private_key_));
     // If it goes away, nothing will start it again.
     options.retry_timeout = absl::Seconds(1);
   } else if (IsAddress(options.address)) {
@@ -94,7 +95,13 @@ absl::StatusOr<v1::Job> Command::Follow(const v1::Job& job) {
   };
   auto ended = client_->Watch(
       job.job_id(), arguments_.after,
-      [&](const v1::Event& event) { view_->Show(event); }, show_wait);
+      [&](const v1::Event& event) {
+        if (event.state_change().state() == v1::Job::STATE_SUCCEEDED &&
+            !arguments_.out.empty())
+          interrupts_.NoteSucceeded();
+        view_->Show(event);
+      },
+      show_wait);
   if (live) std::cerr << '\n';
   view_ = MakePlainView();
   return ended;

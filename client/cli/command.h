@@ -39,6 +39,8 @@ class Command {
   const Arguments& arguments_;
   // First, so that it blocks the signals before gRPC starts its threads.
   Interrupts interrupts_;
+  // See PrivateServer::Start.
+  std::string private_key_;
   std::unique_ptr<ProgressView> view_ = MakePlainView();
   std::unique_ptr<Client> client_;
 };

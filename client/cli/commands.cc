@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/comparison.h"
@@ -53,6 +54,13 @@ class SpecCommands : public Command {
           state ? kDefaultAddress : arguments_.server, "`."));
       return saved;
     }
+    // A crash may not come again.
+    if (job.has_checkpoint() && absl::IsAborted(FromProto(job.error())) &&
+        interrupts_.KeepPrivateState()) {
+      Say("The same command goes on from the job's checkpoint.");
+    } else {
+      interrupts_.NoteFinished();
+    }
     Print(job, FormatJob(job));
     if (job.has_result()) Say(absl::StrCat("Saved in ", arguments_.out));
     return ExitCodeOf(job);
@@ -86,6 +94,9 @@ class SpecCommands : public Command {
 
   Outcome Predict() {
     ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
+    const absl::Cleanup remove = [&] {
+      client_->Delete(job.job_id()).IgnoreError();
+    };
     if (!job.has_result()) {
       std::cerr << FormatJob(job);
       return ExitCodeOf(job);
@@ -209,6 +220,8 @@ class SpecCommands : public Command {
     spec.set_operation(predict ? v1::OPERATION_PREDICT : v1::OPERATION_EXPORT);
     std::vector<std::string> settings = {"model.pretrained=" + arguments_.model,
                                          "data.eval=" + arguments_.file};
+    if (arguments_.top)
+      settings.push_back(absl::StrCat("output.top=", *arguments_.top));
     settings.insert(settings.end(), arguments_.overrides.begin(),
                     arguments_.overrides.end());
     return Override(spec, settings);
@@ -217,6 +230,11 @@ class SpecCommands : public Command {
   absl::StatusOr<Upload> UploadSpec(bool may_be_private) {
     Upload upload;
     ASSIGN_OR_RETURN(upload.spec, Spec());
+    if (std::error_code ignored; !arguments_.out.empty()) {
+      private_key_ =
+          absl::StrCat(fs::absolute(arguments_.out, ignored).native(), " ",
+                       arguments_.job_id, " ", StableBytes(upload.spec));
+    }
     RETURN_IF_ERROR(Connect(may_be_private));
     ASSIGN_OR_RETURN(upload.inputs, UploadInputs(upload.spec));
     return upload;
@@ -234,10 +252,34 @@ class SpecCommands : public Command {
     std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
   }
 
+  // A private server may have the job of the same command, which was stopped.
+  absl::StatusOr<v1::Job> CreateOrGoOn(const Upload& upload) {
+    ASSIGN_OR_RETURN(const v1::ListJobsResponse earlier, client_->List({}, 1));
+    if (!earlier.jobs().empty()) {
+      const std::string& job_id = earlier.jobs(0).job_id();
+      absl::StatusOr<v1::Job> job =
+          client_->Create(upload.spec, upload.inputs, job_id);
+      if (job.ok() && job->state() == v1::Job::STATE_FAILED)
+        return client_->Resume(job_id, std::nullopt);
+      if (job.ok() ? job->state() != v1::Job::STATE_CANCELLED
+                   : !absl::IsAlreadyExists(job.status()))
+        return job;
+      // The data has changed since.
+      client_->Cancel(job_id).IgnoreError();
+      RETURN_IF_ERROR(
+          client_->Watch(job_id, 0, [](const v1::Event&) {}).status());
+      RETURN_IF_ERROR(client_->Delete(job_id).status());
+    }
+    return client_->Create(upload.spec, upload.inputs, arguments_.job_id);
+  }
+
   absl::StatusOr<v1::Job> Create(bool may_be_private) {
     ASSIGN_OR_RETURN(const Upload upload, UploadSpec(may_be_private));
-    ASSIGN_OR_RETURN(v1::Job job, client_->Create(upload.spec, upload.inputs,
-                                                  arguments_.job_id));
+    ASSIGN_OR_RETURN(
+        v1::Job job,
+        arguments_.server.empty()
+            ? CreateOrGoOn(upload)
+            : client_->Create(upload.spec, upload.inputs, arguments_.job_id));
     PrintJobHeader(job);
     return job;
   }

@@ -38,6 +38,7 @@ struct Arguments {
   // For `predict`, `export` and `shrink`.
   std::string model;
   std::string file;
+  std::optional<int> top;
   // For `shrink`.
   std::string size;
   std::string eval;

@@ -14,6 +14,7 @@
 #include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/json.h"
+#include "common/layer_names.h"
 #include "common/text.h"
 
 namespace rankfold {
@@ -186,6 +187,9 @@ void AddResult(const v1::Result& result, Table& table) {
   if (result.has_eval()) {
     table.push_back({"Evaluation", FormatEvaluation(result.eval())});
   }
+  if (result.has_unseen_eval()) {
+    table.push_back({"On unseen rows", FormatEvaluation(result.unseen_eval())});
+  }
   if (result.has_teacher_eval()) {
     table.push_back({"Teacher", FormatEvaluation(result.teacher_eval())});
   }
@@ -290,22 +294,6 @@ std::string FormatGpuCheck(const v1::GpuCheck& check) {
       name(check.custom_kernels() ? v1::GpuCheck::PATH_FUSED : check.path()),
       ", ", check.cuda_graphs() ? "with" : "without", " CUDA Graphs");
   return Printable(out, 2000);
-}
-
-std::string ShortLayerName(const std::string& name) {
-  return absl::StrReplaceAll(Printable(name, 100),
-                             {{"roberta.", ""},
-                              {"bert.", ""},
-                              {"distilbert.", ""},
-                              {"transformer.layer.", ""},
-                              {"encoder.layer.", ""},
-                              {"embeddings.", ""},
-                              {"model.layers.", ""},
-                              {"model.", ""},
-                              {".self_attn", ".attention"},
-                              {"_proj", ""},
-                              {".self", ""},
-                              {".dense", ""}});
 }
 
 std::string FormatData(const v1::Plan& plan) {

@@ -34,9 +34,6 @@ std::string FormatJobList(const v1::ListJobsResponse& list);
 // What was found in the data, which columns are used, and any warnings.
 std::string FormatData(const v1::Plan& plan);
 
-// "bert.encoder.layer.0.attention.self.query" becomes "0.attention.query".
-std::string ShortLayerName(const std::string& name);
-
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CLIENT_CLI_FORMAT_H_

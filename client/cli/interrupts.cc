@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
 #include "common/status.h"
 
@@ -47,10 +48,22 @@ void Interrupts::Await() {
   sigwait(&signals, &signal);
   if (signal == kWake) return;
   const absl::MutexLock lock(mutex_);
+  if (finished_) return;
   if (server_ != nullptr) {
+    if (!job_id_.empty())
+      server_->set_kept(succeeded_ ||
+                        (signal != SIGINT && server_->resumable()));
+    const bool kept = server_->kept();
+    const std::string advice = server_->resumable()
+                                   ? "The same command goes on from"
+                                   : "`rankfold-server --state-dir` can serve";
+    const std::filesystem::path state = server_->state();
     server_.reset();
-    std::cerr << "\nCancelled.\n";
-    std::_Exit(kCancelled);
+    std::cerr << (kept
+                      ? absl::StrCat("\nStopped. ", advice, " what is kept in ",
+                                     state.native(), ".\n")
+                      : "\nCancelled.\n");
+    std::_Exit(kept ? 128 + signal : kCancelled);
   }
   if (!job_id_.empty()) {
     std::cerr << "\nThe job goes on. Use `rankfold watch " << job_id_
@@ -59,18 +72,31 @@ void Interrupts::Await() {
   std::_Exit(128 + signal);
 }
 
-absl::StatusOr<std::string> Interrupts::StartPrivateServer() {
+absl::StatusOr<std::string> Interrupts::StartPrivateServer(
+    const std::string& key) {
   // Otherwise a closed pipe would end the job and leave its files behind.
   std::signal(SIGPIPE, SIG_IGN);
   const absl::MutexLock lock(mutex_);
-  ASSIGN_OR_RETURN(server_, PrivateServer::Start());
+  ASSIGN_OR_RETURN(server_, PrivateServer::Start(key));
   return server_->address();
 }
 
 std::optional<std::filesystem::path> Interrupts::KeepPrivateState() {
   const absl::MutexLock lock(mutex_);
   if (server_ == nullptr) return std::nullopt;
-  return server_->KeepState();
+  server_->set_kept(true);
+  return server_->state();
+}
+
+void Interrupts::NoteSucceeded() {
+  const absl::MutexLock lock(mutex_);
+  succeeded_ = true;
+}
+
+void Interrupts::NoteFinished() {
+  const absl::MutexLock lock(mutex_);
+  finished_ = true;
+  if (server_ != nullptr) server_->set_kept(false);
 }
 
 void Interrupts::ShowPrivateLog() {

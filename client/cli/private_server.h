@@ -13,29 +13,40 @@
 
 namespace rankfold {
 
-// A server for one command, on a socket that only this user can reach. It and
-// its state end with this object.
+// A server for one command, on a socket that only this user can reach. It ends
+// with this object, and so does its state, unless that is kept.
 class PrivateServer {
  public:
   // Returns once the server answers. Call from the main thread, because the
-  // server exits when the calling thread does.
-  static absl::StatusOr<std::unique_ptr<PrivateServer>> Start();
+  // server exits when the calling thread does. A later server with the same
+  // `key` finds the state that this one keeps, unless the key is empty.
+  static absl::StatusOr<std::unique_ptr<PrivateServer>> Start(
+      const std::string& key);
 
-  PrivateServer(ScratchDirectory directory, Descriptor handle)
-      : directory_(std::move(directory)), handle_(std::move(handle)) {}
+  PrivateServer(ScratchDirectory directory, Descriptor handle, bool resumable)
+      : directory_(std::move(directory)),
+        handle_(std::move(handle)),
+        resumable_(resumable) {}
   ~PrivateServer();
 
   std::string address() const { return handle_.SocketAddress("server.sock"); }
+  std::filesystem::path state() const { return directory_.path() / "state"; }
+  // Whether a later server can find the state.
+  bool resumable() const { return resumable_; }
 
   // What the server and its workers have printed.
   std::string Log() const;
 
-  // Leaves the state directory on disk, and returns its path.
-  std::filesystem::path KeepState() { return directory_.Keep() / "state"; }
+  // If kept, a running job first saves a checkpoint. An earlier server's state
+  // starts as kept.
+  bool kept() const { return kept_; }
+  void set_kept(bool kept) { kept_ = kept; }
 
  private:
   ScratchDirectory directory_;
   Descriptor handle_;
+  bool resumable_;
+  bool kept_ = false;
   std::optional<ChildProcess> process_;
 };
 

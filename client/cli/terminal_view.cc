@@ -15,6 +15,7 @@
 #include "client/cli/progress_view.h"
 #include "common/arithmetic.h"
 #include "common/json.h"
+#include "common/layer_names.h"
 #include "common/text.h"
 
 namespace rankfold {

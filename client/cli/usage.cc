@@ -192,9 +192,12 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
       ->add_option("--replicas", arguments.replicas, "Go on with this many");
   with_job("delete", "Remove a job that has ended, with its model");
   CLI::App* download = with_job("download", "Fetch a job's model");
-  with_model("predict", "Print a line of JSON for each row of a file")
-      ->add_option("FILE", arguments.file, "The rows to score")
-      ->required();
+  CLI::App* predict =
+      with_model("predict", "Print a line of JSON for each row of a file");
+  predict->add_option("FILE", arguments.file, "The rows to score")->required();
+  predict
+      ->add_option("--top", arguments.top, "Give only the N likeliest labels")
+      ->type_name("N");
   CLI::App* convert =
       with_model("export", "Write a dense copy for transformers");
   convert->add_option("--format", "The layout. Default hf")

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/errors.h"
 
 namespace rankfold {
 namespace {
@@ -89,6 +90,27 @@ std::vector<std::string> WarningsOfTraining(
   return {absl::StrCat(
       "The model was still improving at its end: ", Against(last, before),
       " one evaluation earlier. Raise training.epochs.")};
+}
+
+absl::Status CheckNotDiverged(const v1::Result& result, double training_loss,
+                              const v1::DataSummary& data) {
+  const int outputs =
+      data.labels().empty() ? data.vocabulary_size() : data.labels_size();
+  // Training standardises real labels, and evaluation does not.
+  const bool real = data.has_label_deviation();
+  const double chance = real ? 1 : std::log(outputs);
+  const double usual =
+      std::max(real ? std::pow(data.label_deviation(), 2) : chance,
+               result.initial_eval().loss());
+  // An overfitted model is confidently wrong too, but not on its own rows.
+  const double most = training_loss > 3 * chance ? 3 : 30;
+  if (result.eval().loss() <= most * usual) return absl::OkStatus();
+  return Error(absl::StatusCode::kOutOfRange, "DIVERGED",
+               absl::StrFormat(
+                   "training diverged: the evaluation loss is %.3g, where a "
+                   "guess has %.3g; lower optimizer.learning_rate, which is %g",
+                   result.eval().loss(), usual,
+                   result.spec().optimizer().learning_rate()));
 }
 
 std::vector<std::string> WarningsOfResult(const v1::Result& result) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "rankfold/v1/job.pb.h"
 
 namespace rankfold {
@@ -19,6 +20,11 @@ std::vector<std::string> WarningsOfTraining(
 
 // What a finished result says against its model.
 std::vector<std::string> WarningsOfResult(const v1::Result& result);
+
+// An error if the model is far worse than a guess. `training_loss` is that of
+// the last step.
+absl::Status CheckNotDiverged(const v1::Result& result, double training_loss,
+                              const v1::DataSummary& data);
 
 }  // namespace rankfold
 

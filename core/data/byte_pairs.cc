@@ -79,6 +79,10 @@ class BytePairs : public SubwordModel {
                 ids);
   }
 
+  std::string Normalise(std::string_view text) const override {
+    return options_.compose ? Composed(text) : std::string(text);
+  }
+
   std::optional<int> BytesOf(std::string_view token) const override {
     return std::ssize(token) - std::ranges::count_if(token, IsContinuationByte);
   }

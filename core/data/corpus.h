@@ -15,7 +15,7 @@ namespace rankfold {
 
 // What a model sees at once: a row, or a part of a long text.
 struct Example {
-  // Of its tokens.
+  // Of its tokens. For a row to score that could be cut: 1 if it was, else 0.
   uint64_t hash;
   // Its place in Corpus::tokens. Its targets, if it has any besides a class,
   // follow its tokens there.
@@ -46,9 +46,14 @@ struct Corpus {
     return train.first(train.size() - info.summary().unlabelled_rows());
   }
 
+  std::span<const Example> UnseenRows() const {
+    return eval.first(eval.size() - info.summary().overlap_rows());
+  }
+
   std::span<const int32_t> tokens;
   // Any unlabelled rows come last.
   std::span<const Example> train;
+  // Any that are also training rows come last.
   std::span<const Example> eval;
   internal::CorpusInfo info;
   // Whatever the spans point into.

@@ -1,6 +1,7 @@
 #include "core/data/corpus_builder.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
@@ -9,11 +10,12 @@
 #include "common/hash.h"
 #include "common/job_states.h"
 #include "common/json.h"
+#include "common/spec_files.h"
 #include "common/text.h"
 #include "core/data/augmenter.h"
 #include "core/data/batches.h"
 #include "core/data/disk_array.h"
-#include "core/data/label_warnings.h"
+#include "core/data/label_checks.h"
 #include "core/data/rows.h"
 #include "core/data/split.h"
 
@@ -29,26 +31,24 @@ double Share(int64_t part, int64_t whole) {
 
 class CorpusBuilder {
  public:
-  CorpusBuilder(const TaskData& task, v1::JobSpec spec, const InputPaths& paths,
-                const Pretrained* pretrained, Scratch scratch, Write write)
-      : task_(task),
-        format_(task.row_format()),
-        spec_(std::move(spec)),
-        paths_(paths),
-        pretrained_(pretrained),
+  CorpusBuilder(const CorpusSources& sources, Scratch scratch, Write write)
+      : sources_(sources),
+        task_(sources.task),
+        format_(task_.row_format()),
+        spec_(sources.spec),
+        paths_(sources.paths),
+        pretrained_(sources.pretrained),
         scratch_(std::move(scratch)),
         write_(write) {}
 
   absl::Status Build() {
     RETURN_IF_ERROR(ChooseColumns());
     info_.set_task(spec_.task());
+    *info_.mutable_hold_out() = sources_.hold_out;
+    if (pretrained_ != nullptr)
+      info_.set_pretrained_config(pretrained_->config().text);
+    if (Trains(spec_)) RETURN_IF_ERROR(SplitRows());
     *info_.mutable_detected() = data();
-    if (Trains(spec_)) {
-      ASSIGN_OR_RETURN(
-          Split split,
-          Split::Decide(spec_, format_, File(data().train()), scratch_));
-      split_.emplace(std::move(split));
-    }
     RETURN_IF_ERROR(ChooseUnlabelledColumns());
     RETURN_IF_ERROR(MakeEncoder());
     ASSIGN_OR_RETURN(auto train, DiskArray<Example>::Create(scratch_, "train"));
@@ -72,7 +72,49 @@ class CorpusBuilder {
   v1::DataSummary& summary() { return *info_.mutable_summary(); }
   bool has_classes() const { return format_.label == RowFormat::Label::kClass; }
   InputFile File(const std::string& name) const {
-    return {name, paths_.at(name), data().encoding()};
+    InputFile file{.name = name,
+                   .encoding = data().encoding(),
+                   .check_cancelled = sources_.check_cancelled};
+    if (data().quoting() != v1::DataSpec::QUOTING_UNSPECIFIED) {
+      file.quoted = data().quoting() == v1::DataSpec::QUOTING_CSV;
+    }
+    if (paths_.contains(name)) {
+      file.path = paths_.at(name);
+      return file;
+    }
+    const std::vector<SpecFile> named = FilesOf(spec_);
+    const std::string prefix =
+        ShardPrefix(*std::ranges::find(named, name, &SpecFile::name));
+    std::vector<InputFile> shards;
+    for (const auto& [key, path] : paths_) {
+      if (!key.starts_with(prefix)) continue;
+      file.name = key.substr(prefix.size());
+      file.path = path;
+      shards.push_back(file);
+    }
+    file = shards.at(0);
+    file.more_shards.assign(shards.begin() + 1, shards.end());
+    return file;
+  }
+
+  absl::Status ReadSplit() {
+    split_.reset();
+    ASSIGN_OR_RETURN(Split split, Split::Read(spec_, format_,
+                                              File(data().train()), scratch_));
+    split_.emplace(std::move(split));
+    return absl::OkStatus();
+  }
+
+  absl::Status SplitRows() {
+    RETURN_IF_ERROR(ReadSplit());
+    if (data().labels().empty() && MinusOneMeansNoLabel(split_->label_uses())) {
+      spec_.mutable_data()->add_missing_labels("-1");
+      RETURN_IF_ERROR(ReadSplit());
+    }
+    RETURN_IF_ERROR(CheckLabels(split_->label_uses(), data()));
+    if (const auto warning = RareLabelWarning(split_->label_uses()))
+      info_.add_warnings(*warning);
+    return split_->Decide(data(), *info_.mutable_hold_out());
   }
 
   absl::Status ChooseColumns() {
@@ -200,7 +242,7 @@ class CorpusBuilder {
     EncoderSources sources{spec_, paths_, pretrained_};
     if (split_) {
       if (split_->empty()) return NoRows(data().train());
-      sources.training_classes = split_->labels();
+      sources.training_classes = split_->Labels();
       sources.training_rows = [this](RowVisitor visit) {
         return ForEachRowToLearn(visit);
       };
@@ -251,9 +293,6 @@ class CorpusBuilder {
     }
     file_rows_ += rows + report.skipped;
     summary().set_skipped_rows(summary().skipped_rows() + report.skipped);
-    for (const std::string& warning : report.warnings) {
-      info_.add_warnings(warning);
-    }
     return absl::OkStatus();
   }
 
@@ -263,7 +302,8 @@ class CorpusBuilder {
       return absl::InvalidArgumentError(absl::StrCat(
           "no training row has the label ", Quote(row.label), "; ",
           Suggest(row.label,
-                  {summary().labels().begin(), summary().labels().end()})));
+                  {summary().labels().begin(), summary().labels().end()}),
+          " (data.missing_labels would skip such rows)"));
     }
     ASSIGN_OR_RETURN(const EncodedRow encoded, encode_(row));
     for (Example example : encoded.examples) {
@@ -273,6 +313,9 @@ class CorpusBuilder {
               BytesOf(std::span(encoded.tokens)
                           .subspan(example.begin, example.length + targets))),
           example.first_length);
+      // A language model cuts no row, and draws its masks from the hash.
+      if (!Trains(spec_) && format_.inputs != RowFormat::Inputs::kDocument)
+        example.hash = encoded.uncut_length > 0 ? 1 : 0;
       example.begin += written_;
       if (label != label_ids_.end()) {
         example.label = label->second;
@@ -282,14 +325,16 @@ class CorpusBuilder {
         example.label =
             static_cast<int32_t>(HashText(BytesOf(std::span(encoded.targets))));
       }
-      example.line = static_cast<int32_t>(row.line);
+      example.line = static_cast<int32_t>(row.lines_before + row.line);
       RETURN_IF_ERROR(examples.Add(example));
     }
     tokens_ += std::ssize(encoded.tokens);
     written_ += std::ssize(encoded.tokens) + std::ssize(encoded.targets);
     summary().set_unknown_tokens(summary().unknown_tokens() + encoded.unknown);
     summary().set_truncated_rows(summary().truncated_rows() +
-                                 (encoded.truncated ? 1 : 0));
+                                 (encoded.uncut_length > 0 ? 1 : 0));
+    info_.set_longest_cut_row(
+        std::max(info_.longest_cut_row(), encoded.uncut_length));
     pending_ += BytesOf(std::span(encoded.tokens));
     pending_ += BytesOf(std::span(encoded.targets));
     return pending_.size() < kChunkBytes ? absl::OkStatus()
@@ -297,14 +342,20 @@ class CorpusBuilder {
   }
 
   const char* WhyNoHoldOut() const {
+    if (!sources_.hold_out.cuts().empty()) {
+      return "has no row to hold out that the pretrained model is sure not to "
+             "have seen; set data.eval";
+    }
     if (has_classes()) {
-      return "no label has two rows, so none can be held out; add rows, set "
+      return "no label has two different rows, so none can be held out; add "
+             "rows, set "
              "data.eval, or check data.label_column";
     }
     return format_.inputs == RowFormat::Inputs::kDocument
                ? "is too short to hold any of it out; add text, lower "
                  "data.max_length, or set data.eval"
-               : "has too few rows to hold one out; add rows, or set data.eval";
+               : "has too few different rows to hold one out; add rows, or set "
+                 "data.eval";
   }
 
   absl::Status PrepareToTrain(std::span<Example> all_train,
@@ -321,20 +372,32 @@ class CorpusBuilder {
         return std::pair(row.hash, row.label);
       });
     }
-    summary().set_overlap_rows(
-        std::ranges::count_if(eval, [&](const Example& row) {
-          return std::ranges::binary_search(train, row.hash, {},
-                                            &Example::hash) ||
-                 std::ranges::binary_search(without_label, row.hash, {},
-                                            &Example::hash);
-        }));
-    if (!label_ids_.empty()) {
-      for (const std::string& warning :
-           LabelWarnings({{}, train, eval, info_})) {
-        info_.add_warnings(warning);
-      }
+    const auto is_seen = [&](const Example& row) {
+      return std::ranges::binary_search(train, row.hash, {}, &Example::hash) ||
+             std::ranges::binary_search(without_label, row.hash, {},
+                                        &Example::hash);
+    };
+    const std::span<Example> seen =
+        std::ranges::partition(eval, std::not_fn(is_seen));
+    summary().set_overlap_rows(std::ssize(seen));
+    return CheckEvaluatedClasses(eval);
+  }
+
+  absl::Status CheckEvaluatedClasses(std::span<const Example> eval) const {
+    if (!has_classes() || std::ranges::any_of(eval, [&](const Example& row) {
+          return row.label != eval[0].label;
+        })) {
+      return absl::OkStatus();
     }
-    return absl::OkStatus();
+    const bool given = !data().eval().empty();
+    return DataError(
+        given ? data().eval() : data().train(),
+        absl::StrCat(
+            given ? "every row" : "every row that can be held out",
+            " has the label ", Quote(info_.summary().labels(eval[0].label)),
+            ", so a score would mean nothing; ",
+            data().holdout_last() ? "remove data.holdout_last, or " : "",
+            "add rows of another class"));
   }
 
   void Summarise(std::span<const Example> train,
@@ -369,6 +432,7 @@ class CorpusBuilder {
     return absl::OkStatus();
   }
 
+  const CorpusSources& sources_;
   const TaskData& task_;
   RowFormat format_;
   v1::JobSpec spec_;
@@ -391,10 +455,9 @@ class CorpusBuilder {
 
 }  // namespace
 
-absl::Status BuildCorpus(const TaskData& task, const v1::JobSpec& spec,
-                         const InputPaths& paths, const Pretrained* pretrained,
-                         const Scratch& scratch, Write write) {
-  return CorpusBuilder(task, spec, paths, pretrained, scratch, write).Build();
+absl::Status BuildCorpus(const CorpusSources& sources, const Scratch& scratch,
+                         Write write) {
+  return CorpusBuilder(sources, scratch, write).Build();
 }
 
 }  // namespace rankfold

@@ -1,11 +1,12 @@
 #include <algorithm>
-#include <cstdlib>
+#include <optional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "common/status.h"
 #include "core/data/table_reader.h"
 
@@ -30,22 +31,80 @@ bool IsBlank(const std::string& field) {
   return absl::StripAsciiWhitespace(field).empty();
 }
 
+// Whether the quotes in some lines of a TSV file are a CSV writer's. That one
+// leaves no quote in a bare field, and quotes no field without a reason.
+class QuoteSurvey {
+ public:
+  // Returns false once they cannot be.
+  bool Add(std::string_view line) {
+    while (true) {
+      if (!open_ && absl::ConsumePrefix(&line, "\"")) {
+        open_ = true;
+        needed_ = line.starts_with(' ');
+      }
+      const size_t stop = line.find_first_of(open_ ? "\"" : "\"\t");
+      if (stop == std::string_view::npos) {
+        needed_ = true;
+        return true;
+      }
+      if (!open_ && line[stop] == '"') return false;
+      needed_ |=
+          line.substr(0, stop).find_first_of("\t,;") != std::string_view::npos;
+      line.remove_prefix(stop + 1);
+      if (!open_) continue;
+      if (absl::ConsumePrefix(&line, "\"")) {
+        needed_ = true;
+        continue;
+      }
+      open_ = false;
+      if (!needed_ || !(line.empty() || line.starts_with('\t'))) return false;
+    }
+  }
+
+  bool open() const { return open_; }
+
+ private:
+  bool open_ = false;
+  bool needed_ = false;
+};
+
+// Judges by the 4 MiB from `first_line` on.
+absl::StatusOr<bool> HasCsvQuotes(const InputFile& file, int64_t first_line) {
+  ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
+  QuoteSurvey survey;
+  for (size_t bytes = 0; bytes <= (survey.open() ? 2 : 1) * kMaxRowBytes;) {
+    ASSIGN_OR_RETURN(const bool more, lines.Next());
+    if (!more) break;
+    if (lines.number() < first_line) continue;
+    if (!survey.Add(lines.line())) return false;
+    bytes += lines.line().size() + 1;
+  }
+  return !survey.open();
+}
+
 class DelimitedReader : public TableReader {
  public:
-  explicit DelimitedReader(LineReader lines) : TableReader(std::move(lines)) {}
+  explicit DelimitedReader(LineReader lines) : lines_(std::move(lines)) {}
 
   absl::Status Start(const std::vector<std::string>& column_names) {
-    if (lines().line().size() == 5 && lines().line().starts_with("sep=")) {
-      delimiter_ = lines().line().back();  // Excel's own hint.
-      RETURN_IF_ERROR(lines().Next().status());
+    if (lines_.line().size() == 5 && lines_.line().starts_with("sep=")) {
+      delimiter_ = lines_.line().back();  // Excel's own hint.
+      RETURN_IF_ERROR(lines_.Next().status());
     } else {
-      delimiter_ = GuessDelimiter(lines().line());
+      delimiter_ = GuessDelimiter(lines_.line());
     }
     // In GLUE's TSV files a quote is an ordinary character. A quoted header
     // shows that a CSV writer made the file.
-    quotes_ = delimiter_ != '\t' ||
-              absl::StrContainsIgnoreCase(lines().name(), ".csv") ||
-              (column_names.empty() && lines().line().starts_with('"'));
+    quotes_ = lines_.file().quoted;
+    if (!quotes_ &&
+        (delimiter_ != '\t' ||
+         absl::StrContainsIgnoreCase(lines_.name(), ".csv") ||
+         (column_names.empty() && lines_.line().starts_with('"')))) {
+      quotes_ = true;
+    }
+    // The header of "a, b" shows that the space is not a part of the text.
+    spaced_ = column_names.empty() &&
+              absl::StrContains(lines_.line(), std::string{delimiter_, ' '});
     columns_ = column_names;
     RETURN_IF_ERROR(Split());
     row_pending_ = !column_names.empty();
@@ -59,7 +118,7 @@ class DelimitedReader : public TableReader {
   absl::StatusOr<bool> Next() override {
     do {
       if (std::exchange(row_pending_, false)) continue;
-      ASSIGN_OR_RETURN(const bool more, lines().Next());
+      ASSIGN_OR_RETURN(const bool more, lines_.Next());
       if (!more) return false;
       RETURN_IF_ERROR(Split());
     } while (std::ranges::all_of(fields_, IsBlank));
@@ -71,13 +130,19 @@ class DelimitedReader : public TableReader {
            columns_[fields_.size()].empty()) {
       fields_.emplace_back();
     }
+    if (!lines_.file().quoted && LooksMerged()) {
+      return Fault(
+          "a quoted text holds lines that look like rows. Remove the quote if "
+          "it is a stray one, or else set data.quoting to csv");
+    }
     if (fields_.size() == columns_.size()) return true;
     return Fault(absl::StrCat(
         "has ", fields_.size(), " fields, not ", columns_.size(), "; ",
-        quotes_ ? "put quotes around a text that holds the separator or a "
-                  "line break"
-                : "a text in a TSV file cannot hold a tab or a line break, so "
-                  "use CSV or JSON Lines for those",
+        quotes_.value_or(true)
+            ? "put quotes around a text that holds the separator or a "
+              "line break"
+            : "this file's quotes are taken as ordinary characters, so check "
+              "data.quoting",
         ", or add the missing field"));
   }
 
@@ -85,35 +150,44 @@ class DelimitedReader : public TableReader {
     return fields_[column];
   }
 
-  bool LooksMerged() const override {
-    return std::ranges::any_of(fields_, [&](const std::string& field) {
-      const auto breaks = std::ranges::count(field, '\n');
-      return breaks >= 2 && std::abs(std::ranges::count(field, delimiter_) -
-                                     breaks * (std::ssize(columns_) - 1)) <
-                                std::ssize(columns_) - 1;
-    });
-  }
-
   char delimiter() const override { return delimiter_; }
 
   int64_t line() const override { return first_line_; }
+  std::string Place() const override { return PlaceIn(lines_.name(), line()); }
 
  private:
+  // Whether the row is so like several that a stray quote may have joined them.
+  bool LooksMerged() const {
+    const int64_t separators = std::ssize(columns_) - 1;
+    return std::ranges::any_of(fields_, [&](const std::string& field) {
+      const auto breaks = std::ranges::count(field, '\n');
+      if (breaks == 0 || separators == 0 ||
+          std::ranges::count(field, delimiter_) != breaks * separators)
+        return false;
+      // In prose, a space follows a comma or a semicolon.
+      return !absl::StrContains(field, std::string{delimiter_, ' '}) || spaced_;
+    });
+  }
+
   // Fills fields_ from the row that starts on the current line.
   absl::Status Split() {
-    first_line_ = lines().number();
+    first_line_ = lines_.number();
+    if (!quotes_ && absl::StrContains(lines_.line(), '"')) {
+      ASSIGN_OR_RETURN(quotes_, HasCsvQuotes(lines_.file(), first_line_));
+    }
+    const bool quotes = quotes_.value_or(false);
     // With one column, a comma is just a part of the text.
-    if (columns_.size() == 1 && !(quotes_ && lines().line().starts_with('"'))) {
-      fields_ = {std::string(lines().line())};
+    if (columns_.size() == 1 && !(quotes && lines_.line().starts_with('"'))) {
+      fields_ = {std::string(lines_.line())};
       return absl::OkStatus();
     }
-    if (!quotes_) {
-      fields_ = absl::StrSplit(lines().line(), delimiter_);
+    if (!quotes) {
+      fields_ = absl::StrSplit(lines_.line(), delimiter_);
       return absl::OkStatus();
     }
     fields_.clear();
     row_bytes_ = 0;
-    std::string_view rest = lines().line();
+    std::string_view rest = lines_.line();
     while (true) {
       std::string& field = fields_.emplace_back();
       const size_t start = rest.find_first_not_of(' ');
@@ -122,6 +196,7 @@ class DelimitedReader : public TableReader {
       } else {
         field = rest.substr(0, rest.find(delimiter_));
         rest.remove_prefix(field.size());
+        if (spaced_) absl::StripLeadingAsciiWhitespace(&field);
       }
       if (rest.empty()) return absl::OkStatus();
       rest.remove_prefix(1);
@@ -135,13 +210,13 @@ class DelimitedReader : public TableReader {
       const size_t quote = rest.find('"');
       field += rest.substr(0, quote);
       if (quote == std::string_view::npos) {
-        field += lines().ending();
-        row_bytes_ += lines().line().size() + 1;
-        ASSIGN_OR_RETURN(const bool more, lines().Next());
+        field += lines_.ending();
+        row_bytes_ += lines_.line().size() + 1;
+        ASSIGN_OR_RETURN(const bool more, lines_.Next());
         if (!more || row_bytes_ > kMaxRowBytes) {
           return Fault("a quote is not closed; close it, or write it as \"\"");
         }
-        rest = lines().line();
+        rest = lines_.line();
         continue;
       }
       rest.remove_prefix(quote + 1);
@@ -155,8 +230,11 @@ class DelimitedReader : public TableReader {
         "text follows a closing quote; write a quote inside a field as \"\"");
   }
 
+  LineReader lines_;
   char delimiter_ = ',';
-  bool quotes_ = true;
+  // In a TSV file, nothing until the first quote.
+  std::optional<bool> quotes_;
+  bool spaced_ = false;
   // Whether fields_ holds the first row of a file with no header.
   bool row_pending_ = false;
   int64_t first_line_ = 0;

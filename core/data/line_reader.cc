@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/status.h"
@@ -20,14 +21,20 @@ constexpr unsigned kReadBytes = 256 << 10;
 
 // Formats that people pass by mistake, by their first bytes.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 6>
-    kOtherFormats = {{{"PK\x03\x04", "a ZIP archive or an Excel workbook"},
-                      {"PAR1\x15", "a Parquet file"},
-                      {"BZh91AY", "a bzip2 file"},
-                      {"\xFD\x37zXZ", "an xz file"},
-                      {"\x28\xB5\x2F\xFD", "a Zstandard file"},
-                      {"version https://git-lfs", "a Git LFS pointer"}}};
+    kOtherFormats = {
+        {{"PK\x03\x04", "a ZIP archive or an Excel workbook"},
+         {"PAR1\x15", "a Parquet file, which only the Python client reads"},
+         {"BZh91AY", "a bzip2 file"},
+         {"\xFD\x37zXZ", "an xz file"},
+         {"\x28\xB5\x2F\xFD", "a Zstandard file"},
+         {"version https://git-lfs", "a Git LFS pointer"}}};
 
 }  // namespace
+
+std::string PlaceIn(std::string_view name, int64_t number,
+                    std::string_view unit) {
+  return absl::StrCat(Printable(name, 150), ", ", unit, " ", number);
+}
 
 absl::Status DataError(std::string_view name, std::string_view problem) {
   return Error(absl::StatusCode::kInvalidArgument, "INVALID_DATA",
@@ -41,7 +48,9 @@ absl::StatusOr<LineReader> LineReader::Open(const InputFile& file) {
   // zlib passes a file through if it is not gzipped.
   gzFile opened = gzopen(file.path.c_str(), "rbe");
   if (opened == nullptr) return FileError("open", file.path);
-  return LineReader(file, opened);
+  return LineReader(
+      {file.name, file.path, file.encoding, file.quoted, file.check_cancelled},
+      opened);
 }
 
 std::string_view LineReader::line() const {
@@ -53,9 +62,7 @@ std::string_view LineReader::ending() const {
 }
 
 absl::Status LineReader::Fault(std::string_view problem, int64_t line) const {
-  return DataError(absl::StrCat(Printable(name(), 150), ", line ",
-                                line > 0 ? line : number_),
-                   problem);
+  return DataError(PlaceIn(name(), line > 0 ? line : number_), problem);
 }
 
 absl::StatusOr<bool> LineReader::Next() {
@@ -69,10 +76,7 @@ absl::StatusOr<bool> LineReader::Next() {
     RETURN_IF_ERROR(Fill());
     stop = text_.find(terminator_);
   }
-  if (stop == std::string::npos && undecodable_) {
-    return Fault(absl::StrCat("is not valid ", decoder_->encoding(), "; ",
-                              EncodingRemedy()));
-  }
+  if (stop == std::string::npos && undecodable_) return Undecodable();
   begin_ = next_;
   end_ = stop == std::string::npos ? text_.size() : stop;
   next_ = stop == std::string::npos ? end_ : end_ + 1;
@@ -82,6 +86,20 @@ absl::StatusOr<bool> LineReader::Next() {
   if (line().starts_with("\xEF\xBB\xBF")) begin_ += 3;
   RETURN_IF_ERROR(CheckLine());
   return true;
+}
+
+absl::StatusOr<std::string_view> LineReader::NextPart() {
+  const bool first = number_ == 0;
+  number_ += first ? 1 : std::ranges::count(text_, '\n');
+  text_.clear();
+  while (text_.empty() && !exhausted_) RETURN_IF_ERROR(Fill());
+  if (text_.empty() && undecodable_) return Undecodable();
+  return absl::StripPrefix(text_, first ? "\xEF\xBB\xBF" : "");
+}
+
+absl::Status LineReader::Undecodable() const {
+  return Fault(absl::StrCat("is not valid ", decoder_->encoding(), "; ",
+                            EncodingRemedy()));
 }
 
 std::string LineReader::EncodingRemedy() const {
@@ -117,6 +135,7 @@ absl::Status LineReader::CheckExpansion() const {
 }
 
 absl::Status LineReader::Fill() {
+  if (input_.check_cancelled) RETURN_IF_ERROR(input_.check_cancelled());
   std::string bytes(kReadBytes, '\0');
   const int count = gzread(file_.get(), bytes.data(), kReadBytes);
   int error = Z_OK;

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/data/decoder.h"
@@ -21,6 +23,12 @@ struct InputFile {
   std::filesystem::path path;
   // The value of `data.encoding`, for a file that this key applies to.
   std::optional<std::string> encoding;
+  // That of `data.quoting`.
+  std::optional<bool> quoted;
+  // If set, is asked now and then whether to go on.
+  std::function<absl::Status()> check_cancelled;
+  // If this is the first of several shards: the others.
+  std::vector<InputFile> more_shards;
 };
 
 inline constexpr size_t kMaxRowBytes = size_t{4} << 20;
@@ -33,12 +41,17 @@ class LineReader {
   // Moves to the next line. Returns false at the end.
   absl::StatusOr<bool> Next();
 
+  // In place of Next: some more of the text, however long its lines are. It is
+  // empty at the end, and valid until the next call.
+  absl::StatusOr<std::string_view> NextPart();
+
   // Without its ending. Valid until the next call of Next.
   std::string_view line() const;
   // What ended the line, such as "\r\n".
   std::string_view ending() const;
   int64_t number() const { return number_; }
   const std::string& name() const { return input_.name; }
+  const InputFile& file() const { return input_; }
 
   // "name, line 3: problem", for the current line or an earlier one.
   absl::Status Fault(std::string_view problem, int64_t line = 0) const;
@@ -50,6 +63,7 @@ class LineReader {
   absl::Status CheckExpansion() const;
   absl::Status StartDecoding(std::string_view start);
   absl::Status CheckLine() const;
+  absl::Status Undecodable() const;
   std::string EncodingRemedy() const;
 
   InputFile input_;
@@ -66,6 +80,10 @@ class LineReader {
   size_t next_ = 0;
   int64_t number_ = 0;
 };
+
+// Such as "train.csv, line 3".
+std::string PlaceIn(std::string_view name, int64_t number,
+                    std::string_view unit = "line");
 
 // "name: problem", as INVALID_DATA.
 absl::Status DataError(std::string_view name, std::string_view problem);

@@ -2,6 +2,7 @@
 #define RANKFOLD_CORE_DATA_ROW_H_
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -13,7 +14,7 @@ namespace rankfold {
 // What a task reads from each row of a file.
 struct RowFormat {
   enum class Inputs : uint8_t {
-    // One or two texts, without the space around them.
+    // One or two texts.
     kTextOrPair,
     // One text as it is. The whole file may be plain text.
     kDocument,
@@ -37,6 +38,10 @@ struct Row {
   std::string label;
   // On which it starts.
   int64_t line = 0;
+  // In the shards before its own.
+  int64_t lines_before = 0;
+  // Gives a place such as "train.csv, line 3". Set for a table.
+  std::function<std::string()> place;
   // Whether it is a stretch of one long text, which the next row goes on with.
   bool partial = false;
   // Whether it goes on with the row before.
@@ -48,8 +53,8 @@ using RowVisitor = absl::FunctionRef<absl::Status(const Row&)>;
 
 struct ReadReport {
   int64_t skipped = 0;
-  // About the first rows that may have been misread.
-  std::vector<std::string> warnings;
+  // The last row's line.
+  int64_t lines = 0;
 };
 
 }  // namespace rankfold

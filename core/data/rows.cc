@@ -3,6 +3,7 @@
 #include <simdjson.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -12,6 +13,7 @@
 #include "common/job_states.h"
 #include "common/status.h"
 #include "core/data/columns.h"
+#include "core/data/table_reader.h"
 #include "core/data/table_rows.h"
 #include "core/data/words.h"
 
@@ -34,20 +36,45 @@ size_t CutAfter(std::string_view line, size_t least) {
   return cut;
 }
 
+// Long enough to make several rows of tokens, so that these are nearly full,
+// unless a short text would then have too few to hold a tenth out.
+absl::StatusOr<size_t> StretchBytes(const v1::JobSpec& spec,
+                                    const InputFile& file) {
+  if (!Trains(spec)) return 0;
+  constexpr size_t kLeastStretches = 20;
+  const size_t length = spec.data().max_length();
+  ASSIGN_OR_RETURN(LineReader text, LineReader::Open(file));
+  size_t bytes = 0;
+  while (bytes < kLeastStretches * 32 * length) {
+    ASSIGN_OR_RETURN(const std::string_view part, text.NextPart());
+    if (part.empty()) break;
+    bytes += part.size() - std::ranges::count(part, '\r');
+  }
+  return std::clamp(bytes / kLeastStretches, length, 32 * length);
+}
+
 absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
                                           const InputFile& file,
                                           RowVisitor visit) {
-  // Long enough to make several rows of tokens, so that these are nearly full.
-  const size_t stretch =
-      Trains(spec) ? size_t{32} * spec.data().max_length() : 0;
+  ASSIGN_OR_RETURN(const size_t stretch, StretchBytes(spec, file));
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
   Row row{.fields = {""}, .line = 1, .partial = Trains(spec)};
   std::string& text = row.fields[0];
-  const auto flush = [&] {
-    absl::Status status = visit(row);
+  // The latest stretch, which takes in a scrap at the end. That may be one
+  // byte, and must not be a whole hold-out.
+  std::optional<Row> held;
+  const auto flush = [&]() -> absl::Status {
+    if (!row.partial) {
+      RETURN_IF_ERROR(visit(row));
+    } else if (held && text.size() < stretch / 2) {
+      held->fields[0] += text;
+    } else {
+      if (held) RETURN_IF_ERROR(visit(*held));
+      held = row;
+    }
     text.clear();
     row.follows = row.partial;
-    return status;
+    return absl::OkStatus();
   };
   while (true) {
     ASSIGN_OR_RETURN(const bool more, lines.Next());
@@ -71,8 +98,9 @@ absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
     if (text.empty()) row.line = lines.number() + 1;
     if (row.partial && !lines.ending().empty()) text += '\n';
   }
-  if (!text.empty()) RETURN_IF_ERROR(visit(row));
-  return ReadReport();
+  if (!text.empty()) RETURN_IF_ERROR(flush());
+  if (held) RETURN_IF_ERROR(visit(*held));
+  return ReadReport{.lines = lines.number() - 1};
 }
 
 }  // namespace
@@ -100,6 +128,7 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
       absl::StrReplaceAll(lines.line(), {{"\"", ""}}), absl::ByAnyChar("\t,;"));
   const auto& texts = spec.data().text_columns();
   if (!texts.empty() && FindColumn(fields, texts[0])) return false;
+  if (lines_to_score && lines.line().starts_with(kFastTextLabel)) return false;
   if (lines_to_score && texts.empty() &&
       absl::StrContains(lines.line(), '\t')) {
     // Such a file may be a table, whose columns DetectColumns then finds.
@@ -130,8 +159,12 @@ absl::Status DetectColumns(const InputFile& file, RowFormat format,
                                            : absl::OkStatus();
 }
 
-absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec, RowFormat format,
-                                      const InputFile& file, RowVisitor visit) {
+namespace {
+
+absl::StatusOr<ReadReport> ForEachRowOfShard(const v1::JobSpec& spec,
+                                             RowFormat format,
+                                             const InputFile& file,
+                                             RowVisitor visit) {
   ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, format, file));
   if (plain) return ForEachStretch(spec, file, visit);
   // The training file may have been plain text.
@@ -140,6 +173,24 @@ absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec, RowFormat format,
     RETURN_IF_ERROR(DetectColumns(file, format, own));
   }
   return ForEachTableRow(own, format, file, visit);
+}
+
+}  // namespace
+
+absl::StatusOr<ReadReport> ForEachRow(const v1::JobSpec& spec, RowFormat format,
+                                      const InputFile& file, RowVisitor visit) {
+  ASSIGN_OR_RETURN(ReadReport all,
+                   ForEachRowOfShard(spec, format, file, visit));
+  for (const InputFile& shard : file.more_shards) {
+    ASSIGN_OR_RETURN(const ReadReport own,
+                     ForEachRowOfShard(spec, format, shard, [&](Row row) {
+                       row.lines_before = all.lines;
+                       return visit(row);
+                     }));
+    all.skipped += own.skipped;
+    all.lines += own.lines;
+  }
+  return all;
 }
 
 }  // namespace rankfold

@@ -3,21 +3,26 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <map>
 #include <tuple>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "common/errors.h"
 #include "common/hash.h"
 #include "common/text.h"
 #include "core/data/rows.h"
 #include "core/data/values.h"
+#include "core/data/words.h"
 
 namespace rankfold {
 namespace {
 
 constexpr size_t kMaxLabels = 4096;
 constexpr size_t kMaxLabelBytes = 200;
+// Bounds the memory of the search for fragments.
+constexpr size_t kMostRowsSearched = 4'000'000;
+constexpr int kMostRecordedFiles = 64;
 
 auto LabelOrder(const std::string& label) {
   int64_t number = 0;
@@ -32,93 +37,263 @@ int64_t ShareOf(int64_t rows, double share) {
       std::max<int64_t>(rows - 1, 0));
 }
 
-}  // namespace
-
-// Equal rows sort together, so repeats do not leak from one split into the
-// other, except at the cut.
-void Split::HoldOutEachLabel(double share) {
-  std::ranges::sort(rows_, {}, [](const Entry& entry) {
-    return std::pair(entry.label, entry.key);
-  });
-  for (auto begin = rows_.begin(); begin != rows_.end();) {
-    const auto end = std::ranges::upper_bound(begin, rows_.end(), begin->label,
-                                              {}, &Entry::label);
-    for (Entry& entry : std::span(begin, ShareOf(end - begin, share))) {
-      entry.held_out = 1;
-    }
-    begin = end;
-  }
-  std::ranges::sort(rows_, {}, &Entry::row);
+// Without case, punctuation or spacing, unless that leaves nothing.
+std::vector<uint32_t> WordsOf(std::string_view text) {
+  std::vector<uint32_t> words;
+  ForEachWord(text, {.lowercase = true, .strip_accents = false},
+              [&](std::string_view word) {
+                if (!IsPunctuationMark(word))
+                  words.push_back(static_cast<uint32_t>(HashText(word)));
+              });
+  if (words.empty())
+    words.push_back(
+        static_cast<uint32_t>(HashText(absl::StripAsciiWhitespace(text))));
+  return words;
 }
 
-absl::StatusOr<Split> Split::Decide(const v1::JobSpec& spec, RowFormat format,
-                                    const InputFile& file,
-                                    const Scratch& scratch) {
-  const v1::DataSpec& data = spec.data();
-  ASSIGN_OR_RETURN(DiskArray<Entry> storage,
-                   DiskArray<Entry>::Create(scratch, "split"));
-  Split split(std::move(storage));
-  std::map<std::string, int16_t> labels;
-  int32_t rows = 0;
-  size_t stretch_bytes = 0;
-  bool ends_in_scrap = false;
-  RETURN_IF_ERROR(
-      ForEachRow(spec, format, file, [&](const Row& row) {
-        const std::string name =
-            format.label == RowFormat::Label::kClass ? row.label : "";
-        const int16_t label = labels.emplace(name, labels.size()).first->second;
-        if (labels.size() > kMaxLabels || name.size() > kMaxLabelBytes) {
-          return absl::InvalidArgumentError(
-              absl::StrCat("the label ", Quote(row.label),
-                           " is past the limit of ", kMaxLabels, " labels of ",
-                           kMaxLabelBytes, " bytes; check data.label_column"));
-        }
-        if (row.partial) {
-          ends_in_scrap = 2 * row.fields[0].size() < stretch_bytes;
-          stretch_bytes = row.fields[0].size();
-        }
-        // However its numbers are written, a row stays on the same side.
-        uint64_t key = spec.training().seed();
-        for (size_t i = data.numeric_columns_size(); i < row.fields.size();
-             ++i) {
-          key = Combine(key, HashText(NormaliseLabel(row.fields[i])));
-        }
-        for (int i = 0; i < data.numeric_columns_size(); ++i) {
-          key = Combine(key, std::bit_cast<uint64_t>(
-                                 ParseNumber(row.fields[i]).value_or(0)));
-        }
-        if (format.label == RowFormat::Label::kNumber) {
-          // Copies of a text stay neighbours, in an order that the file's does
-          // not decide.
-          constexpr uint64_t kLowBits = 0xFFFF;
-          key = (key & ~kLowBits) | (Mix64(std::bit_cast<uint64_t>(
-                                         ParseNumber(row.label).value_or(0))) &
-                                     kLowBits);
-        }
-        return split.storage_.Add({key, rows++, label, 0});
-      }).status());
-  ASSIGN_OR_RETURN(split.rows_, split.storage_.Map());
-  if (data.holdout_last()) {
-    for (Entry& entry : split.rows_.last(ShareOf(rows, data.holdout()))) {
-      entry.held_out = 1;
-    }
-  } else if (data.eval().empty()) {
-    split.HoldOutEachLabel(data.holdout());
+// However its numbers are written.
+uint64_t KeyOfFeatures(const Row& row, int numbers) {
+  uint64_t key = 0;
+  for (int i = 0; i < std::ssize(row.fields); ++i) {
+    const std::string& field = row.fields[i];
+    key = Combine(
+        key, i >= numbers ? HashText(NormaliseLabel(field))
+             : IsMissing(field)
+                 ? 0
+                 : std::bit_cast<uint64_t>(ParseNumber(field).value_or(0)));
   }
-  // A text's last stretch is what was left over, and may be one byte.
-  if (ends_in_scrap && rows > 2 && split.rows_.back().held_out != 0 &&
-      ShareOf(rows, data.holdout()) == 1) {
-    split.rows_[rows - 2].held_out = 1;
-  }
-  std::vector<bool> trained(labels.size());
-  for (const Entry& entry : split.rows_) {
-    if (entry.held_out == 0) trained[entry.label] = true;
-  }
-  for (const auto& [label, id] : labels) {
-    if (trained[id] && !label.empty()) split.labels_.push_back(label);
-  }
-  std::ranges::sort(split.labels_, {}, LabelOrder);
+  return key;
+}
+
+// Rounded down, so that JSON holds it exactly.
+double ShareOfKeys(uint64_t key) { return std::ldexp(key >> 12, -52); }
+
+}  // namespace
+
+absl::StatusOr<Split> Split::Read(const v1::JobSpec& spec, RowFormat format,
+                                  const InputFile& file,
+                                  const Scratch& scratch) {
+  ASSIGN_OR_RETURN(auto rows, DiskArray<Entry>::Create(scratch, "split"));
+  ASSIGN_OR_RETURN(auto words, DiskArray<uint32_t>::Create(scratch, "words"));
+  Split split(format, std::move(rows), std::move(words));
+  split.check_cancelled_ = file.check_cancelled;
+  const absl::Status read = ForEachRow(spec, format, file, [&](const Row& row) {
+                              return split.Add(spec.data(), row);
+                            }).status();
+  // That would say better why there are so many.
+  if (split.uses_.size() > kMaxLabels)
+    RETURN_IF_ERROR(CheckLabels(split.uses_, spec.data()));
+  RETURN_IF_ERROR(read);
+  ASSIGN_OR_RETURN(split.rows_, split.row_storage_.Map());
+  ASSIGN_OR_RETURN(split.words_, split.word_storage_.Map());
+  std::vector<int16_t> ranks(split.uses_.size() + 1);
+  int16_t rank = 0;
+  for (const auto& [label, use] : split.uses_)
+    ranks[split.label_ids_[label]] = rank++;
+  for (Entry& entry : split.rows_) entry.label = ranks[entry.label];
   return split;
+}
+
+absl::Status Split::Add(const v1::DataSpec& data, const Row& row) {
+  Entry entry{.first_word = word_count_, .row = row_count_++};
+  if (format_.label == RowFormat::Label::kClass) {
+    entry.label =
+        label_ids_.try_emplace(row.label, label_ids_.size()).first->second;
+    LabelUse& use = uses_[row.label];
+    if (++use.rows == 1) use.place = row.place();
+    if (uses_.size() > kMaxLabels || row.label.size() > kMaxLabelBytes) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the label ", Quote(row.label), " is past the limit of ", kMaxLabels,
+          " labels of ", kMaxLabelBytes, " bytes; check data.label_column"));
+    }
+  }
+  if (format_.inputs == RowFormat::Inputs::kFeatures) {
+    entry.key = KeyOfFeatures(row, data.numeric_columns_size());
+    return row_storage_.Add(entry);
+  }
+  std::vector<uint32_t> words = WordsOf(row.fields[0]);
+  if (row.fields.size() > 1) {
+    // A pair is the same either way round.
+    std::vector<uint32_t> other = WordsOf(row.fields[1]);
+    if (other < words) words.swap(other);
+    words.push_back(0);
+    words.insert(words.end(), other.begin(), other.end());
+  }
+  entry.key = KeyOfWords(words);
+  if (format_.inputs == RowFormat::Inputs::kTextOrPair && data.eval().empty()) {
+    for (const uint32_t word : words) RETURN_IF_ERROR(word_storage_.Add(word));
+    entry.words = static_cast<int32_t>(words.size());
+    word_count_ += entry.words;
+  }
+  return row_storage_.Add(entry);
+}
+
+std::vector<std::string> Split::Labels() const {
+  std::vector<std::string> labels;
+  for (const auto& [label, use] : uses_) labels.push_back(label);
+  std::ranges::sort(labels, {}, LabelOrder);
+  return labels;
+}
+
+void Split::SortByKey() {
+  std::ranges::sort(rows_, {}, [](const Entry& entry) {
+    return std::pair(entry.key, entry.label);
+  });
+}
+
+template <typename Visit>
+void Split::ForEachSetOfCopies(const Visit& visit) const {
+  for (auto begin = rows_.begin(); begin != rows_.end();) {
+    const auto end = std::find_if(begin, rows_.end(), [&](const Entry& entry) {
+      return entry.key != begin->key;
+    });
+    visit(Copies(begin, end));
+    begin = end;
+  }
+}
+
+void Split::ForEachFragment(absl::FunctionRef<bool(const Entry&)> within,
+                            absl::FunctionRef<void(Copies)> visit) const {
+  if (words_.empty() || rows_.size() > kMostRowsSearched) return;
+  const auto words_of = [&](const Entry& entry) {
+    return words_.subspan(entry.first_word, entry.words);
+  };
+  FragmentFinder finder(rows_.size());
+  for (const Entry& entry : rows_) finder.Add(words_of(entry));
+  int64_t searched = 0;
+  bool cancelled = false;
+  ForEachSetOfCopies([&](Copies copies) {
+    // The next reading of the file reports it.
+    if (++searched % 4096 == 0 && check_cancelled_)
+      cancelled = !check_cancelled_().ok();
+    if (cancelled || !within(copies[0])) return;
+    finder.Search(words_of(copies[0]), [&](uint64_t key) {
+      const Copies found =
+          std::ranges::equal_range(rows_, key, {}, &Entry::key);
+      if (!found.empty()) visit(found);
+    });
+  });
+}
+
+// Where a few combinations of features recur all the time, each row is an event
+// of its own, and holding all of a combination's out would leave it unknown.
+void Split::SeparateEvents() {
+  constexpr size_t kMostCopies = 20;
+  size_t distinct = 0;
+  ForEachSetOfCopies([&](Copies) { ++distinct; });
+  if (rows_.size() <= kMostCopies * distinct) return;
+  ForEachSetOfCopies([](Copies copies) {
+    uint64_t number = 0;
+    for (Entry& entry : copies) entry.key = Combine(entry.key, number++);
+  });
+  SortByKey();
+}
+
+// Each label gives up the rows with its lowest keys. Copies go together, under
+// the first of their labels.
+void Split::HoldOutEachLabel(double share, internal::HoldOut& record) {
+  struct Stratum {
+    std::string label;
+    int64_t rows = 0, taken = 0;
+    double cut = 1;
+    // Of a set of copies that was too large to hold out.
+    double passed = 1;
+  };
+  std::vector<Stratum> strata;
+  for (const auto& [label, use] : uses_) strata.push_back({label});
+  if (strata.empty()) strata.emplace_back();
+  for (Stratum& stratum : strata) {
+    if (record.cuts().contains(stratum.label))
+      stratum.cut = record.cuts().at(stratum.label);
+  }
+  ForEachSetOfCopies([&](Copies copies) {
+    if (!copies[0].fragment) strata[copies[0].label].rows += std::ssize(copies);
+  });
+  ForEachSetOfCopies([&](Copies copies) {
+    if (copies[0].fragment) return;
+    Stratum& own = strata[copies[0].label];
+    const int64_t size = std::ssize(copies);
+    const bool wanted = own.taken + size < own.rows &&
+                        (own.taken == 0 ||
+                         2 * own.taken + size <= 2 * ShareOf(own.rows, share));
+    const double place = ShareOfKeys(copies[0].key);
+    if (2 * size > own.rows) {
+      own.passed = place;
+      return;
+    }
+    if (!wanted || place >= own.cut) {
+      own.cut = std::min(own.cut, place);
+      return;
+    }
+    own.taken += size;
+    for (Entry& entry : copies) entry.held_out = true;
+  });
+  for (const Stratum& stratum : strata)
+    (*record.mutable_cuts())[stratum.label] =
+        std::min(stratum.cut, stratum.passed);
+}
+
+void Split::KeepEveryLabel() {
+  std::vector<bool> trained(uses_.size() + 1);
+  for (const Entry& entry : rows_) {
+    if (!entry.held_out) trained[entry.label] = true;
+  }
+  ForEachSetOfCopies([&](Copies copies) {
+    if (std::ranges::all_of(
+            copies, [&](const Entry& entry) { return trained[entry.label]; }))
+      return;
+    for (Entry& entry : copies) {
+      entry.held_out = false;
+      trained[entry.label] = true;
+    }
+  });
+}
+
+absl::Status Split::Decide(const v1::DataSpec& data,
+                           internal::HoldOut& record) {
+  uint64_t digest = 0;
+  for (const Entry& entry : rows_) digest += Combine(entry.key, entry.label);
+  const std::string suffix = absl::StrCat(":", absl::Hex(digest));
+  const std::string own = (!data.eval().empty()  ? "whole"
+                           : data.holdout_last() ? "last"
+                                                 : "cut") +
+                          suffix;
+  auto& files = *record.mutable_files();
+  if (data.eval().empty() &&
+      std::ranges::any_of(files, [&](const std::string& file) {
+        return file.ends_with(suffix) && file != own;
+      })) {
+    return FieldError(
+        "data.eval",
+        "the pretrained model has trained on the rows that would be held out; "
+        "name a file of other rows, or split this one as its job did");
+  }
+  if (std::ranges::count(files, own) == 0) files.Add(std::string(own));
+  if (files.size() > kMostRecordedFiles) files.erase(files.begin());
+  if (!data.eval().empty()) return absl::OkStatus();
+  if (data.holdout_last()) {
+    for (Entry& entry : rows_.last(ShareOf(row_count_, data.holdout())))
+      entry.held_out = true;
+    KeepEveryLabel();
+    return absl::OkStatus();
+  }
+  SortByKey();
+  if (format_.inputs == RowFormat::Inputs::kFeatures) SeparateEvents();
+  ForEachFragment([](const Entry&) { return true; },
+                  [](Copies found) { found[0].fragment = true; });
+  HoldOutEachLabel(data.holdout(), record);
+  // A fragment is trained on only if a row that contains it is.
+  ForEachSetOfCopies(
+      [](Copies copies) { copies[0].held_out |= copies[0].fragment; });
+  ForEachFragment(
+      [](const Entry& entry) { return !entry.fragment && !entry.held_out; },
+      [](Copies found) { found[0].held_out = false; });
+  ForEachSetOfCopies([](Copies copies) {
+    for (Entry& entry : copies) entry.held_out = copies[0].held_out;
+  });
+  KeepEveryLabel();
+  std::ranges::sort(rows_, {}, &Entry::row);
+  return absl::OkStatus();
 }
 
 }  // namespace rankfold

@@ -5,10 +5,8 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "common/status.h"
 
 namespace rankfold {
@@ -52,21 +50,21 @@ Names CriteoColumns(std::string_view line) {
 
 }  // namespace
 
+std::string FoldedName(std::string_view name) {
+  std::string folded = absl::AsciiStrToLower(name);
+  std::erase_if(folded,
+                [](char c) { return c == ' ' || c == '_' || c == '-'; });
+  return folded;
+}
+
 absl::StatusOr<std::unique_ptr<TableReader>> TableReader::Open(
     const InputFile& file, const Names& column_names, HeaderTest is_header) {
+  auto json = OpenJson(file, !column_names.empty());
+  if (!json.ok() || *json != nullptr) return json;
   ASSIGN_OR_RETURN(LineReader lines, OpenAt(file, 0));
-  const std::string_view first = absl::StripAsciiWhitespace(lines.line());
-  if (first == "[" || first == "{" || first.starts_with("[{")) {
-    return lines.Fault(
-        "is not JSON Lines; write one whole object on each line (jq -c '.[]' "
-        "converts an array)");
-  }
-  // Read as a table, such a file would have one column of raw JSON.
-  if (absl::EndsWithIgnoreCase(absl::StripSuffix(file.name, ".gz"), ".jsonl") ||
-      (first.starts_with('{') &&
-       (column_names.empty() || first.ends_with('}')))) {
-    ASSIGN_OR_RETURN(LineReader preview, OpenAt(file, 0));
-    return OpenJsonLines(std::move(lines), std::move(preview));
+  if (column_names.empty() && absl::StripLeadingAsciiWhitespace(lines.line())
+                                  .starts_with(kFastTextLabel)) {
+    return OpenFastText(std::move(lines));
   }
   const Names names =
       column_names.empty() ? CriteoColumns(lines.line()) : column_names;

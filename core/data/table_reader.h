@@ -12,7 +12,11 @@
 
 namespace rankfold {
 
-// Reads the rows of a TSV, CSV or JSON Lines file. Blank rows are passed over.
+// Without case, spaces, `_` and `-`, in which names of one column may differ.
+std::string FoldedName(std::string_view name);
+
+// Reads the rows of a TSV, CSV, JSON or fastText file. Blank rows are passed
+// over.
 class TableReader {
  public:
   using HeaderTest = absl::FunctionRef<bool(const std::vector<std::string>&)>;
@@ -36,36 +40,34 @@ class TableReader {
   // string.
   virtual absl::StatusOr<std::string> Field(size_t column) const = 0;
 
-  // Whether the row is so like several rows that a stray quote may have joined
-  // them.
-  virtual bool LooksMerged() const { return false; }
+  // Only JSON can lack a key, or tell a string from a number.
+  virtual bool Has(size_t column) const { return true; }
+  virtual bool IsString(size_t column) const { return false; }
+  virtual size_t width() const { return columns().size(); }
 
-  // 0 for JSON.
+  // 0 unless it is TSV or CSV.
   virtual char delimiter() const { return 0; }
 
-  // The line on which the row starts.
+  // The line on which the row starts, or its number in a JSON document.
   virtual int64_t line() const = 0;
 
+  // Such as "train.csv, line 3".
+  virtual std::string Place() const = 0;
+
   absl::Status Fault(std::string_view problem) const {
-    return lines_.Fault(problem, line());
+    return DataError(Place(), problem);
   }
-
- protected:
-  explicit TableReader(LineReader lines) : lines_(std::move(lines)) {}
-
-  LineReader& lines() { return lines_; }
-  const LineReader& lines() const { return lines_; }
-
- private:
-  LineReader lines_;
 };
 
-// For TableReader::Open. `lines` stands on the first line of the table, and so
-// does `preview`.
+// For TableReader::Open. `lines` stands on the first line of the table.
 absl::StatusOr<std::unique_ptr<TableReader>> OpenDelimited(
     LineReader lines, const std::vector<std::string>& column_names);
-absl::StatusOr<std::unique_ptr<TableReader>> OpenJsonLines(LineReader lines,
-                                                           LineReader preview);
+std::unique_ptr<TableReader> OpenFastText(LineReader lines);
+// Null if the file is not JSON.
+absl::StatusOr<std::unique_ptr<TableReader>> OpenJson(const InputFile& file,
+                                                      bool has_column_names);
+
+inline constexpr std::string_view kFastTextLabel = "__label__";
 
 }  // namespace rankfold
 

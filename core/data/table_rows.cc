@@ -2,16 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/columns.h"
+#include "core/data/number_column.h"
 #include "core/data/table_reader.h"
 #include "core/data/values.h"
 
@@ -72,67 +74,151 @@ absl::StatusOr<std::vector<size_t>> Locate(const Names& columns,
   return places;
 }
 
-// A column of real labels. Some readings are settled only by the whole column.
-class NumericLabels {
+// Finds a spreadsheet's row of totals, in a column of real labels.
+class TotalFinder {
  public:
-  // Returns the label with a decimal point, or "" for a missing one.
-  std::string Read(std::string label, const TableReader& table) {
-    if (IsMissing(label)) return "";
-    // Semicolons come from places where a point may separate thousands.
-    if (table.delimiter() == ';' && absl::StrContains(label, '.')) {
-      point_.Note(MayBeThousands(label), label, table);
-    }
-    std::string pointed = absl::StrReplaceAll(label, {{",", "."}});
-    if (pointed == label || !ParseNumber(pointed).ok()) return label;
-    comma_.Note(!ParseNumber(label).ok(), label, table);
-    return pointed;
-  }
-
-  // For each row that is not skipped.
-  void Count(const Row& row) {
+  void Add(const Row& row) {
     const double value = ParseNumber(row.label).value_or(0);
     // So far beyond all others, a label is not their sum by chance.
     const bool is_total = ++rows_ > 5 && std::abs(value) > 2 * largest_ &&
                           std::abs(value - sum_) <= 1e-3 * std::abs(sum_);
-    total_line_ = is_total ? row.line : 0;
+    place_ = is_total ? row.place() : "";
     sum_ += value;
     largest_ = std::max(largest_, std::abs(value));
   }
 
-  absl::Status Check(const InputFile& file) const {
-    if (!point_.is_decimal) RETURN_IF_ERROR(point_.doubt);
-    if (!comma_.is_decimal) RETURN_IF_ERROR(comma_.doubt);
-    if (total_line_ == 0) return absl::OkStatus();
+  absl::Status Check() const {
+    if (place_.empty()) return absl::OkStatus();
     return DataError(
-        absl::StrCat(Printable(file.name, 150), ", line ", total_line_),
+        place_,
         "the last label is the sum of the others; remove this row if it is a "
         "total, or else move it up");
   }
 
  private:
-  // In 12.500 it is ambiguous, unless a label such as 3.8 shows what it means.
-  struct Separator {
-    void Note(bool ambiguous, const std::string& label,
-              const TableReader& table) {
-      is_decimal |= !ambiguous;
-      if (!ambiguous || !doubt.ok()) return;
-      doubt = table.Fault(absl::StrCat(
-          "the ", name, " in ", Quote(label),
-          " may separate thousands; remove such separators, or add a zero to "
-          "the end of one decimal fraction"));
-    }
-
-    const char* name;
-    bool is_decimal = false;
-    absl::Status doubt;
-  };
-
-  Separator point_{"point"};
-  Separator comma_{"comma"};
   int64_t rows_ = 0;
   double sum_ = 0;
   double largest_ = 0;
-  int64_t total_line_ = 0;
+  std::string place_;
+};
+
+class RowReader {
+ public:
+  RowReader(const v1::JobSpec& spec, RowFormat format, TableReader& table,
+            std::vector<size_t> places)
+      : data_(spec.data()),
+        trains_(Trains(spec)),
+        label_(trains_ ? format.label : RowFormat::Label::kNone),
+        // A tokenizer may give the space around a text ids, as it will in use.
+        trims_(format.inputs == RowFormat::Inputs::kFeatures ||
+               !data_.prompt().empty()),
+        table_(table),
+        places_(std::move(places)),
+        numbers_(data_.numeric_columns_size() + 1,
+                 NumberColumn(data_.decimal())) {
+    row_.place = [&table] { return table.Place(); };
+    for (const std::string& label : data_.missing_labels())
+      missing_.insert(NormaliseLabel(label));
+    // GLUE writes this where the annotators did not agree.
+    if (FoldedName(data_.label_column()) == "goldlabel") missing_.insert("-");
+  }
+
+  absl::StatusOr<ReadReport> Visit(RowVisitor visit) {
+    ReadReport report;
+    while (true) {
+      ASSIGN_OR_RETURN(const bool more, table_.Next());
+      if (!more) break;
+      report.lines = row_.line = table_.line();
+      RETURN_IF_ERROR(ReadFields());
+      // Joining files repeats the header, which must not become a class.
+      if (IsHeader()) continue;
+      ReadNumbersAndLabel();
+      if (trains_ && IsIncomplete()) {
+        ++report.skipped;
+        continue;
+      }
+      if (label_ == RowFormat::Label::kNumber) total_.Add(row_);
+      if (const absl::Status status = visit(row_); !status.ok()) {
+        return absl::IsInvalidArgument(status) ? table_.Fault(status.message())
+                                               : status;
+      }
+    }
+    for (const NumberColumn& column : numbers_) RETURN_IF_ERROR(column.Check());
+    RETURN_IF_ERROR(total_.Check());
+    return report;
+  }
+
+ private:
+  bool labelled() const { return label_ != RowFormat::Label::kNone; }
+
+  absl::Status ReadFields() {
+    row_.fields.resize(places_.size());
+    for (size_t i = 0; i < places_.size(); ++i) {
+      ASSIGN_OR_RETURN(row_.fields[i], table_.Field(places_[i]));
+      const bool is_label = labelled() && i + 1 == places_.size();
+      if (trims_ || is_label) absl::StripAsciiWhitespace(&row_.fields[i]);
+      if (!row_.fields[i].empty() || table_.Has(places_[i])) {
+        if (is_label) labelled_width_ = table_.width();
+        continue;
+      }
+      // An unlabelled row has one key fewer, and a misspelt one has not.
+      if (is_label ? table_.width() >= labelled_width_
+                   : !data_.text_columns().empty()) {
+        return table_.Fault(absl::StrCat("has no key ",
+                                         Quote(table_.columns()[places_[i]]),
+                                         "; add it, with null for no value"));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  bool IsHeader() const {
+    return labelled() &&
+           std::ranges::equal(row_.fields, places_,
+                              [&](const std::string& field, size_t place) {
+                                return absl::StripAsciiWhitespace(field) ==
+                                       table_.columns()[place];
+                              });
+  }
+
+  void ReadNumbersAndLabel() {
+    for (int i = 0; i < data_.numeric_columns_size(); ++i)
+      numbers_[i].Read(row_.fields[i], table_);
+    if (!labelled()) return;
+    std::string& label = row_.label = std::move(row_.fields.back());
+    row_.fields.pop_back();
+    const bool number = label_ == RowFormat::Label::kNumber;
+    if (missing_.contains(NormaliseLabel(label)) ||
+        (number && IsMissing(label)))
+      label.clear();
+    if (number) {
+      numbers_.back().Read(label, table_);
+    } else {
+      label = NormaliseLabel(label);
+    }
+  }
+
+  bool IsIncomplete() const {
+    return (labelled() && row_.label.empty()) ||
+           (!data_.text_columns().empty() &&
+            std::ranges::all_of(row_.fields, [](const std::string& text) {
+              return absl::StripAsciiWhitespace(text).empty();
+            }));
+  }
+
+  const v1::DataSpec& data_;
+  const bool trains_;
+  const RowFormat::Label label_;
+  const bool trims_;
+  TableReader& table_;
+  const std::vector<size_t> places_;
+  absl::flat_hash_set<std::string> missing_;
+  // The features', then the label's.
+  std::vector<NumberColumn> numbers_;
+  TotalFinder total_;
+  // The keys of the latest row that had a label's.
+  size_t labelled_width_ = std::numeric_limits<size_t>::max();
+  Row row_;
 };
 
 }  // namespace
@@ -142,8 +228,8 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
                                            const InputFile& file,
                                            RowVisitor visit) {
   const v1::DataSpec& data = spec.data();
-  const bool labelled = Trains(spec) && format.label != RowFormat::Label::kNone;
-  const std::vector<Wanted> wanted = WantedColumns(data, labelled);
+  const std::vector<Wanted> wanted = WantedColumns(
+      data, Trains(spec) && format.label != RowFormat::Label::kNone);
   ASSIGN_OR_RETURN(
       const auto table,
       TableReader::Open(
@@ -152,78 +238,9 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
             return columns.size() >= std::min<size_t>(wanted.size(), 2) &&
                    FindColumn(columns, wanted.back().name).has_value();
           }));
-  ASSIGN_OR_RETURN(const std::vector<size_t> places,
+  ASSIGN_OR_RETURN(std::vector<size_t> places,
                    Locate(table->columns(), wanted, file));
-  Row row;
-  ReadReport report;
-  const bool numeric = labelled && format.label == RowFormat::Label::kNumber;
-  NumericLabels numbers;
-  bool has_plus = false;
-  bool has_minus = false;
-  while (true) {
-    ASSIGN_OR_RETURN(const bool more, table->Next());
-    if (!more) break;
-    if (report.warnings.empty() && table->LooksMerged()) {
-      report.warnings.emplace_back(
-          table
-              ->Fault("a quoted text holds lines that look like rows. If the "
-                      "quote is a stray one, remove it.")
-              .message());
-    }
-    row.line = table->line();
-    row.fields.resize(places.size());
-    bool is_header = labelled;
-    for (size_t i = 0; i < places.size(); ++i) {
-      ASSIGN_OR_RETURN(row.fields[i], table->Field(places[i]));
-      // A language model learns the layout too.
-      if (format.inputs != RowFormat::Inputs::kDocument) {
-        absl::StripAsciiWhitespace(&row.fields[i]);
-      }
-      is_header &= row.fields[i] == table->columns()[places[i]];
-    }
-    // Semicolons come from places where a point may separate thousands.
-    for (int i = 0; table->delimiter() == ';' && report.warnings.empty() &&
-                    i < data.numeric_columns_size();
-         ++i) {
-      if (!MayBeThousands(row.fields[i])) continue;
-      report.warnings.emplace_back(
-          table
-              ->Fault(absl::StrCat(Quote(row.fields[i]),
-                                   " is read with a decimal point. If points "
-                                   "separate thousands, remove them."))
-              .message());
-    }
-    // Joining files repeats the header, which must not become a class.
-    if (is_header) continue;
-    if (labelled) {
-      row.label = numeric ? numbers.Read(row.fields.back(), *table)
-                          : NormaliseLabel(row.fields.back());
-      row.fields.pop_back();
-    }
-    has_plus |= row.label == "+";
-    has_minus |= row.label == "-";
-    if (has_plus && has_minus) {
-      return table->Fault(
-          R"(the label "-" means no label; rename "+" and "-")");
-    }
-    const bool lacks_text =
-        !data.text_columns().empty() &&
-        std::ranges::all_of(row.fields, &std::string::empty);
-    // GLUE writes "-" where the annotators did not agree.
-    const bool lacks_label =
-        labelled && (row.label.empty() || row.label == "-");
-    if (Trains(spec) && (lacks_text || lacks_label)) {
-      ++report.skipped;
-      continue;
-    }
-    if (numeric) numbers.Count(row);
-    if (const absl::Status status = visit(row); !status.ok()) {
-      return absl::IsInvalidArgument(status) ? table->Fault(status.message())
-                                             : status;
-    }
-  }
-  RETURN_IF_ERROR(numbers.Check(file));
-  return report;
+  return RowReader(spec, format, *table, std::move(places)).Visit(visit);
 }
 
 }  // namespace rankfold

@@ -18,7 +18,7 @@
 
 namespace rankfold {
 
-// Where each file that a spec names lies on this machine.
+// Where each file that a spec names lies on this machine, or else its shards.
 using InputPaths = std::map<std::string, std::filesystem::path>;
 
 struct EncodedRow {
@@ -32,7 +32,8 @@ struct EncodedRow {
   // number. See Corpus::TargetsOf.
   std::vector<int32_t> targets;
   int64_t unknown = 0;
-  bool truncated = false;
+  // If it was cut: its tokens before that.
+  int uncut_length = 0;
 };
 
 // Rows come in the order of their file. In a file to score, they have no label.

@@ -3,7 +3,6 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <bitset>
 #include <utility>
 
 #include "core/data/words.h"
@@ -46,35 +45,63 @@ bool CutToFit(Ids& first, Ids& second, size_t room) {
   return true;
 }
 
-Ids Tokenizer::Tokenize(std::string_view text) const {
-  std::bitset<256> starts;
-  for (const AddedToken& token : added) {
-    starts.set(static_cast<uint8_t>(token.text.front()));
-  }
-  Ids ids;
+void AddedTokenTrie::Add(const AddedToken& token, std::string_view text) {
+  if (text.empty()) return;
+  starts_.set(static_cast<uint8_t>(text.front()));
+  int node = 0;
+  for (const char c : text)
+    node = edges_.try_emplace({node, c}, edges_.size() + 1).first->second;
+  ends_.emplace(node, token);
+}
+
+void AddedTokenTrie::Split(
+    std::string_view text, Ids& ids,
+    absl::FunctionRef<void(std::string_view)> between) const {
   for (size_t at = 0; at < text.size();) {
     const AddedToken* longest = nullptr;
-    for (size_t i = 0;
-         starts[static_cast<uint8_t>(text[at])] && i < added.size(); ++i) {
-      if (text.substr(at).starts_with(added[i].text) &&
-          (longest == nullptr || added[i].text.size() > longest->text.size())) {
-        longest = &added[i];
+    size_t end = at;
+    int node = 0;
+    for (size_t i = at;
+         starts_[static_cast<uint8_t>(text[at])] && i < text.size(); ++i) {
+      const auto edge = edges_.find({node, text[i]});
+      if (edge == edges_.end()) break;
+      node = edge->second;
+      if (const auto found = ends_.find(node); found != ends_.end()) {
+        longest = &found->second;
+        end = i + 1;
       }
     }
     if (longest == nullptr) {
       ++at;
       continue;
     }
-    const std::string_view before = text.substr(0, at);
-    model->Append(longest->strips_left ? WithoutTrailingSpace(before) : before,
-                  ids);
+    const std::string_view before = text.substr(0, std::exchange(at, 0));
+    between(longest->strips_left ? WithoutTrailingSpace(before) : before);
     ids.push_back(longest->id);
-    text.remove_prefix(std::exchange(at, 0) + longest->text.size());
-    while (longest->strips_right && SpaceLength(text) > 0) {
+    text.remove_prefix(end);
+    while (longest->strips_right && SpaceLength(text) > 0)
       text.remove_prefix(SpaceLength(text));
+  }
+  between(text);
+}
+
+void Tokenizer::IndexAddedTokens() {
+  for (const AddedToken& token : added) {
+    if (token.normalised) {
+      in_normalised_text.Add(token, model->Normalise(token.text));
+    } else {
+      in_raw_text.Add(token, token.text);
     }
   }
-  model->Append(text, ids);
+}
+
+Ids Tokenizer::Tokenize(std::string_view text) const {
+  Ids ids;
+  const auto append = [&](std::string_view part) { model->Append(part, ids); };
+  in_raw_text.Split(text, ids, [&](std::string_view part) {
+    if (in_normalised_text.empty()) return append(part);
+    in_normalised_text.Split(model->Normalise(part), ids, append);
+  });
   return ids;
 }
 
@@ -88,7 +115,9 @@ Encoding Tokenizer::Encode(std::span<const std::string> texts,
                       (pair ? frame.between.size() + frame.after_second.size()
                             : frame.after.size());
   Encoding encoding;
-  encoding.truncated = CutToFit(first, second, room);
+  const size_t whole = first.size() + second.size() + max_length - room;
+  if (CutToFit(first, second, room))
+    encoding.uncut_length = static_cast<int>(whole);
   const auto append = [&](const Ids& part) {
     encoding.ids.insert(encoding.ids.end(), part.begin(), part.end());
   };

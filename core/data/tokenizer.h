@@ -1,13 +1,18 @@
 #ifndef RANKFOLD_CORE_DATA_TOKENIZER_H_
 #define RANKFOLD_CORE_DATA_TOKENIZER_H_
 
+#include <bitset>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 
 namespace rankfold {
 
@@ -18,6 +23,8 @@ class SubwordModel {
  public:
   virtual ~SubwordModel() = default;
   virtual void Append(std::string_view text, Ids& ids) const = 0;
+  // Append does this first, and doing it twice changes nothing.
+  virtual std::string Normalise(std::string_view text) const = 0;
   // The bytes of text that a token stands for, if tokens keep every byte.
   virtual std::optional<int> BytesOf(std::string_view token) const {
     return std::nullopt;
@@ -31,6 +38,25 @@ struct AddedToken {
   // Whether it takes the spaces on that side with it.
   bool strips_left = false;
   bool strips_right = false;
+  // Whether it is looked for in the normalised text.
+  bool normalised = false;
+};
+
+// Finds added tokens, in a time that does not grow with their number.
+class AddedTokenTrie {
+ public:
+  void Add(const AddedToken& token, std::string_view text);
+  bool empty() const { return edges_.empty(); }
+
+  // Appends the ids of the tokens in `text`, and passes on what lies between.
+  void Split(std::string_view text, Ids& ids,
+             absl::FunctionRef<void(std::string_view)> between) const;
+
+ private:
+  std::bitset<256> starts_;
+  // From a node and a byte to the next node. The root is 0.
+  absl::flat_hash_map<std::pair<int, char>, int> edges_;
+  absl::flat_hash_map<int, AddedToken> ends_;
 };
 
 // The special tokens around one text, or two.
@@ -46,7 +72,8 @@ struct Encoding {
   Ids ids;
   // The number of tokens of type 0.
   int first_length = 0;
-  bool truncated = false;
+  // If it was cut: its length before that.
+  int uncut_length = 0;
 };
 
 // Cuts two texts to `room` tokens in all, the longer one first. Returns whether
@@ -55,6 +82,9 @@ bool CutToFit(Ids& first, Ids& second, size_t room);
 
 // Gives the ids of Hugging Face's `tokenizers`. Thread-safe.
 struct Tokenizer {
+  // Call once `added` and `model` are set.
+  void IndexAddedTokens();
+
   // Without the frame.
   Ids Tokenize(std::string_view text) const;
 
@@ -83,6 +113,7 @@ struct Tokenizer {
   Frame frame;
   std::optional<int32_t> unknown_id;
   std::shared_ptr<const SubwordModel> model;
+  AddedTokenTrie in_raw_text, in_normalised_text;
 };
 
 }  // namespace rankfold

@@ -4,11 +4,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "common/files.h"
+#include "common/hash.h"
 #include "common/json_file.h"
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "core/data/byte_pairs.h"
 #include "core/data/tokenizer_json.h"
+#include "core/data/tokenizer_settings.h"
 #include "core/data/tokenizer_trimming.h"
 #include "core/data/wordpiece.h"
 #include "core/data/words.h"
@@ -16,7 +18,10 @@
 namespace rankfold {
 namespace {
 
-constexpr size_t kMaxDistinctWords = 2'000'000;
+// What a model keeps of the one that it starts from, as it is.
+constexpr std::array kCarriedFiles = {
+    "tokenizer_config.json", "added_tokens.json",  "special_tokens_map.json",
+    "chat_template.jinja",   "chat_template.json", "generation_config.json"};
 constexpr size_t kMaxFileBytes = 64 << 20;
 
 class Chooser {
@@ -56,25 +61,17 @@ class Chooser {
 
   // A bare vocabulary is read only as BERT's own tokenizer reads it.
   absl::Status AdoptBertSettings(std::string_view name, const Json& settings) {
-    data_.set_lowercase(ValueOr(settings, "do_lower_case", true));
+    casing_.lowercase = ValueOr(settings, "do_lower_case", true);
+    casing_.strip_accents =
+        ValueOr(settings, "strip_accents", casing_.lowercase);
     const char* odd = nullptr;
-    for (const auto& [key, usual] :
-         {std::pair("strip_accents", data_.lowercase()),
-          {"tokenize_chinese_chars", true},
-          {"do_basic_tokenize", true}}) {
-      if (ValueOr(settings, key, usual) != usual) odd = key;
+    for (const char* key : {"tokenize_chinese_chars", "do_basic_tokenize"}) {
+      if (!ValueOr(settings, key, true)) odd = key;
     }
     if (!absl::StrContains(
             ValueOr<std::string>(settings, "tokenizer_class", "BertTokenizer"),
             "BertTokenizer")) {
       odd = "tokenizer_class";
-    }
-    for (const Json& token :
-         ValueOr(settings, "added_tokens_decoder", Json::object())) {
-      if (std::ranges::count(kSpecialTokens,
-                             token.at("content").get<std::string>()) == 0) {
-        odd = "added_tokens_decoder";
-      }
     }
     if (odd == nullptr) return absl::OkStatus();
     return DataError(
@@ -83,33 +80,85 @@ class Chooser {
                            "with a tokenizer.json, or choose another"));
   }
 
+  static InputFile FileOf(const Pretrained& model, const char* name) {
+    return {absl::StrCat(model.name(), "/", name), model.files().at(name)};
+  }
+
+  // An empty object if the model has no such file.
+  static absl::StatusOr<Json> ReadSettings(const Pretrained& model,
+                                           const char* name) {
+    if (!model.files().contains(name)) return Json::object();
+    const InputFile file = FileOf(model, name);
+    ASSIGN_OR_RETURN(const std::string text, Read(file));
+    return ReadJson(file.name, text,
+                    [](const Json& json) -> absl::StatusOr<Json> {
+                      return Json(json.get<Json::object_t>());
+                    });
+  }
+
+  absl::StatusOr<Tokenizer> InheritVocabulary(const Pretrained& model,
+                                              const Json& settings,
+                                              const Json& added) {
+    const InputFile file = FileOf(model, "vocab.txt");
+    ASSIGN_OR_RETURN(const Vocabulary vocabulary, ReadVocabulary(file));
+    casing_ = {!IsCased(vocabulary)};
+    if (model.files().contains("tokenizer_config.json")) {
+      RETURN_IF_ERROR(AdoptBertSettings(
+          FileOf(model, "tokenizer_config.json").name, settings));
+    }
+    if (std::ranges::all_of(added, [](const Json& token) {
+          return std::ranges::count(kSpecialTokens,
+                                    token["content"].get<std::string>()) > 0;
+        })) {
+      return FromVocabulary(vocabulary);
+    }
+    return FromJson(
+        file.name,
+        ApplySettings(BertTokenizerJson(vocabulary, casing_), settings, added)
+                .dump() +
+            "\n");
+  }
+
+  absl::StatusOr<Tokenizer> InheritJson(const Pretrained& model,
+                                        const Json& settings,
+                                        const Json& added) {
+    const InputFile file = FileOf(model, "tokenizer.json");
+    ASSIGN_OR_RETURN(const std::string content, Read(file));
+    const std::string_view text = absl::StripPrefix(content, "\xEF\xBB\xBF");
+    ASSIGN_OR_RETURN(
+        const std::string applied,
+        ReadJson(file.name, text,
+                 [&](const Json& json) -> absl::StatusOr<std::string> {
+                   const Json changed = ApplySettings(json, settings, added);
+                   return changed == json ? std::string(text)
+                                          : changed.dump() + "\n";
+                 }));
+    return FromJson(file.name, applied);
+  }
+
   absl::StatusOr<Tokenizer> Inherit(const Pretrained& model) {
     if (!data_.tokenizer().empty() || data_.has_lowercase()) {
       return FieldError(
           data_.has_lowercase() ? "data.lowercase" : "data.tokenizer",
           "the pretrained model brings its own; remove it");
     }
-    const auto file = [&](const char* name) {
-      return InputFile{absl::StrCat(model.name(), "/", name),
-                       model.files().at(name)};
-    };
-    const bool json = model.files().contains("tokenizer.json");
-    std::string settings;
-    if (model.files().contains("tokenizer_config.json")) {
-      const InputFile config = file("tokenizer_config.json");
-      ASSIGN_OR_RETURN(settings, Read(config));
-      RETURN_IF_ERROR(ReadJson(config.name, settings, [&](const Json& read) {
-        return json ? absl::OkStatus() : AdoptBertSettings(config.name, read);
-      }));
-    }
+    ASSIGN_OR_RETURN(const Json settings,
+                     ReadSettings(model, "tokenizer_config.json"));
+    ASSIGN_OR_RETURN(const Json listed,
+                     ReadSettings(model, "added_tokens.json"));
     ASSIGN_OR_RETURN(Tokenizer tokenizer,
-                     Load(file(json ? "tokenizer.json" : "vocab.txt")));
-    if (!settings.empty()) files_["tokenizer_config.json"] = settings;
-    if (data_.has_vocabulary_size() || TrimsLength()) {
-      RETURN_IF_ERROR(Trim(tokenizer));
+                     TrustingJson(model.name() + "/tokenizer_config.json", [&] {
+                       const Json added = AddedTokensOf(settings, listed);
+                       return model.files().contains("tokenizer.json")
+                                  ? InheritJson(model, settings, added)
+                                  : InheritVocabulary(model, settings, added);
+                     }));
+    for (const char* name : kCarriedFiles) {
+      if (!model.files().contains(name)) continue;
+      ASSIGN_OR_RETURN(files_[name], Read(FileOf(model, name)));
     }
-    // So that the filled-in spec can be submitted again.
-    data_.clear_lowercase();
+    if (data_.has_vocabulary_size() || TrimsLength())
+      RETURN_IF_ERROR(Trim(tokenizer));
     return tokenizer;
   }
 
@@ -145,6 +194,9 @@ class Chooser {
 
   absl::Status TrimVocabulary(const std::vector<int64_t>& counts,
                               Tokenizer& tokenizer) {
+    // These give tokens by their former ids.
+    files_.erase("added_tokens.json");
+    files_.erase("generation_config.json");
     const auto choose = [&](const Json& json) {
       Ids kept = ChooseTokens(tokenizer, json, counts, data_.vocabulary_size());
       original_ids_.Assign(kept.begin(), kept.end());
@@ -156,7 +208,7 @@ class Chooser {
         vocabulary.push_back(tokenizer.tokens[id]);
       }
       files_["vocab.txt"] = FormatVocabulary(vocabulary);
-      tokenizer = BertTokenizer(vocabulary, data_.lowercase());
+      tokenizer = BertTokenizer(vocabulary, casing_);
       return absl::OkStatus();
     }
     std::string& text = files_["tokenizer.json"];
@@ -194,14 +246,18 @@ class Chooser {
     }
     ASSIGN_OR_RETURN(const Vocabulary vocabulary, ReadVocabulary(file));
     if (!data_.has_lowercase()) data_.set_lowercase(!IsCased(vocabulary));
+    casing_ = {data_.lowercase()};
     return FromVocabulary(vocabulary);
   }
 
   Tokenizer FromVocabulary(const Vocabulary& vocabulary) {
     files_["vocab.txt"] = FormatVocabulary(vocabulary);
-    SaveSettings({{"tokenizer_class", "BertTokenizer"},
-                  {"do_lower_case", data_.lowercase()}});
-    return BertTokenizer(vocabulary, data_.lowercase());
+    Json settings = {{"tokenizer_class", "BertTokenizer"},
+                     {"do_lower_case", casing_.lowercase}};
+    if (casing_.strip_accents != casing_.lowercase)
+      settings["strip_accents"] = casing_.strip_accents;
+    SaveSettings(settings);
+    return BertTokenizer(vocabulary, casing_);
   }
 
   absl::StatusOr<Tokenizer> FromJson(std::string_view name,
@@ -237,12 +293,11 @@ class Chooser {
   absl::StatusOr<WordCounts> CountWords(const Split& split) const {
     WordCounts counts;
     RETURN_IF_ERROR(sources_.training_rows([&](const Row& row) {
+      uint64_t hash = 0;
+      for (const std::string& text : row.fields)
+        hash = Combine(hash, HashText(text));
       for (const std::string& text : row.fields) {
-        split(text, [&](std::string_view word) {
-          if (counts.size() < kMaxDistinctWords || counts.contains(word)) {
-            ++counts[word];
-          }
-        });
+        split(text, [&](std::string_view word) { counts.Add(word, hash); });
       }
       return absl::OkStatus();
     }));
@@ -251,9 +306,11 @@ class Chooser {
 
   absl::StatusOr<Tokenizer> LearnWordPiece() {
     if (!data_.has_lowercase()) data_.set_lowercase(true);
+    // Many languages tell words apart by their marks.
+    casing_ = {.lowercase = data_.lowercase(), .strip_accents = false};
     ASSIGN_OR_RETURN(const WordCounts words,
                      CountWords([&](std::string_view text, const auto& count) {
-                       ForEachWord(text, data_.lowercase(), count);
+                       ForEachWord(text, casing_, count);
                      }));
     return FromVocabulary(BuildVocabulary(words, data_.vocabulary_size()));
   }
@@ -278,6 +335,7 @@ class Chooser {
 
   const EncoderSources& sources_;
   TokenizerStyle style_;
+  Casing casing_;
   v1::DataSpec& data_;
   google::protobuf::Map<std::string, std::string>& files_;
   google::protobuf::RepeatedField<int32_t>& original_ids_;

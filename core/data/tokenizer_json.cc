@@ -12,7 +12,8 @@ namespace rankfold {
 namespace {
 
 constexpr int64_t kMaxTokens = 1'000'000;
-constexpr size_t kMaxAddedTokens = 4096;
+constexpr size_t kMaxAddedTokens = 65536;
+constexpr size_t kMaxAddedBytes = 256;
 
 // The steps of a component, which may be null, one step or a Sequence.
 std::vector<Json> StepsOf(const Json& json, const char* key, const char* list) {
@@ -30,7 +31,9 @@ class JsonReader {
   absl::StatusOr<Tokenizer> Read() && {
     // Early files leave the type out.
     const std::string type =
-        model_.value("type", model_.contains("merges") ? "BPE" : "WordPiece");
+        model_.value("type", model_.contains("merges")       ? "BPE"
+                             : model_.at("vocab").is_array() ? "Unigram"
+                                                             : "WordPiece");
     if (type != "BPE" && type != "WordPiece") {
       return Unsupported("the model " + Quote(type));
     }
@@ -46,6 +49,7 @@ class JsonReader {
     for (const Json& step : StepsOf(json_, "post_processor", "processors")) {
       RETURN_IF_ERROR(ReadFrame(step));
     }
+    tokenizer_.IndexAddedTokens();
     return std::move(tokenizer_);
   }
 
@@ -83,17 +87,20 @@ class JsonReader {
   absl::Status ReadAddedTokens() {
     const Json added = ValueOr(json_, "added_tokens", Json::array());
     if (added.size() > kMaxAddedTokens) {
-      return Unsupported("more than 4,096 added tokens");
+      return Unsupported("more than 65,536 added tokens");
     }
     for (const Json& token : added) {
       RETURN_IF_ERROR(Require(token, "single_word", false));
-      // Such a token would have to be found in the normalised text.
-      if (changes_case_) RETURN_IF_ERROR(Require(token, "normalized", false));
+      if (token.at("content").get_ref<const std::string&>().size() >
+          kMaxAddedBytes) {
+        return Unsupported("an added token of more than 256 bytes");
+      }
       RETURN_IF_ERROR(Place(token.at("content"), token.at("id")));
       if (token["content"].get<std::string>().empty()) continue;
       tokenizer_.added.push_back({token["content"], token["id"],
                                   ValueOr(token, "lstrip", false),
-                                  ValueOr(token, "rstrip", false)});
+                                  ValueOr(token, "rstrip", false),
+                                  ValueOr(token, "normalized", false)});
     }
     return absl::OkStatus();
   }
@@ -103,14 +110,15 @@ class JsonReader {
         StepsOf(json_, "normalizer", "normalizers");
     const std::vector<Json> splitters =
         StepsOf(json_, "pre_tokenizer", "pretokenizers");
+    Casing casing;
     for (const Json& step : normalizers) {
       if (step.at("type") != "BertNormalizer") {
         return UnsupportedStep("normalizer", step);
       }
-      changes_case_ = ValueOr(step, "lowercase", true);
+      casing.lowercase = ValueOr(step, "lowercase", true);
+      casing.strip_accents = ValueOr(step, "strip_accents", casing.lowercase);
       RETURN_IF_ERROR(Require(step, "clean_text", true));
       RETURN_IF_ERROR(Require(step, "handle_chinese_chars", true));
-      RETURN_IF_ERROR(Require(step, "strip_accents", changes_case_));
     }
     for (const Json& step : splitters) {
       if (step.at("type") != "BertPreTokenizer") {
@@ -128,7 +136,7 @@ class JsonReader {
     RETURN_IF_ERROR(
         Require(model_, "max_input_chars_per_word", kMaxWordCharacters));
     tokenizer_.model =
-        MakeWordPiece(tokenizer_.tokens, *tokenizer_.unknown_id, changes_case_);
+        MakeWordPiece(tokenizer_.tokens, *tokenizer_.unknown_id, casing);
     return absl::OkStatus();
   }
 
@@ -262,7 +270,6 @@ class JsonReader {
   std::string_view name_;
   const Json& json_;
   const Json& model_;
-  bool changes_case_ = false;
   Tokenizer tokenizer_;
 };
 

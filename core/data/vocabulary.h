@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,10 +38,44 @@ std::string FormatVocabulary(const Vocabulary& vocabulary);
 // Whether it was made from text that kept its capitals.
 bool IsCased(const Vocabulary& vocabulary);
 
-using WordCounts = absl::flat_hash_map<std::string, int64_t>;
+// A token of several characters must occur in so many different rows, so that a
+// vocabulary gives no one's data away.
+inline constexpr size_t kLeastRowsOfToken = 5;
+
+// Hashes of different rows, up to that many.
+class RowSet {
+ public:
+  void Add(uint32_t row);
+  bool full() const { return size_ == kLeastRowsOfToken; }
+  std::span<const uint32_t> rows() const {
+    return std::span(rows_).first(size_);
+  }
+
+ private:
+  std::array<uint32_t, kLeastRowsOfToken> rows_{};
+  uint32_t size_ = 0;
+};
+
+// Takes no new word once it holds about 100 MiB.
+class WordCounts {
+ public:
+  struct Use {
+    int64_t count = 0;
+    RowSet rows;
+  };
+
+  // `row` is a hash of the text that has the word.
+  void Add(std::string_view word, uint64_t row);
+  const absl::flat_hash_map<std::string, Use>& all() const { return words_; }
+
+ private:
+  absl::flat_hash_map<std::string, Use> words_;
+  size_t bytes_ = 0;
+};
 
 // Starts from single characters and joins the commonest neighbours, until there
-// are `size` tokens or no pair occurs twice. The result is deterministic.
+// are `size` tokens or no pair is in enough rows. No token has more than four
+// digits in a row. The result is deterministic.
 Vocabulary BuildVocabulary(const WordCounts& words, int size);
 
 // The same for BPE, whose pieces are not marked. `start` has every character.

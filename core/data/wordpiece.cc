@@ -10,8 +10,8 @@ namespace {
 
 class WordPiece : public SubwordModel {
  public:
-  WordPiece(const Vocabulary& vocabulary, int32_t unknown_id, bool lowercase)
-      : lowercase_(lowercase), unknown_(unknown_id) {
+  WordPiece(const Vocabulary& vocabulary, int32_t unknown_id, Casing casing)
+      : casing_(casing), unknown_(unknown_id) {
     int32_t id = 0;
     for (const std::string& token : vocabulary) {
       if (token.starts_with(kContinuation)) {
@@ -23,8 +23,12 @@ class WordPiece : public SubwordModel {
   }
 
   void Append(std::string_view text, Ids& ids) const override {
-    ForEachWord(text, lowercase_,
+    ForEachWord(text, casing_,
                 [&](std::string_view word) { AppendWord(word, ids); });
+  }
+
+  std::string Normalise(std::string_view text) const override {
+    return NormaliseAsBert(text, casing_);
   }
 
  private:
@@ -49,7 +53,7 @@ class WordPiece : public SubwordModel {
     ids.push_back(unknown_);
   }
 
-  bool lowercase_;
+  Casing casing_;
   int32_t unknown_;
   absl::flat_hash_map<std::string, int32_t> starts_;
   // Without their "##".
@@ -60,11 +64,11 @@ class WordPiece : public SubwordModel {
 
 std::shared_ptr<const SubwordModel> MakeWordPiece(const Vocabulary& vocabulary,
                                                   int32_t unknown_id,
-                                                  bool lowercase) {
-  return std::make_shared<WordPiece>(vocabulary, unknown_id, lowercase);
+                                                  Casing casing) {
+  return std::make_shared<WordPiece>(vocabulary, unknown_id, casing);
 }
 
-Tokenizer BertTokenizer(const Vocabulary& vocabulary, bool lowercase) {
+Tokenizer BertTokenizer(const Vocabulary& vocabulary, Casing casing) {
   Tokenizer tokenizer{.tokens = vocabulary};
   for (const std::string_view token : kSpecialTokens) {
     // Of two equal lines, the later counts.
@@ -78,7 +82,8 @@ Tokenizer BertTokenizer(const Vocabulary& vocabulary, bool lowercase) {
   tokenizer.frame = {
       {*tokenizer.Special({"[CLS]"})}, separator, separator, separator, 1};
   tokenizer.unknown_id = tokenizer.Special({"[UNK]"});
-  tokenizer.model = MakeWordPiece(vocabulary, *tokenizer.unknown_id, lowercase);
+  tokenizer.model = MakeWordPiece(vocabulary, *tokenizer.unknown_id, casing);
+  tokenizer.IndexAddedTokens();
   return tokenizer;
 }
 

@@ -32,79 +32,97 @@ bool IsPunctuation(int32_t code) {
   return category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO;
 }
 
-class WordSplitter {
- public:
-  WordSplitter(bool lowercase, absl::FunctionRef<void(std::string_view)> visit)
-      : lowercase_(lowercase), visit_(visit) {}
-
-  void Split(std::string_view text) {
-    while (!text.empty()) {
-      if (absl::ascii_isalnum(text.front())) {
-        word_ += lowercase_ ? absl::ascii_tolower(text.front()) : text.front();
-        text.remove_prefix(1);
-        continue;
-      }
-      int32_t code = 0;
-      const auto length =
-          utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
-                           static_cast<utf8proc_ssize_t>(text.size()), &code);
-      if (length > 0) Take(code);
-      text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
+// Calls visit(character) for each that BertNormalizer leaves, but without its
+// spaces around CJK characters.
+template <typename Visit>
+void ForEachNormalised(std::string_view text, Casing casing,
+                       const Visit& visit) {
+  const auto lower = [&](int32_t code) {
+    visit(casing.lowercase ? utf8proc_tolower(code) : code);
+    // The one letter whose lower case is two characters.
+    if (casing.lowercase && code == 0x130) visit(0x307);
+  };
+  while (!text.empty()) {
+    if (absl::ascii_isgraph(text.front()) || text.front() == ' ') {
+      visit(casing.lowercase ? absl::ascii_tolower(text.front())
+                             : text.front());
+      text.remove_prefix(1);
+      continue;
     }
-    EndWord();
-  }
-
- private:
-  void Take(int32_t code) {
+    int32_t code = 0;
+    const auto length =
+        utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()),
+                         static_cast<utf8proc_ssize_t>(text.size()), &code);
+    text.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
     const auto category = utf8proc_category(code);
     if (code == '\t' || code == '\n' || code == '\r' ||
         (category >= UTF8PROC_CATEGORY_ZS &&
          category <= UTF8PROC_CATEGORY_ZP)) {
-      EndWord();
-      return;
+      visit(' ');
+      continue;
     }
-    if (code == 0xFFFD || category == UTF8PROC_CATEGORY_CC ||
+    if (length <= 0 || code == 0xFFFD || category == UTF8PROC_CATEGORY_CC ||
         category == UTF8PROC_CATEGORY_CF || category == UTF8PROC_CATEGORY_CO) {
-      return;
+      continue;
     }
-    if (!lowercase_) {
-      Append(code);
-      return;
-    }
-    std::array<int32_t, 8> parts;
-    const auto count = utf8proc_decompose_char(code, parts.data(), parts.size(),
-                                               UTF8PROC_DECOMPOSE, nullptr);
+    std::array<int32_t, 8> parts = {code};
+    const auto count =
+        casing.strip_accents
+            ? utf8proc_decompose_char(code, parts.data(), parts.size(),
+                                      UTF8PROC_DECOMPOSE, nullptr)
+            : 1;
     for (int i = 0; i < count; ++i) {
-      if (utf8proc_category(parts[i]) != UTF8PROC_CATEGORY_MN) {
-        Append(utf8proc_tolower(parts[i]));
-      }
+      if (!casing.strip_accents ||
+          utf8proc_category(parts[i]) != UTF8PROC_CATEGORY_MN)
+        lower(parts[i]);
     }
   }
+}
 
-  void Append(int32_t code) {
-    const bool alone = IsPunctuation(code) || IsCjk(code);
-    if (alone) EndWord();
-    std::array<uint8_t, 4> bytes;
-    word_.append(bytes.begin(),
-                 bytes.begin() + utf8proc_encode_char(code, bytes.data()));
-    if (alone) EndWord();
+void AppendCharacter(int32_t code, std::string& text) {
+  if (code < 0x80) {
+    text += static_cast<char>(code);
+    return;
   }
-
-  void EndWord() {
-    if (!word_.empty()) visit_(word_);
-    word_.clear();
-  }
-
-  bool lowercase_;
-  absl::FunctionRef<void(std::string_view)> visit_;
-  std::string word_;
-};
+  std::array<uint8_t, 4> bytes;
+  text.append(bytes.begin(),
+              bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+}
 
 }  // namespace
 
-void ForEachWord(std::string_view text, bool lowercase,
+void ForEachWord(std::string_view text, Casing casing,
                  absl::FunctionRef<void(std::string_view)> visit) {
-  WordSplitter(lowercase, visit).Split(text);
+  std::string word;
+  const auto end_word = [&] {
+    if (!word.empty()) visit(word);
+    word.clear();
+  };
+  ForEachNormalised(text, casing, [&](int32_t code) {
+    const bool alone =
+        code == ' ' || IsPunctuation(code) || (code >= 0x80 && IsCjk(code));
+    if (alone) end_word();
+    if (code != ' ') AppendCharacter(code, word);
+    if (alone) end_word();
+  });
+  end_word();
+}
+
+std::string NormaliseAsBert(std::string_view text, Casing casing) {
+  std::string normalised;
+  ForEachNormalised(text, casing, [&](int32_t code) {
+    if (IsCjk(code)) normalised += ' ';
+    AppendCharacter(code, normalised);
+    if (IsCjk(code)) normalised += ' ';
+  });
+  return normalised;
+}
+
+bool IsPunctuationMark(std::string_view word) {
+  int32_t code = 0;
+  utf8proc_iterate(reinterpret_cast<const uint8_t*>(word.data()),
+                   static_cast<utf8proc_ssize_t>(word.size()), &code);
+  return code > 0 && IsPunctuation(code);
 }
 
 }  // namespace rankfold

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "common/json_file.h"
 #include "core/schema/head_spec.h"
+#include "rankfold/internal/corpus.pb.h"
 #include "rankfold/v1/plan.pb.h"
 
 namespace rankfold {
@@ -36,6 +37,9 @@ struct StoredConfig {
   std::map<std::string, v1::LayerPlan> tensorised;
   // Set for a sentence-embedding model that pools by its first token.
   bool embeds_by_first_token = false;
+  internal::HoldOut hold_out;
+  // The whole file.
+  std::string text;
 };
 
 // A config.json that is being read. A missing key or a wrong type throws, and

@@ -35,7 +35,8 @@ Head SequenceHead(int width, const HeadSpec& spec, const EncoderNames& names) {
 // A sentence-embedding model normalises its mean too.
 Head MeanHead(int width, const HeadSpec& spec) {
   return {.readout = Head::Readout::kMean,
-          .norm = NormLayer{"mean_norm"},
+          // The export to transformers can imitate no larger epsilon.
+          .norm = NormLayer{.name = "mean_norm", .epsilon = 1e-12},
           .output =
               Matrix::Linear("mean_classifier", width, spec.outputs).AsOutput(),
           .output_scale = spec.output_scale,

@@ -7,6 +7,7 @@ unity_library(
     visibility = ["//core:trainers"],
     deps = [
         "//common:base",
+        "//common:messages",
         "//core/data",
         "//core/io",
         "//core/methods",

@@ -1,16 +1,34 @@
 #include "core/infer/predictor.h"
 
+#include <ATen/TensorOperators.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <span>
 
+#include "absl/strings/str_cat.h"
+#include "common/errors.h"
 #include "common/files.h"
 #include "common/status.h"
 #include "core/data/batches.h"
 #include "core/tasks/registry.h"
 
 namespace rankfold {
+namespace {
+
+bool IsFinite(const LazyLogits& logits) {
+  if (!logits.features.defined() || logits.features.numel() == 0) return true;
+  // A bound mostly saves forming the logits.
+  at::Tensor bound = logits.features.norm() * logits.weight.norm();
+  if (logits.bias.defined()) bound += logits.bias.norm();
+  if (bound.isfinite().item<bool>()) return true;
+  for (int64_t row = 0; row < logits.features.size(0); row += logits.Chunk()) {
+    if (!logits.FormChunk(row).isfinite().all().item<bool>()) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 void Predictor::Score(absl::FunctionRef<void(const ScoredBatch&)> visit) {
   const c10::NoGradGuard no_gradients;
@@ -30,7 +48,7 @@ void Predictor::Score(absl::FunctionRef<void(const ScoredBatch&)> visit) {
                   Batch::From(batch).To(network_.parameters().device()),
                   /*training=*/false)
             : LazyLogits();
-    visit({rows, batch, logits});
+    visit({rows, batch, logits, plan.spec().output().top()});
   }
   weights.AfterForward();
 }
@@ -53,7 +71,15 @@ absl::Status Predictor::WritePredictions(const std::filesystem::path& path) {
       RuntimeOf(corpus_.info.task()).MakeFormatter(corpus_.info);
   absl::Status written;
   Score([&](const ScoredBatch& scored) {
-    written.Update(file.Write(formatter->Add(scored)));
+    if (!written.ok()) return;
+    written = IsFinite(scored.logits)
+                  ? file.Write(formatter->Add(scored))
+                  : Error(absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
+                          absl::StrCat("the model's output is not finite in "
+                                       "the batch from line ",
+                                       scored.rows[0].line,
+                                       "; its weights are damaged or have "
+                                       "diverged, so train it again"));
   });
   RETURN_IF_ERROR(written);
   return file.Write(formatter->Finish());

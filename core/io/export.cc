@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "common/errors.h"
 #include "common/files.h"
 #include "common/status.h"
 #include "core/io/rounding.h"
@@ -81,6 +82,16 @@ absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
   if (graph.head.IsScaled()) FoldOutputScale(graph.head, tensors);
   if (ShapesOf(tensors) != ExportedTensors(graph, plan, ranks)) {
     return absl::InternalError("the trained tensors do not match the plan");
+  }
+  for (const auto& [name, tensor] : tensors) {
+    if (tensor.numel() == 0 ||
+        (tensor.min().isfinite() & tensor.max().isfinite()).item<bool>())
+      continue;
+    return Error(
+        absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
+        absl::StrCat(name,
+                     " is not finite; the model is damaged or has diverged, so "
+                     "train it again, with a lower optimizer.learning_rate"));
   }
   RETURN_IF_ERROR(WriteSafetensors(tensors, directory / "model.safetensors",
                                    plan.spec().output().weights()));

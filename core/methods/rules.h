@@ -106,6 +106,10 @@ class MethodRules {
                                     v1::Plan& plan) const {
     return absl::OkStatus();
   }
+  // Refuses a plan that would run, but give a user no useful model.
+  virtual absl::Status CheckUseful(const v1::Plan& plan) const {
+    return absl::OkStatus();
+  }
 
   // Whether the tensors without an `update_rank` are trained.
   virtual bool TrainsRest(const v1::MethodSpec& method) const { return true; }

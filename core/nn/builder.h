@@ -42,7 +42,7 @@ class NormWeights {
                   ? &builder.parameters.AddConstant(layer.name + ".bias",
                                                     builder.graph.width, 0)
                   : nullptr),
-        epsilon_(builder.graph.norm_epsilon) {}
+        epsilon_(layer.epsilon.value_or(builder.graph.norm_epsilon)) {}
 
   // For the kernels that have the norm fused in.
   Norm Get() const { return {ValueOf(weight_), ValueOf(bias_), epsilon_}; }

@@ -49,11 +49,11 @@ OwnRule MakeAdaLomo(const Parameter& parameter, double weight_decay,
     const StoredWeights weights = parameter.Stored();
     const Tensor change = Widened(gradient).contiguous();
     Normalise(change, means, controls.step);
-    change.mul_(-controls.rate *
-                RootMeanSquare(weights.values).clamp_min(kLeastSize) /
-                RootMeanSquare(change).clamp_min(1));
+    const Tensor rate =
+        controls.rate * RootMeanSquare(weights.values).clamp_min(kLeastSize);
+    change.mul_(-rate / RootMeanSquare(change).clamp_min(1));
     if (weight_decay > 0) {
-      change.addcmul_(weights.Read(), controls.rate, -weight_decay);
+      change.addcmul_(weights.Read(), rate, -weight_decay);
     }
     return weights.Add(change);
   };

@@ -22,12 +22,21 @@ class AssessPhase : public Phase {
     if (IsRounded(job_.plan.spec().output().weights())) {
       context.Announce(v1::STAGE_ROUND);
       *result.mutable_unrounded_eval() = result.eval();
-      ASSIGN_OR_RETURN(*result.mutable_eval(), EvaluateStored(context));
+      ASSIGN_OR_RETURN(*result.mutable_eval(),
+                       EvaluateStored(context, context.corpus));
       v1::Event event;
       *event.mutable_evaluation() = result.eval();
       context.host.Emit(std::move(event));
     }
     result.mutable_eval()->set_step(result.steps());
+    Corpus unseen = context.corpus;
+    unseen.eval = unseen.UnseenRows();
+    if (!unseen.eval.empty() &&
+        unseen.eval.size() < context.corpus.eval.size()) {
+      ASSIGN_OR_RETURN(*result.mutable_unseen_eval(),
+                       EvaluateStored(context, unseen));
+      result.mutable_unseen_eval()->set_step(result.steps());
+    }
     context.host.Enter(Activity::kLoading);
     *result.mutable_baseline_eval() = EvaluateBaselines(context.corpus);
     for (const std::string& warning : WarningsOfResult(result)) {
@@ -37,14 +46,14 @@ class AssessPhase : public Phase {
   }
 
  private:
-  absl::StatusOr<v1::Evaluation> EvaluateStored(
-      const PhaseContext& context) const {
+  absl::StatusOr<v1::Evaluation> EvaluateStored(const PhaseContext& context,
+                                                const Corpus& corpus) const {
     ASSIGN_OR_RETURN(const Pretrained stored, OpenExported(job_.output));
     const v1::Plan plan = PlanAsStored(job_.plan, stored.tensorised());
     const auto [kernels, device] = context.PlacementFor(plan);
     Network network(plan, kernels, device);
     RETURN_IF_ERROR(ImportModel(stored, plan, network.parameters()).status());
-    return Predictor(network, context.corpus).Evaluate([&] {
+    return Predictor(network, corpus).Evaluate([&] {
       context.host.Enter(Activity::kEvaluation);
     });
   }

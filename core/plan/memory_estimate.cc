@@ -20,6 +20,8 @@ namespace {
 
 // LibTorch's thread pools and autograd engine, gRPC, and file buffers.
 constexpr int64_t kFixedBytes = int64_t{12} << 20;
+// A further process, with its own LibTorch and MPI.
+constexpr int64_t kReplicaBytes = int64_t{100} << 20;
 // A cuBLAS workspace each for the forward and the backward thread.
 constexpr int64_t kGpuFixedBytes = int64_t{2} * 33 << 20;
 // The heap never shrinks between steps, and its holes are not all reused.
@@ -378,9 +380,9 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   }
   step = std::max(step, CalibrationEntries(plan));
   // The tokenizer's files, which pass through to the model.
-  const int64_t host_bytes = kFixedBytes +
-                             128 * int64_t{data.vocabulary_size()} +
-                             CompiledKernelBytes(plan);
+  const int64_t host_bytes =
+      kFixedBytes + 128 * int64_t{data.vocabulary_size()} +
+      CompiledKernelBytes(plan) + (ReplicasOf(spec) > 1 ? kReplicaBytes : 0);
   return WithTeacher(
       plan,
       (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + StateBytes(plan) +

@@ -1,5 +1,7 @@
 #include "core/plan/model_config.h"
 
+#include <array>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -32,7 +34,8 @@ bool NeedsLatestFormat(const v1::Plan& plan) {
 }
 
 // The part under "rankfold".
-OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks) {
+OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks,
+                      const internal::HoldOut& hold_out) {
   const v1::DataSpec& data = plan.spec().data();
   OrderedJson own = {
       {"format_version", NeedsLatestFormat(plan) ? kModelFormatVersion : 1},
@@ -50,8 +53,36 @@ OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks) {
   if (plan.spec().model().pooling() == v1::ModelSpec::POOLING_MEAN) {
     own["pooling"] = "mean";
   }
+  if (!hold_out.files().empty()) {
+    own["hold_out"] = {
+        {"cuts", std::map<std::string, double>(hold_out.cuts().begin(),
+                                               hold_out.cuts().end())},
+        {"files", JsonArray(hold_out.files())}};
+  }
   own["layers"] = TensorTrainLayers(plan, ranks);
   return own;
+}
+
+// Adds the keys that training leaves as they were.
+void KeepPretrainedSettings(const internal::CorpusInfo& corpus,
+                            OrderedJson& config) {
+  if (corpus.pretrained_config().empty()) return;
+  constexpr std::array kOutdated = {
+      "_name_or_path", "_num_labels",  "num_labels",           "id2label",
+      "label2id",      "problem_type", "finetuning_task",      "architectures",
+      "dtype",         "torch_dtype",  "transformers_version", "rankfold"};
+  Json settings = Json::parse(corpus.pretrained_config());
+  const bool same_ids = corpus.original_ids().empty();
+  // A chat model stops at any of several tokens.
+  if (same_ids && settings.value("eos_token_id", Json()).is_array())
+    config.erase("eos_token_id");
+  for (const char* key : kOutdated) settings.erase(key);
+  for (const auto& [key, value] : config.items()) settings.erase(key);
+  for (const auto& [key, value] : settings.items()) {
+    if (same_ids || !key.ends_with("_token_id")) {
+      config.get_ref<OrderedJson::object_t&>().emplace_back(key, value);
+    }
+  }
 }
 
 std::optional<int> IdIf(bool has, int id) {
@@ -89,7 +120,8 @@ std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
     config["id2label"][std::to_string(id)] = labels[id];
     config["label2id"][labels[id]] = id;
   }
-  config["rankfold"] = OwnConfig(plan, ranks);
+  KeepPretrainedSettings(corpus, config);
+  config["rankfold"] = OwnConfig(plan, ranks, corpus.hold_out());
   return config.dump(2) + "\n";
 }
 

@@ -11,6 +11,9 @@ namespace {
 
 using v1::OptimizerSpec;
 
+// A larger one has most likely lost the minus of its exponent.
+constexpr double kLargestRate = 100;
+
 double UsualRate(const Preset& preset, const v1::JobSpec& spec) {
   const bool gentle =
       !spec.model().pretrained().empty() && !preset.rate_suits_pretrained;
@@ -36,13 +39,14 @@ void ResolveRates(const Preset& preset, v1::JobSpec& spec, SpecChecks& checks) {
   SET_DEFAULT(optimizer, learning_rate, UsualRate(preset, spec));
   if (!optimizer.has_head_learning_rate()) return;
   constexpr char kField[] = "optimizer.head_learning_rate";
-  checks.Real(kField, optimizer.head_learning_rate(), kTiny, 1e30);
+  checks.Real(kField, optimizer.head_learning_rate(), kTiny, kLargestRate);
   checks.Unused(kField, !pretrained, "without model.pretrained");
   checks.Unused(kField, optimizer.kind() == OptimizerSpec::KIND_ADALOMO,
                 "with adalomo");
 }
 
-void ResolveMoments(OptimizerSpec& optimizer, SpecChecks& checks) {
+void ResolveMoments(v1::Precision precision, OptimizerSpec& optimizer,
+                    SpecChecks& checks) {
   if (optimizer.kind() != OptimizerSpec::KIND_ADAMW) {
     const std::string when = "with " + ShortName(optimizer.kind());
     checks.Unused("optimizer.beta1", optimizer.has_beta1(), when);
@@ -52,7 +56,10 @@ void ResolveMoments(OptimizerSpec& optimizer, SpecChecks& checks) {
     return;
   }
   SET_DEFAULT(optimizer, beta1, 0.9);
-  SET_DEFAULT(optimizer, beta2, 0.999);
+  // In one BF16 part, a second moment would hardly decay at the usual rate.
+  const bool coarse =
+      precision == v1::PRECISION_COLLAGE_LIGHT && !optimizer.fp8_moments();
+  SET_DEFAULT(optimizer, beta2, coarse ? 0.98 : 0.999);
   SET_DEFAULT(optimizer, epsilon, 1e-8);
   SET_DEFAULT(optimizer, fp8_moments, false);
   checks.Real("optimizer.beta1", optimizer.beta1(), 0, 0.99999);
@@ -69,7 +76,7 @@ void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
   SET_DEFAULT(optimizer, weight_decay, 0);
   SET_DEFAULT(optimizer, max_gradient_norm, UpdatesInBackward(spec) ? 0 : 1);
   checks.Real("optimizer.learning_rate", optimizer.learning_rate(), kTiny,
-              1e30);
+              kLargestRate);
   checks.Real("optimizer.weight_decay", optimizer.weight_decay(), 0, 100);
   checks.Real("optimizer.max_gradient_norm", optimizer.max_gradient_norm(), 0,
               1e30);
@@ -89,7 +96,7 @@ void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
           "matrices, and ",
           MethodName(spec),
           " has its own way to shrink them; use `method: dense`, or adamw"));
-  ResolveMoments(optimizer, checks);
+  ResolveMoments(spec.precision(), optimizer, checks);
 }
 
 void ResolvePrecision(v1::JobSpec& spec, SpecChecks& checks) {
@@ -97,6 +104,13 @@ void ResolvePrecision(v1::JobSpec& spec, SpecChecks& checks) {
   if (spec.precision() == 0) spec.set_precision(v1::PRECISION_FP32);
   if (!IsNarrow(spec.precision())) return;
   checks.Unused("precision", !Trains(spec), "unless the job trains");
+  const double decay =
+      spec.optimizer().learning_rate() * spec.optimizer().weight_decay();
+  checks.RefuseIf(
+      spec.precision() == v1::PRECISION_BF16 && decay > 0 && decay < 0x1p-9,
+      "optimizer.weight_decay",
+      "changes a weight by less than bf16 can hold; remove it, or use "
+      "`precision: collage_plus`");
   checks.RefuseIf(spec.precision() == v1::PRECISION_COLLAGE_PLUS &&
                       (spec.optimizer().kind() != OptimizerSpec::KIND_ADAMW ||
                        spec.optimizer().fp8_moments()),

@@ -102,19 +102,21 @@ void WarnOfOptimizer(v1::Plan& plan) {
 void WarnOfData(v1::Plan& plan) {
   const v1::DataSummary& data = plan.data();
   if (data.skipped_rows() > 0) {
-    plan.add_warnings(absl::StrCat(
-        R"(Rows skipped for having no text, no label or the label "-": )",
-        FormatCount(data.skipped_rows()), "."));
+    plan.add_warnings(
+        absl::StrCat("Rows skipped for having no text or no label: ",
+                     FormatCount(data.skipped_rows()), "."));
   }
-  if (10 * data.truncated_rows() > data.train_rows() + data.eval_rows()) {
-    plan.add_warnings(absl::StrCat(
-        FormatCount(data.truncated_rows()),
-        " rows are cut short. Raise data.max_length to keep more."));
+  if (data.truncated_rows() > 0) {
+    plan.add_warnings(
+        absl::StrCat(FormatCount(data.truncated_rows()),
+                     " rows are cut to data.max_length, which is ",
+                     plan.spec().data().max_length(), " tokens."));
   }
   if (data.rates().overlap() > 0.05) {
-    plan.add_warnings(absl::StrCat(
-        FormatCount(data.overlap_rows()),
-        " evaluation rows are also training rows, which flatters the score."));
+    plan.add_warnings(
+        absl::StrCat(FormatCount(data.overlap_rows()),
+                     " evaluation rows are also training rows. The result's "
+                     "unseen_eval leaves them out."));
   }
   // Rare categories are usual.
   if (data.rates().unknown() > 0.05 && data.table_rows().empty()) {

@@ -92,11 +92,21 @@ void ResolveFiles(v1::JobSpec& spec, SpecChecks& checks) {
 
 void ResolveData(const Task& task, v1::JobSpec& spec, SpecChecks& checks) {
   Keys keys = Joined({"train", "eval", "encoding", "column_names", "holdout",
-                      "holdout_last", "max_skipped"},
+                      "holdout_last", "max_skipped", "quoting"},
                      task.traits().keys);
   if (task.row_format().label != RowFormat::Label::kNone) {
-    keys.emplace_back("label_column");
+    keys.insert(keys.end(), {"label_column", "missing_labels"});
   }
+  if (task.row_format().label == RowFormat::Label::kClass)
+    keys.emplace_back("labels");
+  if (task.row_format().label == RowFormat::Label::kNumber ||
+      task.row_format().inputs == RowFormat::Inputs::kFeatures) {
+    keys.emplace_back("decimal");
+  }
+  checks.Known("data.quoting",
+               v1::DataSpec::Quoting_IsValid(spec.data().quoting()));
+  checks.Known("data.decimal",
+               v1::DataSpec::Decimal_IsValid(spec.data().decimal()));
   if (FindTask(spec.task()) != nullptr) {
     checks.UnusedExcept("data", spec.data(), keys);
   }
@@ -116,11 +126,21 @@ void ResolvePooling(HeadKind head, v1::ModelSpec& model, SpecChecks& checks) {
                 "for this task or with a prompt");
 }
 
-void CheckOutput(const v1::JobSpec& spec, SpecChecks& checks) {
+void CheckOutput(const v1::JobSpec& spec, RowFormat format,
+                 SpecChecks& checks) {
   checks.Known("output.weights",
                v1::OutputSpec::Weights_IsValid(spec.output().weights()));
-  checks.Unused("output", spec.has_output() && !Trains(spec),
+  checks.Unused("output",
+                !Trains(spec) &&
+                    (spec.output().weights() != 0 || spec.output().has_trim()),
                 "unless the job trains");
+  if (spec.output().has_top()) {
+    checks.Whole("output.top", spec.output().top(), 1, 1'000'000);
+    checks.Unused("output.top",
+                  spec.operation() != v1::OPERATION_PREDICT ||
+                      format.label != RowFormat::Label::kClass,
+                  "unless a classifier predicts");
+  }
   checks.Unused("output.trim",
                 spec.output().trim() && spec.model().pretrained().empty(),
                 "without model.pretrained");
@@ -264,7 +284,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   ResolveOptimizer(*usual.preset, spec, checks);
   method.Check(spec, checks);
   ResolveDistillation(task.row_format(), head, spec, checks);
-  CheckOutput(spec, checks);
+  CheckOutput(spec, task.row_format(), checks);
   CheckReplicas(spec, checks);
   ResolveResources(server, spec.operation(), *spec.mutable_resources(), checks);
   CheckActivations(spec, checks);

@@ -76,9 +76,6 @@ absl::Status FillForInference(const Pretrained& model, v1::JobSpec& spec) {
     }
     spec.set_task(*task);
   }
-  if (const Task* task = FindTask(spec.task())) {
-    task->InheritSettings(stored.spec.data(), *spec.mutable_data());
-  }
   const bool exports = spec.operation() == v1::OPERATION_EXPORT;
   if (exports && !FamilyOf(spec.model()).traits().in_transformers) {
     return model.Fault(absl::StrCat(
@@ -113,23 +110,33 @@ absl::Status MatchCores(const Pretrained& model, const v1::LayerPlan& stored,
 
 }  // namespace
 
+int LongestRowOf(const v1::ModelSpec& model) {
+  constexpr int kLongestRow = 8192;
+  return std::min(kLongestRow, model.positions() -
+                                   FamilyOf(model).traits().reserved_positions);
+}
+
 absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec) {
   const v1::JobSpec& trained = model.config().spec;
   const v1::JobSpec written = spec;
   RETURN_IF_ERROR(
       FillSizes(trained.model(), Trains(spec), *spec.mutable_model()));
   if (!spec.data().has_max_length() && spec.model().has_positions()) {
-    const int positions = spec.model().positions() -
-                          FamilyOf(spec.model()).traits().reserved_positions;
-    const int usual = Trains(spec) ? 128 : 512;
-    spec.mutable_data()->set_max_length(std::min(
-        positions,
-        trained.data().has_max_length() ? trained.data().max_length() : usual));
+    const int limit = LongestRowOf(spec.model());
+    int usual = trained.data().has_max_length() ? trained.data().max_length()
+                : Trains(spec)                  ? 128
+                                                : limit;
+    // A text's later tokens are scored with all that the model can see.
+    if (!Trains(spec) && model.config().head &&
+        model.config().head->kind == HeadKind::kCausalLm)
+      usual = limit;
+    spec.mutable_data()->set_max_length(std::min(limit, usual));
   }
   if (!Trains(spec)) RETURN_IF_ERROR(FillForInference(model, spec));
   const Task* task = FindTask(spec.task());
   // ResolveSpec refuses that.
   if (task == nullptr) return absl::OkStatus();
+  task->InheritSettings(trained.data(), *spec.mutable_data());
   const HeadKind head = task->Head(spec.data(), {}).kind;
   if (head == HeadKind::kSequence) {
     if (spec.model().pooling() == v1::ModelSpec::POOLING_AUTO) {
@@ -151,7 +158,9 @@ absl::Status MatchPretrained(const Pretrained& model, const ModelGraph& graph,
   const bool new_output =
       graph.head.output && !task.KeepsOutputLayer(model.config(), plan);
   const v1::Plan whole = UntrimmedPlan(plan);
+  std::vector<std::string> known;
   for (const auto& [name, shape] : ExportedTensors(GraphOf(whole), whole, {})) {
+    known.push_back(name);
     const std::string owner = name.substr(0, name.rfind('.'));
     if (name.ends_with(".weight") && model.tensorised().contains(owner)) {
       RETURN_IF_ERROR(
@@ -164,7 +173,7 @@ absl::Status MatchPretrained(const Pretrained& model, const ModelGraph& graph,
       RETURN_IF_ERROR(model.Check(name, shape));
     }
   }
-  return absl::OkStatus();
+  return model.CheckNoOtherTensors(known);
 }
 
 }  // namespace rankfold

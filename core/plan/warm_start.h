@@ -10,6 +10,9 @@
 
 namespace rankfold {
 
+// The most tokens that a transformer with these positions takes.
+int LongestRowOf(const v1::ModelSpec& model);
+
 // Gives `spec` the model's sizes, and refuses what would contradict them.
 // ResolveSpec comes next.
 absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec);

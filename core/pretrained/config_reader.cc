@@ -131,6 +131,12 @@ absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
     config.spec.mutable_model()->set_pooling(v1::ModelSpec::POOLING_MEAN);
   }
   if (own.contains("max_length")) data.set_max_length(own["max_length"]);
+  if (own.contains("hold_out")) {
+    for (const auto& [label, cut] : own["hold_out"].at("cuts").items()) {
+      (*config.hold_out.mutable_cuts())[label] = cut;
+    }
+    AssignArray(own["hold_out"].at("files"), config.hold_out.mutable_files());
+  }
   return ReadLayers(file, own.at("layers"), config);
 }
 
@@ -141,12 +147,17 @@ absl::StatusOr<StoredConfig> ReadStoredConfig(std::string_view name,
   return ReadJson(name, text,
                   [&](const Json& json) -> absl::StatusOr<StoredConfig> {
                     const ConfigFile file(name, json);
-                    StoredConfig config;
+                    StoredConfig config{.text = std::string(text)};
                     // First, since a newer format may have changed the rest.
                     if (json.contains("rankfold")) {
                       RETURN_IF_ERROR(ReadOwn(file, config));
                     }
                     RETURN_IF_ERROR(ReadModel(file, config));
+                    if (!ValueOr(json, "auto_map", Json()).empty()) {
+                      return file.Fault(
+                          "auto_map names code of the model's own, which "
+                          "Rankfold does not run; choose another model");
+                    }
                     ReadOutputs(json, config);
                     return config;
                   });

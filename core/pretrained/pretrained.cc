@@ -1,6 +1,8 @@
 #include "core/pretrained/pretrained.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -22,11 +24,16 @@ absl::Status Pretrained::Fault(std::string_view problem) const {
                     absl::StrCat(Quote(name_), " ", problem), "INVALID_DATA");
 }
 
-absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
-                                            Files files) {
+absl::StatusOr<Pretrained> Pretrained::OpenSettings(const std::string& name,
+                                                    Files files) {
   Pretrained model;
   model.name_ = name;
   model.files_ = std::move(files);
+  if (model.files_.contains(kAdapterFile)) {
+    return model.Fault(
+        "has a PEFT adapter (adapter_config.json); merge it with "
+        "merge_and_unload, and save the model in a new folder");
+  }
   if (!model.files_.contains("config.json")) {
     return model.Fault("has no config.json; name the folder of a saved model");
   }
@@ -48,13 +55,24 @@ absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
           return absl::OkStatus();
         }));
   }
+  return model;
+}
+
+absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
+                                            Files files) {
+  ASSIGN_OR_RETURN(Pretrained model, OpenSettings(name, std::move(files)));
   for (const auto& [file, path] : model.files_) {
     if (!file.ends_with(".safetensors")) continue;
     ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
     ASSIGN_OR_RETURN(
         auto tensors,
         ReadSafetensors(absl::StrCat(name, "/", file), mapped.bytes()));
-    model.tensors_.merge(tensors);
+    for (auto& [key, tensor] : tensors) {
+      // torch.compile and DistributedDataParallel add these.
+      const std::string plain = absl::StrReplaceAll(key, {{"_orig_mod.", ""}});
+      model.tensors_.emplace(absl::StripPrefix(plain, "module."),
+                             std::move(tensor));
+    }
     model.weights_.push_back(std::move(mapped));
   }
   if (model.weights_.empty()) {
@@ -99,6 +117,50 @@ const StoredTensor* Pretrained::Find(const std::string& name) const {
     if (found != tensors_.end()) return &found->second;
   }
   return nullptr;
+}
+
+absl::Status Pretrained::CheckNoOtherTensors(
+    const std::vector<std::string>& known) const {
+  constexpr std::array kUsualLayers = {"pooler.dense",
+                                       "cls.predictions",
+                                       "cls.predictions.decoder",
+                                       "cls.predictions.transform.dense",
+                                       "cls.predictions.transform.LayerNorm",
+                                       "cls.seq_relationship",
+                                       "lm_head",
+                                       "lm_head.dense",
+                                       "lm_head.layer_norm",
+                                       "lm_head.decoder",
+                                       "classifier",
+                                       "classifier.dense",
+                                       "classifier.out_proj",
+                                       "pre_classifier",
+                                       "vocab_transform",
+                                       "vocab_layer_norm",
+                                       "vocab_projector",
+                                       "qa_outputs",
+                                       "score"};
+  constexpr std::array kBuffers = {"position_ids", "token_type_ids",
+                                   "inv_freq"};
+  // Rankfold's own have cores and scales too.
+  if (config_.spec.task() != 0) return absl::OkStatus();
+  std::set<const StoredTensor*> used;
+  for (const std::string& name : known) used.insert(Find(name));
+  std::vector<std::string> others;
+  for (const auto& [name, tensor] : tensors_) {
+    const std::string_view own =
+        absl::StripPrefix(name, FamilyOf(config_.spec.model()).traits().prefix);
+    const size_t dot = own.rfind('.');
+    if (!used.contains(&tensor) &&
+        std::ranges::count(kUsualLayers, own.substr(0, dot)) == 0 &&
+        std::ranges::count(kBuffers, own.substr(dot + 1)) == 0) {
+      others.push_back(name);
+    }
+  }
+  if (others.empty()) return absl::OkStatus();
+  return Fault(absl::StrCat(
+      "has tensors that its architecture lacks (", QuoteList(others),
+      "); save it without them, or choose another model"));
 }
 
 absl::Status Pretrained::Check(const std::string& name,

@@ -23,6 +23,10 @@ class Pretrained {
   // `name` is the user's name for the model, which errors use.
   static absl::StatusOr<Pretrained> Open(const std::string& name, Files files);
 
+  // The same without the weights, which it neither needs nor finds.
+  static absl::StatusOr<Pretrained> OpenSettings(const std::string& name,
+                                                 Files files);
+
   // Whether the layer is stored as cores with these modes and none is empty, so
   // that its matrix need not be formed.
   bool HasModesOf(const v1::LayerPlan& layer) const;
@@ -35,6 +39,10 @@ class Pretrained {
 
   // An error unless the model has such a tensor, in a format that can be read.
   absl::Status Check(const std::string& name, const Shape& shape) const;
+
+  // An error if it has a tensor that is neither one of `known` nor a part of
+  // one of transformers' usual heads.
+  absl::Status CheckNoOtherTensors(const std::vector<std::string>& known) const;
 
   // An error of `model.pretrained`, in which `problem` follows the name.
   absl::Status Fault(std::string_view problem) const;

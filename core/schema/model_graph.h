@@ -47,6 +47,8 @@ struct NormLayer {
 
   std::string name;
   Kind kind = Kind::kLayerNorm;
+  // In place of the model's.
+  std::optional<double> epsilon;
 };
 
 // An embedding that is always dense. Its tensor is NAME.weight.

@@ -29,7 +29,9 @@ std::vector<int> ExactFactors(int64_t size, int count) {
 }
 
 std::vector<int> PaddedFactors(int64_t size, int count) {
-  std::vector<int> factors(count, 1);
+  const auto root = static_cast<int64_t>(std::pow(size, 1.0 / count));
+  std::vector<int> factors(count,
+                           static_cast<int>(std::max<int64_t>(root - 1, 1)));
   for (int next = 0; std::reduce(factors.begin(), factors.end(), int64_t{1},
                                  std::multiplies()) < size;
        next = (next + 1) % count) {

@@ -1,6 +1,13 @@
 #include "core/tasks/runtime.h"
 
+#include "common/text.h"
+
 namespace rankfold {
+
+std::string FinishLine(Prediction line, const Example& row) {
+  if (row.hash != 0) line["truncated"] = true;
+  return PrintableJson(line.dump()) + "\n";
+}
 
 const TaskRuntime& RuntimeOf(v1::Task task) {
 #define RANKFOLD_TASK(value, Name) \

@@ -21,6 +21,8 @@ struct ScoredBatch {
   std::span<const Example> rows;
   const PackedBatch& batch;
   const LazyLogits& logits;
+  // See `output.top`. 0 means all.
+  int top = 0;
 };
 
 // Adds up an evaluation.
@@ -38,6 +40,9 @@ class Metrics {
 using Prediction =
     nlohmann::basic_json<nlohmann::ordered_map, std::vector, std::string, bool,
                          int64_t, uint64_t, float>;
+
+// `line` as text, marked if the row was cut.
+std::string FinishLine(Prediction line, const Example& row);
 
 // Gives each row of a file its line of JSON. Batches come in the file's order.
 class PredictionFormatter {

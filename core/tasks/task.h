@@ -47,7 +47,7 @@ class Task : public TaskData {
     return stored.kind == own.kind && stored.problem_type == own.problem_type;
   }
 
-  // For a job that does not train: takes settings from the model's training.
+  // Takes settings from the training of a model for this task.
   virtual void InheritSettings(const v1::DataSpec& trained,
                                v1::DataSpec& data) const {}
 

@@ -11,7 +11,9 @@
 #include "common/errors.h"
 #include "common/status.h"
 #include "core/assess/warnings.h"
+#include "core/infer/click_rate.h"
 #include "core/infer/predictor.h"
+#include "core/plan/planned_model.h"
 #include "core/plan/shards.h"
 #include "core/train/checkpoint.h"
 #include "core/train/learner.h"
@@ -76,7 +78,9 @@ class TrainingLoop {
       if (std::exchange(save, false)) RETURN_IF_ERROR(Checkpoint());
       if (stop) return absl::CancelledError("stopped at a checkpoint");
     }
-    return Summarise();
+    v1::Result result = Summarise();
+    RETURN_IF_ERROR(CheckNotDiverged(result, loss_, plan_.data()));
+    return result;
   }
 
  private:
@@ -144,6 +148,7 @@ class TrainingLoop {
       pace_.Record(step.seconds, figures.loss, step.rows, step.tokens);
       submitted_.pop_front();
       learning_rate_ = figures.learning_rate;
+      loss_ = figures.loss;
     }
   }
 
@@ -217,6 +222,10 @@ class TrainingLoop {
     const Clock::time_point start = Clock::now();
     const auto enter = [&] { host_.Enter(Activity::kEvaluation); };
     enter();
+    if (step_ == plan_.total_steps() &&
+        HeadOf(plan_).kind == HeadKind::kTabular) {
+      MatchClickRate(learner_.network(), corpus_, enter);
+    }
     evaluation_ = Predictor(learner_.network(), corpus_).Evaluate(enter);
     evaluation_seconds_ = SecondsSince(start);
     evaluation_.set_step(step_);
@@ -284,6 +293,7 @@ class TrainingLoop {
   Clock::time_point saved_ = started_;
   double save_seconds_ = 0;
   double learning_rate_ = 0;
+  double loss_ = 0;
   v1::Evaluation evaluation_;
   std::optional<double> evaluation_seconds_;
 };

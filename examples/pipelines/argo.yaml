@@ -2,6 +2,7 @@
 #
 #   kubectl create secret generic rankfold-client \
 #     --from-file=token=ci.token --from-file=ca.crt=secrets/tls.crt
+#   kubectl apply -f examples/pipelines/argo-account.yaml
 #   argo submit examples/pipelines/argo.yaml
 #
 # The job's id is the same in every try, so a retry attaches to the job and does not train again.
@@ -11,6 +12,7 @@ metadata:
   generateName: train-
 spec:
   entrypoint: train
+  serviceAccountName: rankfold-step
   arguments:
     parameters:
       - {name: server, value: "rankfold.rankfold.svc:7450"}

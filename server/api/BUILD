@@ -7,6 +7,7 @@ unity_library(
     visibility = ["//server:parts"],
     deps = [
         "//common:base",
+        "//common:hashed_file",
         "//common:messages",
         "//common:rpc",
         "//core/data",

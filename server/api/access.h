@@ -19,7 +19,12 @@ absl::StatusOr<HeldFile> FindUpload(const StateDirectory& state,
                                     const Caller& caller,
                                     const std::string& sha256);
 
-// Removes what the plan quotes from the data, unless that is the caller's.
+// A file that the job's record names. DataLoss, which is logged, if it is gone.
+absl::StatusOr<HeldFile> FindOutput(const StateDirectory& state,
+                                    const v1::Job& job,
+                                    const std::string& sha256);
+
+// Removes what a job quotes from the data, unless that is the caller's.
 void Redact(const Caller& caller, v1::Job& job);
 
 }  // namespace rankfold

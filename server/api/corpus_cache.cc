@@ -4,31 +4,31 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "common/hashed_file.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "common/sha256.h"
 #include "common/status.h"
-#include "core/tasks/registry.h"
 
 namespace rankfold {
 namespace {
 
-// Bounds the cores, and the memory for vocabularies, that submissions take.
-constexpr size_t kMostReaders = 2;
+// Reading this much takes a tenth of a second.
+constexpr int64_t kSmallDataBytes = 1 << 20;
 
 // A stored file's name is its hash.
-std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
-                  const Pretrained* pretrained) {
-  const v1::DataSpec& data = spec.data();
-  const bool seeded = data.has_holdout() && !data.holdout_last();
+std::string KeyOf(const CorpusSources& sources) {
+  const v1::JobSpec& spec = sources.spec;
+  const Pretrained* pretrained = sources.pretrained;
   std::string text = absl::StrCat(
       kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
-      spec.operation(), " ", seeded ? spec.training().seed() : 0, " ",
-      spec.model().has_positions(), " ",
+      spec.operation(), " ", Sha256Of(StableBytes(sources.hold_out)), " ",
+      spec.model().has_positions(), " ", spec.output().trim(), " ",
       Sha256Of(spec.distillation().unlabelled()), " ",
-      spec.distillation().augmented_copies(), " ", Sha256Of(StableBytes(data)));
-  for (const auto& [name, path] : paths) {
-    absl::StrAppend(&text, " ", path.filename().native());
+      spec.distillation().augmented_copies(), " ",
+      Sha256Of(StableBytes(spec.data())));
+  for (const auto& [name, path] : sources.paths) {
+    absl::StrAppend(&text, " ", Sha256Of(name), "=", path.filename().native());
   }
   if (pretrained == nullptr) return Sha256Of(text);
   for (const auto& [name, path] : pretrained->files()) {
@@ -41,60 +41,66 @@ std::string KeyOf(const v1::JobSpec& spec, const InputPaths& paths,
 
 }  // namespace
 
-absl::StatusOr<HeldFile> CorpusCache::Get(const v1::JobSpec& spec,
-                                          const InputPaths& paths,
-                                          const Pretrained* pretrained) {
-  FileStore& files = *state_.files;
-  const std::string key = KeyOf(spec, paths, pretrained);
+absl::StatusOr<HeldFile> CorpusCache::Get(const PlanCall& call,
+                                          const CorpusSources& sources) {
+  const std::string key = KeyOf(sources);
   const std::filesystem::path entry = state_.path / "cache" / key;
   const auto find = [&]() -> absl::StatusOr<HeldFile> {
-    ASSIGN_OR_RETURN(HeldFile held,
-                     files.Find(ReadFile(entry, 64).value_or("")));
+    ASSIGN_OR_RETURN(
+        HeldFile held,
+        state_.files->Find(
+            ReadFile(entry, kChunkBytes).value_or("").substr(0, 64)));
     RETURN_IF_ERROR(OpenCorpus(held.path).status());
     return held;
   };
   if (auto known = find(); known.ok()) return known;
 
-  {
-    const auto may_start = [&] {
-      return reading_.size() < kMostReaders && !reading_.contains(key);
-    };
-    const absl::MutexLock lock(mutex_, absl::Condition(&may_start));
-    reading_.insert(key);
+  int64_t bytes = 0;
+  std::string hashes;
+  for (const auto& [name, path] : sources.paths) {
+    bytes += SizeOrZero(path);
+    absl::StrAppend(&hashes, " ", path.filename().native());
   }
-  const absl::Cleanup release = [&] {
-    malloc_trim(0);
-    const absl::MutexLock lock(mutex_);
-    reading_.erase(key);
-  };
-  // A retry finds the work of the call that it gave up on.
+  ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
+                   readers_.Await(call, bytes > kSmallDataBytes, key));
+  // Another call may have done the work meanwhile.
   if (auto known = find(); known.ok()) return known;
-  RETURN_IF_ERROR(state_.disk->CheckRoom(0));
-  for (const auto& [name, path] : paths) {
+  const absl::Cleanup trim = [] { malloc_trim(0); };
+  ASSIGN_OR_RETURN(HeldFile held, Build(call.caller, sources));
+  // An entry that is torn or missing only costs the work again.
+  WriteFile(entry, held.file.sha256() + hashes).IgnoreError();
+  return held;
+}
+
+absl::StatusOr<HeldFile> CorpusCache::Build(const Caller& caller,
+                                            const CorpusSources& sources) {
+  FileStore& files = *state_.files;
+  DiskQuotas::Claim claim(quotas_, caller.QuotaOwner());
+  int64_t length = 0;
+  RETURN_IF_ERROR(claim.Grow(0, 0));
+  for (const auto& [name, path] : sources.paths) {
     RETURN_IF_ERROR(files.DropIfDamaged(path.filename()));
   }
   ASSIGN_OR_RETURN(const ScratchDirectory scratch,
                    ScratchDirectory::Create(state_.scratch, "corpus-"));
+  // Scratch files take the disk's room for a moment, and none of the quota.
   const auto check_room = [&](int64_t bytes) {
-    return state_.disk->CheckRoom(bytes);
+    return claim.Grow(length, bytes);
   };
   ASSIGN_OR_RETURN(
       HeldFile held,
       files.Add([&](FileStore::Append append) -> absl::StatusOr<std::string> {
         RETURN_IF_ERROR(BuildCorpus(
-            TaskOf(spec.task()), spec, paths, pretrained,
-            {scratch.path(), check_room}, [&](std::string_view bytes) {
+            sources, {scratch.path(), check_room}, [&](std::string_view bytes) {
+              length += std::ssize(bytes);
               RETURN_IF_ERROR(check_room(std::ssize(bytes)));
               return append(bytes);
             }));
         return "";
       }));
   Log(Level::kInfo, "tokenised a data set", {{"sha256", held.file.sha256()}});
-  // So that it is kept for as long as an upload. No caller with a name has this
-  // one.
-  RETURN_IF_ERROR(state_.jobs->AddUploader(held.file.sha256(), ""));
-  // An entry that is torn or missing only costs the work again.
-  WriteFile(entry, held.file.sha256()).IgnoreError();
+  // So that it is kept and counted as an upload is.
+  RETURN_IF_ERROR(state_.jobs->AddUploader(held.file.sha256(), caller.name));
   return held;
 }
 

@@ -1,31 +1,34 @@
 #ifndef RANKFOLD_SERVER_API_CORPUS_CACHE_H_
 #define RANKFOLD_SERVER_API_CORPUS_CACHE_H_
 
-#include <set>
-#include <string>
-
-#include "absl/synchronization/mutex.h"
 #include "core/data/corpus_builder.h"
+#include "server/api/reader_queue.h"
+#include "server/store/disk_quotas.h"
 #include "server/store/state_directory.h"
 
 namespace rankfold {
 
-// Tokenises each data set once. The result goes in the file store, and a file
-// in `cache/`, named by all that the result depends on, holds its hash.
-// Thread-safe.
+// Tokenises each data set once. The result goes in the file store. A file in
+// `cache/`, named by all that the result depends on, holds its hash and then
+// those of its sources. Thread-safe.
 class CorpusCache {
  public:
-  explicit CorpusCache(const StateDirectory& state) : state_(state) {}
+  // The references must outlive this.
+  CorpusCache(const StateDirectory& state, DiskQuotas& quotas,
+              ReaderQueue& readers)
+      : state_(state), quotas_(quotas), readers_(readers) {}
 
-  // The arguments are BuildCorpus's, with paths in the file store.
-  absl::StatusOr<HeldFile> Get(const v1::JobSpec& spec, const InputPaths& paths,
-                               const Pretrained* pretrained);
+  // The sources' paths are in the file store.
+  absl::StatusOr<HeldFile> Get(const PlanCall& call,
+                               const CorpusSources& sources);
 
  private:
+  absl::StatusOr<HeldFile> Build(const Caller& caller,
+                                 const CorpusSources& sources);
+
   const StateDirectory& state_;
-  absl::Mutex mutex_;
-  // The entries that are being made. Guarded by the mutex.
-  std::set<std::string> reading_;
+  DiskQuotas& quotas_;
+  ReaderQueue& readers_;
 };
 
 }  // namespace rankfold

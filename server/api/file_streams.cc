@@ -20,7 +20,7 @@ absl::StatusOr<HeldFile> ReceiveFile(const grpc::ServerContext& context,
   const int64_t size = chunk.size_bytes();
   int64_t length = chunk.offset();
   if (length >= 0 && size > length) {
-    RETURN_IF_ERROR(check(size, size - length));
+    RETURN_IF_ERROR(check(size, size - length, announced));
   }
   return files.Upload(
       owner, announced, length,
@@ -29,7 +29,7 @@ absl::StatusOr<HeldFile> ReceiveFile(const grpc::ServerContext& context,
         for (; open; open = stream.Read(&chunk)) {
           if (!chunk.sha256().empty()) sha256 = chunk.sha256();
           length += std::ssize(chunk.data());
-          RETURN_IF_ERROR(check(length, std::ssize(chunk.data())));
+          RETURN_IF_ERROR(check(length, std::ssize(chunk.data()), announced));
           RETURN_IF_ERROR(append(chunk.data()));
         }
         // A broken stream may end before the context says that it broke.
@@ -41,7 +41,8 @@ absl::StatusOr<HeldFile> ReceiveFile(const grpc::ServerContext& context,
 }
 
 absl::Status SendFile(const HeldFile& held, int64_t offset,
-                      DownloadStream& stream) {
+                      DownloadStream& stream,
+                      absl::FunctionRef<void()> after_chunk) {
   const int64_t size = held.file.size_bytes();
   if (offset < 0 || offset > size) {
     return Error(absl::StatusCode::kOutOfRange, "INVALID_OFFSET",
@@ -53,6 +54,7 @@ absl::Status SendFile(const HeldFile& held, int64_t offset,
     chunk.set_data(bytes);
     const bool sent = stream.Write(chunk);
     chunk.Clear();
+    after_chunk();
     return sent ? absl::OkStatus() : absl::CancelledError("download abandoned");
   };
   if (offset == size) return send("");

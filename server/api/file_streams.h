@@ -19,17 +19,19 @@ namespace rankfold {
 using UploadStream = grpc::ServerReader<v1::UploadFileRequest>;
 using DownloadStream = grpc::ServerWriter<v1::DownloadArtifactResponse>;
 
-// Asked before bytes are stored, with the file's length once they are.
-using RoomCheck =
-    absl::FunctionRef<absl::Status(int64_t length, int64_t added)>;
+// Asked before bytes are stored, with the file's length once they are,
+// and the hash that it was announced with, if any.
+using RoomCheck = absl::FunctionRef<absl::Status(int64_t length, int64_t added,
+                                                 const std::string& sha256)>;
 
 absl::StatusOr<HeldFile> ReceiveFile(const grpc::ServerContext& context,
                                      UploadStream& stream,
                                      const std::string& owner, RoomCheck check,
                                      FileStore& files);
 
-absl::Status SendFile(const HeldFile& held, int64_t offset,
-                      DownloadStream& stream);
+absl::Status SendFile(
+    const HeldFile& held, int64_t offset, DownloadStream& stream,
+    absl::FunctionRef<void()> after_chunk = [] {});
 
 }  // namespace rankfold
 

@@ -1,5 +1,9 @@
 #include "server/api/job_planner.h"
 
+#include <algorithm>
+#include <optional>
+#include <set>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/errors.h"
@@ -9,6 +13,7 @@
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "core/data/tokenizer_json.h"
 #include "core/methods/registry.h"
 #include "core/plan/alternatives.h"
 #include "core/plan/memory_estimate.h"
@@ -18,11 +23,14 @@
 #include "core/plan/spec.h"
 #include "core/plan/teacher.h"
 #include "core/plan/warm_start.h"
+#include "core/tasks/registry.h"
 #include "server/api/access.h"
 
 namespace rankfold {
 
 namespace {
+
+constexpr int kMostReplicasOnCore = 4;
 
 // The files of the model `name` among `inputs`, by their own names.
 std::map<std::string, std::string> ModelInputs(const std::string& name,
@@ -36,6 +44,34 @@ std::map<std::string, std::string> ModelInputs(const std::string& name,
     }
   }
   return files;
+}
+
+// The keys of `inputs` that stand for a data file: its name, or its shards'.
+std::set<std::string> KeysOf(const SpecFile& file, const InputHashes& inputs) {
+  if (inputs.contains(file.name)) return {file.name};
+  std::set<std::string> keys;
+  for (const auto& [key, sha256] : inputs) {
+    if (key.starts_with(ShardPrefix(file)) && file.field != "data.tokenizer")
+      keys.insert(key);
+  }
+  return keys;
+}
+
+// The length that the rows need, if the spec leaves it open and that is more.
+std::optional<int> LongerLength(const v1::JobSpec& written,
+                                const v1::JobSpec& resolved,
+                                int longest_cut_row) {
+  constexpr int kUsualPositions = 512;
+  if (written.data().has_max_length() || !Trains(resolved) ||
+      longest_cut_row == 0)
+    return std::nullopt;
+  const bool fixed =
+      !resolved.model().pretrained().empty() || written.model().has_positions();
+  const int length =
+      std::min((longest_cut_row + 15) / 16 * 16,
+               fixed ? LongestRowOf(resolved.model()) : kUsualPositions);
+  return length > resolved.data().max_length() ? std::optional(length)
+                                               : std::nullopt;
 }
 
 // Keeps the file for `job`, or blames `field`.
@@ -70,9 +106,9 @@ bool IsLongPrediction(const v1::Plan& plan) {
 
 std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
   std::string text = Sha256Of(StableBytes(spec));
-  for (const auto& [field, name] : FilesOf(spec)) {
-    const auto found = inputs.find(name);
-    absl::StrAppend(&text, " ", found == inputs.end() ? "" : found->second);
+  for (const SpecFile& file : FilesOf(spec)) {
+    for (const std::string& key : KeysOf(file, inputs))
+      absl::StrAppend(&text, " ", inputs.at(key));
   }
   for (const auto& [field, model] : ModelsOf(spec)) {
     for (const auto& [name, sha256] : ModelInputs(model, inputs)) {
@@ -93,7 +129,10 @@ absl::StatusOr<InputHashes> JobPlanner::ModelOfJob(
   }
   RETURN_IF_ERROR(CheckOwner(caller, earlier->job()));
   for (const auto& [file, stored] : earlier->job().result().files()) {
-    if (IsModelFile(file)) files[file] = stored.sha256();
+    if (!IsModelFile(file)) continue;
+    RETURN_IF_ERROR(
+        FindOutput(state_, earlier->job(), stored.sha256()).status());
+    files[file] = stored.sha256();
   }
   if (!files.empty()) return files;
   return FieldError(
@@ -116,10 +155,9 @@ InputHashes JobPlanner::ModelsOfJobs(const Caller& caller,
   return files;
 }
 
-absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const Caller& caller,
-                                                      const std::string& name,
-                                                      const InputHashes& inputs,
-                                                      PlannedJob& job) const {
+absl::StatusOr<Pretrained::Files> JobPlanner::FindModel(
+    const Caller& caller, const std::string& name, const InputHashes& inputs,
+    PlannedJob& job) const {
   ASSIGN_OR_RETURN(job.pretrained, ModelOfJob(caller, name));
   const bool of_job = !job.pretrained.empty();
   if (!of_job) {
@@ -135,13 +173,85 @@ absl::StatusOr<Pretrained> JobPlanner::OpenPretrained(const Caller& caller,
                                    : FindUpload(state_, caller, sha256),
                             job));
   }
-  return Pretrained::Open(name, std::move(files));
+  return files;
+}
+
+absl::Status JobPlanner::CheckModels(const PlanCall& call,
+                                     const v1::JobSpec& spec,
+                                     const InputHashes& inputs) {
+  ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
+                   readers_.Await(call, /*large=*/false, ""));
+  const auto check = [&](const std::string& name) -> absl::Status {
+    PlannedJob job;
+    ASSIGN_OR_RETURN(const Pretrained::Files files,
+                     FindModel(call.caller, name, inputs, job));
+    RETURN_IF_ERROR(Pretrained::OpenSettings(name, files).status());
+    if (!files.contains("tokenizer.json")) return absl::OkStatus();
+    // Planning says what is wrong with a larger one.
+    const absl::StatusOr<std::string> text =
+        ReadFile(files.at("tokenizer.json"), 64 << 20);
+    return text.ok()
+               ? ReadTokenizerJson(name + "/tokenizer.json", *text).status()
+               : absl::OkStatus();
+  };
+  for (const auto& [field, name] : ModelsOf(spec)) {
+    if (ModelInputs(name, inputs).empty()) continue;
+    RETURN_IF_ERROR(RenameField(check(name), "model.pretrained", field));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<HeldFile> JobPlanner::FindInput(const JobRecord& record,
+                                               const std::string& sha256) {
+  const auto teacher =
+      record.pretrained().find(absl::StrCat(kTeacherPrefix, kTeacherCorpus));
+  const bool tokenised =
+      sha256 == record.corpus_sha256() ||
+      (teacher != record.pretrained().end() && teacher->second == sha256);
+  if (!tokenised || state_.files->DropIfDamaged(sha256).ok())
+    return state_.files->Find(sha256);
+  const v1::Job& job = record.job();
+  const absl::StatusOr<PlannedJob> again = Plan(
+      {{job.owner(), Role::kAdmin}},
+      record.has_written_spec() ? record.written_spec() : job.plan().spec(),
+      job.inputs());
+  absl::StatusOr<HeldFile> held = state_.files->Find(sha256);
+  if (held.ok() || IsDiskFull(again.status()))
+    return held.ok() ? held : again.status();
+  return Error(
+      absl::StatusCode::kDataLoss, "FILE_DAMAGED",
+      "the job's tokenised data is damaged, and cannot be made again from its "
+      "files; submit it under a new id, and check the server's disk");
+}
+
+absl::StatusOr<InputPaths> JobPlanner::FindData(const Caller& caller,
+                                                const v1::JobSpec& spec,
+                                                const InputHashes& inputs,
+                                                PlannedJob& job) const {
+  InputPaths paths;
+  for (const SpecFile& file : FilesOf(spec)) {
+    const std::set<std::string> keys = KeysOf(file, inputs);
+    if (keys.empty()) {
+      return FieldError(
+          file.field,
+          absl::StrCat(Quote(file.name),
+                       " is not in `inputs`; upload it and add its SHA-256"));
+    }
+    for (const std::string& key : keys) {
+      job.inputs[key] = inputs.at(key);
+      ASSIGN_OR_RETURN(
+          paths[key],
+          PathOf(file.field, FindUpload(state_, caller, inputs.at(key)), job));
+    }
+  }
+  return paths;
 }
 
 // A spec with its model open and its files tokenised, from which it and its
 // variants can be planned.
 struct JobPlanner::Prepared {
   absl::StatusOr<v1::JobSpec> Resolve(v1::JobSpec spec) const {
+    if (max_length) spec.mutable_data()->set_max_length(*max_length);
     if (pretrained) RETURN_IF_ERROR(FillFromPretrained(*pretrained, spec));
     return ResolveSpec(std::move(spec), defaults);
   }
@@ -158,6 +268,9 @@ struct JobPlanner::Prepared {
 
   ServerDefaults defaults;
   std::unique_ptr<const Pretrained> pretrained;
+  // If the rows have decided it.
+  std::optional<int> max_length;
+  internal::HoldOut hold_out;
   v1::JobSpec resolved;
   Corpus corpus;
   // A method with heads divides a batch in a way of its own.
@@ -165,15 +278,22 @@ struct JobPlanner::Prepared {
 };
 
 absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
-    const Caller& caller, const v1::JobSpec& spec, const InputHashes& inputs,
-    PlannedJob& job) {
+    const PlanCall& call, const v1::JobSpec& spec, const InputHashes& inputs,
+    PlannedJob& job, const Prepared* student) {
   Prepared prepared{{machine_.default_threads, machine_.gpu_bytes > 0}};
   if (!spec.model().pretrained().empty()) {
-    ASSIGN_OR_RETURN(
-        Pretrained opened,
-        OpenPretrained(caller, spec.model().pretrained(), inputs, job));
+    const std::string& name = spec.model().pretrained();
+    ASSIGN_OR_RETURN(Pretrained::Files files,
+                     FindModel(call.caller, name, inputs, job));
+    ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
+                     readers_.Await(call, /*large=*/false, ""));
+    ASSIGN_OR_RETURN(Pretrained opened,
+                     Pretrained::Open(name, std::move(files)));
+    prepared.hold_out = opened.config().hold_out;
     prepared.pretrained = std::make_unique<const Pretrained>(std::move(opened));
   }
+  // Both must hold the same rows out.
+  if (student != nullptr) prepared.hold_out = student->hold_out;
   ASSIGN_OR_RETURN(prepared.resolved, prepared.Resolve(spec));
   if (OnGpu(prepared.resolved) && machine_.gpu_bytes == 0) {
     return FieldError(
@@ -182,36 +302,39 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
                      "); choose cpu or auto"),
         "NO_GPU");
   }
-  InputPaths paths;
-  for (const auto& [field, name] : FilesOf(spec)) {
-    if (!inputs.contains(name)) {
-      return FieldError(field,
-                        absl::StrCat(Quote(name), " is not in `inputs`; ",
-                                     "upload it and add its SHA-256"));
-    }
-    job.inputs[name] = inputs.at(name);
+  ASSIGN_OR_RETURN(const InputPaths paths,
+                   FindData(call.caller, spec, inputs, job));
+  const auto tokenise = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(
-        paths[name],
-        PathOf(field, FindUpload(state_, caller, inputs.at(name)), job));
+        const HeldFile tokenised,
+        corpora_.Get(call, {TaskOf(prepared.resolved.task()), prepared.resolved,
+                            paths, prepared.pretrained.get(), prepared.hold_out,
+                            call.check_cancelled}));
+    job.corpus_sha256 = tokenised.file.sha256();
+    job.leases.push_back(tokenised.lease);
+    ASSIGN_OR_RETURN(prepared.corpus, OpenCorpus(tokenised.path));
+    return absl::OkStatus();
+  };
+  RETURN_IF_ERROR(tokenise());
+  prepared.max_length = LongerLength(spec, prepared.resolved,
+                                     prepared.corpus.info.longest_cut_row());
+  if (prepared.max_length) {
+    state_.files->MarkIdle(job.corpus_sha256);
+    ASSIGN_OR_RETURN(prepared.resolved, prepared.Resolve(spec));
+    RETURN_IF_ERROR(tokenise());
   }
-  ASSIGN_OR_RETURN(
-      const HeldFile tokenised,
-      corpora_.Get(prepared.resolved, paths, prepared.pretrained.get()));
-  job.corpus_sha256 = tokenised.file.sha256();
-  job.leases.push_back(tokenised.lease);
-  ASSIGN_OR_RETURN(prepared.corpus, OpenCorpus(tokenised.path));
   return prepared;
 }
 
-absl::StatusOr<v1::Plan> JobPlanner::PlanTeacher(const Caller& caller,
+absl::StatusOr<v1::Plan> JobPlanner::PlanTeacher(const PlanCall& call,
                                                  const v1::JobSpec& written,
                                                  const Prepared& student,
                                                  const InputHashes& inputs,
                                                  PlannedJob& job) {
   PlannedJob own;
-  ASSIGN_OR_RETURN(
-      Prepared teacher,
-      Prepare(caller, TeacherSpec(written, student.resolved), inputs, own));
+  ASSIGN_OR_RETURN(Prepared teacher,
+                   Prepare(call, TeacherSpec(written, student.resolved), inputs,
+                           own, &student));
   RETURN_IF_ERROR(CheckSameRows(teacher.corpus, student.corpus));
   if (!HasOwnTeacher(written)) own.pretrained.clear();
   own.pretrained[kTeacherCorpus] = own.corpus_sha256;
@@ -223,20 +346,21 @@ absl::StatusOr<v1::Plan> JobPlanner::PlanTeacher(const Caller& caller,
   return teacher.Plan(teacher.resolved);
 }
 
-absl::StatusOr<PlannedJob> JobPlanner::Plan(const Caller& caller,
+absl::StatusOr<PlannedJob> JobPlanner::Plan(const PlanCall& call,
                                             const v1::JobSpec& spec,
                                             const InputHashes& inputs) {
   PlannedJob job;
-  ASSIGN_OR_RETURN(Prepared prepared, Prepare(caller, spec, inputs, job));
+  ASSIGN_OR_RETURN(Prepared prepared, Prepare(call, spec, inputs, job));
   const v1::JobSpec& resolved = prepared.resolved;
   absl::StatusOr<v1::Plan> teacher = v1::Plan();
   if (resolved.has_distillation()) {
-    teacher = PlanTeacher(caller, spec, prepared, inputs, job);
+    teacher = PlanTeacher(call, spec, prepared, inputs, job);
     RETURN_IF_ERROR(RenameField(teacher.status(), "model.pretrained",
                                 ModelsOf(spec).back().field));
   }
   const auto plan = [&](const v1::JobSpec& own) -> absl::StatusOr<v1::Plan> {
     ASSIGN_OR_RETURN(v1::Plan made, prepared.Plan(own));
+    if (Trains(own)) RETURN_IF_ERROR(RulesOf(own).CheckUseful(made));
     if (own.has_distillation()) RETURN_IF_ERROR(AddTeacher(*teacher, made));
     return made;
   };
@@ -318,6 +442,12 @@ absl::Status JobPlanner::FitToMachine(v1::Plan& plan) const {
                       absl::StrCat("each needs a GPU, and the server has ",
                                    machine_.gpus, "; lower it"),
                       "NO_GPU");
+  }
+  if (!gpu && !machine_.cluster &&
+      replicas > kMostReplicasOnCore * machine_.cores) {
+    return FieldError("resources.replicas",
+                      absl::StrCat("is far more than the server's ",
+                                   machine_.cores, " cores can run; lower it"));
   }
   const auto in_full = [](int64_t bytes) {
     return absl::StrCat(FormatBytes(bytes), " (", bytes, " bytes)");

@@ -44,13 +44,26 @@ class JobPlanner {
     bool cluster = false;
   };
 
-  JobPlanner(const StateDirectory& state, Machine machine)
-      : state_(state), corpora_(state), machine_(std::move(machine)) {}
+  // The references must outlive this.
+  JobPlanner(const StateDirectory& state, DiskQuotas& quotas, Machine machine)
+      : state_(state),
+        readers_(machine.cores),
+        corpora_(state, quotas, readers_),
+        machine_(std::move(machine)) {}
 
   // Reads and tokenises every row, unless that was done before, so that a job
   // cannot fail on its data later.
-  absl::StatusOr<PlannedJob> Plan(const Caller& caller, const v1::JobSpec& spec,
+  absl::StatusOr<PlannedJob> Plan(const PlanCall& call, const v1::JobSpec& spec,
                                   const InputHashes& inputs);
+
+  // See `ValidateJobRequest.models_only`.
+  absl::Status CheckModels(const PlanCall& call, const v1::JobSpec& spec,
+                           const InputHashes& inputs);
+
+  // For one of a stored job's inputs. Tokenised data that is lost or damaged is
+  // made again.
+  absl::StatusOr<HeldFile> FindInput(const JobRecord& record,
+                                     const std::string& sha256);
 
   // The plan of a stored job, for another number of replicas.
   absl::StatusOr<v1::Plan> Resize(const JobRecord& record, int replicas) const;
@@ -68,26 +81,33 @@ class JobPlanner {
                                          const std::string& name) const;
 
   // Both record the files that they use in `job`.
-  absl::StatusOr<Prepared> Prepare(const Caller& caller,
+  absl::StatusOr<Prepared> Prepare(const PlanCall& call,
                                    const v1::JobSpec& spec,
-                                   const InputHashes& inputs, PlannedJob& job);
-  absl::StatusOr<v1::Plan> PlanTeacher(const Caller& caller,
+                                   const InputHashes& inputs, PlannedJob& job,
+                                   const Prepared* student = nullptr);
+  absl::StatusOr<v1::Plan> PlanTeacher(const PlanCall& call,
                                        const v1::JobSpec& written,
                                        const Prepared& student,
                                        const InputHashes& inputs,
                                        PlannedJob& job);
+
+  absl::StatusOr<InputPaths> FindData(const Caller& caller,
+                                      const v1::JobSpec& spec,
+                                      const InputHashes& inputs,
+                                      PlannedJob& job) const;
 
   absl::Status FitToMachine(v1::Plan& plan) const;
   // The most that each of the job's replicas could have.
   int64_t BytesFor(const v1::JobSpec& spec) const;
 
   // Also records the model's files in `job`.
-  absl::StatusOr<Pretrained> OpenPretrained(const Caller& caller,
-                                            const std::string& name,
-                                            const InputHashes& inputs,
-                                            PlannedJob& job) const;
+  absl::StatusOr<Pretrained::Files> FindModel(const Caller& caller,
+                                              const std::string& name,
+                                              const InputHashes& inputs,
+                                              PlannedJob& job) const;
 
   const StateDirectory& state_;
+  ReaderQueue readers_;
   CorpusCache corpora_;
   Machine machine_;
 };

@@ -63,6 +63,17 @@ class RejectedWatch : public Watchers::Reactor {
   void OnDone() override { delete this; }
 };
 
+PlanCall CallOf(const grpc::ServerContext& context, const Caller& caller,
+                bool report_waits) {
+  return {caller,
+          [&context] {
+            return context.IsCancelled()
+                       ? absl::CancelledError("the caller has left")
+                       : absl::OkStatus();
+          },
+          report_waits};
+}
+
 // Logs who asked for the action.
 absl::Status AuthorizeAction(JobAction action, const Caller& caller,
                              const v1::Job& job) {
@@ -111,22 +122,44 @@ grpc::Status TrainingService::GetFile(Context* context,
 
 grpc::Status TrainingService::UploadFile(Context* context, UploadStream* stream,
                                          v1::File* response) {
-  const auto check = [&](int64_t length, int64_t added) {
-    if (length <= max_upload_bytes_) return state_.disk->CheckRoom(added);
-    return Error(
-        absl::StatusCode::kInvalidArgument, "FILE_TOO_LARGE",
-        absl::StrCat("a file may have ", FormatBytes(max_upload_bytes_),
-                     " on this server; gzip it, or use fewer rows"));
-  };
-  return Handle(*context, Role::kUser, response,
-                [&](const Caller& caller) -> absl::StatusOr<v1::File> {
-                  ASSIGN_OR_RETURN(const HeldFile held,
-                                   ReceiveFile(*context, *stream, caller.name,
-                                               check, *state_.files));
-                  RETURN_IF_ERROR(state_.jobs->AddUploader(held.file.sha256(),
-                                                           caller.name));
-                  return held.file;
-                });
+  return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
+    return Upload(*context, caller, *stream);
+  });
+}
+
+absl::StatusOr<v1::File> TrainingService::Upload(Context& context,
+                                                 const Caller& caller,
+                                                 UploadStream& stream) {
+  DiskQuotas::Claim claim(quotas_, caller.QuotaOwner());
+  v1::File file;
+  RETURN_IF_ERROR(transfers_.Run(
+      context, caller.name, [&](Transfers::Progress progress) -> absl::Status {
+        const auto check = [&](int64_t length, int64_t added,
+                               const std::string& sha256) {
+          progress();
+          claim.Announce(sha256);
+          if (length <= max_upload_bytes_) return claim.Grow(length, added);
+          return Error(
+              absl::StatusCode::kInvalidArgument, "FILE_TOO_LARGE",
+              absl::StrCat(
+                  "a file may have ", FormatBytes(max_upload_bytes_),
+                  " on this server; gzip it, or split it into shards"));
+        };
+        ASSIGN_OR_RETURN(
+            const HeldFile held,
+            ReceiveFile(context, stream, caller.name, check, *state_.files));
+        file = held.file;
+        return state_.jobs->AddUploader(file.sha256(), caller.name);
+      }));
+  return file;
+}
+
+void TrainingService::MarkIdle(const Caller& caller,
+                               const InputHashes& inputs) {
+  for (const auto& [name, sha256] : inputs) {
+    if (state_.jobs->IsUploader(sha256, caller.name).value_or(false))
+      state_.files->MarkIdle(sha256);
+  }
 }
 
 grpc::Status TrainingService::GetUpload(Context* context,
@@ -149,21 +182,35 @@ grpc::Status TrainingService::ValidateJob(Context* context,
       *context, Role::kUser, response,
       [&](const Caller& caller) -> absl::StatusOr<v1::Plan> {
         RETURN_IF_ERROR(CheckSize(request->spec(), request->inputs()));
-        ASSIGN_OR_RETURN(PlannedJob job, planner_.Plan(caller, request->spec(),
-                                                       request->inputs()));
-        return std::move(job.plan);
+        const PlanCall call = CallOf(*context, caller, request->report_waits());
+        if (request->models_only()) {
+          RETURN_IF_ERROR(
+              planner_.CheckModels(call, request->spec(), request->inputs()));
+          return v1::Plan();
+        }
+        absl::StatusOr<PlannedJob> job =
+            planner_.Plan(call, request->spec(), request->inputs());
+        MarkIdle(caller, request->inputs());
+        RETURN_IF_ERROR(job.status());
+        state_.files->MarkIdle(job->corpus_sha256);
+        return std::move(job->plan);
       });
 }
 
 grpc::Status TrainingService::CreateJob(Context* context,
                                         const v1::CreateJobRequest* request,
                                         v1::Job* response) {
-  return Handle(*context, Role::kUser, response,
-                [&](const Caller& caller) { return Create(caller, *request); });
+  return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
+    absl::StatusOr<v1::Job> job =
+        Create(CallOf(*context, caller, request->report_waits()), *request);
+    if (!job.ok()) MarkIdle(caller, request->inputs());
+    return job;
+  });
 }
 
 absl::StatusOr<v1::Job> TrainingService::Create(
-    const Caller& caller, const v1::CreateJobRequest& request) {
+    const PlanCall& call, const v1::CreateJobRequest& request) {
+  const Caller& caller = call.caller;
   JobRecord record;
   v1::Job& job = *record.mutable_job();
   job.set_job_id(request.job_id().empty() ? "job-" + RandomHex(6)
@@ -178,13 +225,16 @@ absl::StatusOr<v1::Job> TrainingService::Create(
   ASSIGN_OR_RETURN(std::optional<v1::Job> same,
                    FindSameJob(*state_.jobs, record));
   if (same) return *std::move(same);
+  RETURN_IF_ERROR(DiskQuotas::Claim(quotas_, caller.QuotaOwner()).Grow(0, 0));
   RETURN_IF_ERROR(scheduler_.CheckOpen());
   ASSIGN_OR_RETURN(PlannedJob planned,
-                   planner_.Plan(caller, request.spec(), request.inputs()));
+                   planner_.Plan(call, request.spec(), request.inputs()));
   RETURN_IF_ERROR(CheckMaxMemory(planned.plan));
   *job.mutable_plan() = std::move(planned.plan);
   *job.mutable_inputs() = std::move(planned.inputs);
   *record.mutable_pretrained() = std::move(planned.pretrained);
+  *record.mutable_written_spec() = request.spec();
+  record.set_by_admin(caller.role == Role::kAdmin);
   record.set_corpus_sha256(planned.corpus_sha256);
   return scheduler_.Submit(std::move(record));
 }
@@ -273,7 +323,7 @@ absl::StatusOr<v1::Job> TrainingService::Resize(
                                                   : JobNotFound(job.job_id());
   };
   if (request.replicas() != ReplicasOf(job.plan().spec()) &&
-      !IsFinal(job.state())) {
+      (!IsFinal(job.state()) || job.state() == v1::Job::STATE_FAILED)) {
     ASSIGN_OR_RETURN(v1::Plan plan,
                      planner_.Resize(record, request.replicas()));
     RETURN_IF_ERROR(scheduler_.Replan(job.job_id(), std::move(plan), same));
@@ -310,7 +360,7 @@ grpc::Status TrainingService::DownloadArtifact(
 }
 
 absl::Status TrainingService::Download(
-    const Context& context, const v1::DownloadArtifactRequest& request,
+    Context& context, const v1::DownloadArtifactRequest& request,
     DownloadStream& stream) {
   ASSIGN_OR_RETURN(const Caller caller,
                    authenticator_.Authorize(context, Role::kUser));
@@ -334,12 +384,16 @@ absl::Status TrainingService::Download(
                               "; ", Suggest(request.name(), names)));
   }
   // Holding and marking result.json keeps the whole job from expiring.
-  ASSIGN_OR_RETURN(const HeldFile result,
-                   state_.files->Find(record.result_file().sha256()));
+  ASSIGN_OR_RETURN(
+      const HeldFile result,
+      FindOutput(state_, record.job(), record.result_file().sha256()));
   const absl::Cleanup mark = [&] { MarkUsed(result.path); };
   ASSIGN_OR_RETURN(const HeldFile held,
-                   state_.files->Find(found->second.sha256()));
-  return SendFile(held, request.offset(), stream);
+                   FindOutput(state_, record.job(), found->second.sha256()));
+  return transfers_.Run(
+      context, caller.name, [&](Transfers::Progress progress) {
+        return SendFile(held, request.offset(), stream, progress);
+      });
 }
 
 }  // namespace rankfold

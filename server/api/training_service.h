@@ -7,9 +7,11 @@
 #include "rankfold/v1/training_service.grpc.pb.h"
 #include "server/api/file_streams.h"
 #include "server/api/job_planner.h"
+#include "server/api/transfers.h"
 #include "server/api/watchers.h"
 #include "server/scheduler/scheduler.h"
 #include "server/security/authenticator.h"
+#include "server/store/disk_quotas.h"
 #include "server/store/state_directory.h"
 
 namespace rankfold {
@@ -22,13 +24,16 @@ class TrainingService final
   // The references must outlive this.
   TrainingService(const StateDirectory& state, Authenticator& authenticator,
                   JobPlanner& planner, Scheduler& scheduler, Watchers& watchers,
-                  int64_t max_upload_bytes)
+                  DiskQuotas& quotas, int64_t max_upload_bytes,
+                  absl::Duration transfer_timeout)
       : state_(state),
         authenticator_(authenticator),
         planner_(planner),
         scheduler_(scheduler),
         watchers_(watchers),
-        max_upload_bytes_(max_upload_bytes) {}
+        quotas_(quotas),
+        max_upload_bytes_(max_upload_bytes),
+        transfers_(transfer_timeout) {}
 
   using Context = grpc::ServerContext;
   grpc::Status GetFile(Context* context, const v1::GetFileRequest* request,
@@ -68,13 +73,17 @@ class TrainingService final
   grpc::Status Handle(const Context& context, Role least, Response* response,
                       const Work& work);
 
-  absl::StatusOr<v1::Job> Create(const Caller& caller,
+  absl::StatusOr<v1::File> Upload(Context& context, const Caller& caller,
+                                  UploadStream& stream);
+  // Lets the files of a call that made no job give way to others.
+  void MarkIdle(const Caller& caller, const InputHashes& inputs);
+  absl::StatusOr<v1::Job> Create(const PlanCall& call,
                                  const v1::CreateJobRequest& request);
   grpc::Status HandleAction(JobAction action, const Context& context,
                             const std::string& job_id, v1::Job* response);
   absl::StatusOr<v1::Job> Resize(const Caller& caller,
                                  const v1::ResumeJobRequest& request);
-  absl::Status Download(const Context& context,
+  absl::Status Download(Context& context,
                         const v1::DownloadArtifactRequest& request,
                         DownloadStream& stream);
   // Adds what is not stored, and removes what is not the caller's to see.
@@ -85,7 +94,9 @@ class TrainingService final
   JobPlanner& planner_;
   Scheduler& scheduler_;
   Watchers& watchers_;
+  DiskQuotas& quotas_;
   const int64_t max_upload_bytes_;
+  Transfers transfers_;
 };
 
 }  // namespace rankfold

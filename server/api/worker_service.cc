@@ -84,7 +84,7 @@ grpc::Status WorkerService::ReadInput(Context* context,
                        "that is not an input of this job");
         }
         ASSIGN_OR_RETURN(const HeldFile held,
-                         state_.files->Find(request->sha256()));
+                         planner_.FindInput(record, request->sha256()));
         const absl::Status sent = SendFile(held, 0, *stream);
         // That is the code of EIO, as from a bad sector.
         return absl::IsUnknown(sent) ? absl::DataLossError(sent.message())
@@ -116,7 +116,9 @@ grpc::Status WorkerService::WriteOutput(Context* context, UploadStream* stream,
       *context,
       [&](const std::string& token, const JobRecord&) -> absl::Status {
         // A job's work is worth the last of the disk.
-        const auto any_size = [](int64_t, int64_t) { return absl::OkStatus(); };
+        const auto any_size = [](int64_t, int64_t, const std::string&) {
+          return absl::OkStatus();
+        };
         ASSIGN_OR_RETURN(
             const HeldFile held,
             ReceiveFile(*context, *stream, token, any_size, *state_.files));

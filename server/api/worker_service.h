@@ -5,6 +5,7 @@
 
 #include "rankfold/internal/worker_service.grpc.pb.h"
 #include "server/api/file_streams.h"
+#include "server/api/job_planner.h"
 #include "server/scheduler/scheduler.h"
 #include "server/store/state_directory.h"
 
@@ -14,8 +15,9 @@ namespace rankfold {
 class WorkerService final : public internal::WorkerService::Service {
  public:
   // The references must outlive this.
-  WorkerService(const StateDirectory& state, Scheduler& scheduler)
-      : state_(state), scheduler_(scheduler) {}
+  WorkerService(const StateDirectory& state, Scheduler& scheduler,
+                JobPlanner& planner)
+      : state_(state), scheduler_(scheduler), planner_(planner) {}
 
   using Context = grpc::ServerContext;
   using Empty = google::protobuf::Empty;
@@ -50,6 +52,7 @@ class WorkerService final : public internal::WorkerService::Service {
 
   const StateDirectory& state_;
   Scheduler& scheduler_;
+  JobPlanner& planner_;
 };
 
 }  // namespace rankfold

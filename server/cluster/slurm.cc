@@ -27,17 +27,25 @@ namespace {
 // NCCL cannot reach a card that Slurm has fenced off, so every task is shown
 // all of the job's, and picks its own.
 constexpr char kScript[] =
-    R"sh(--wrap=unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK
+    R"sh(--wrap=unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_TRES_BIND
 exec srun --mpi=pmi2 --kill-on-bad-exit=1 --export=ALL \
 --cpus-per-task="$SLURM_CPUS_PER_TASK" "$RANKFOLD_WORKER_PROGRAM" \
 "$RANKFOLD_WORKER_ADDRESS" - "$RANKFOLD_WORKER_DEVICE" SLURM_PROCID)sh";
 
-// What sbatch says of a job that no node could ever hold.
+// What sbatch says of a job that it would never take.
 constexpr std::array kRefusals = {
     "Requested node configuration is not available",
     "More processors requested than permitted",
-    "Memory specification can not be satisfied", "Invalid generic resource",
-    "CPU count per node can not be satisfied"};
+    "Memory specification can not be satisfied",
+    "Invalid generic resource",
+    "CPU count per node can not be satisfied",
+    "nvalid partition",
+    "Invalid account",
+    "Invalid qos",
+    "Invalid feature specification",
+    "Requested time limit is invalid",
+    "are mutually exclusive",
+    "unrecognized option"};
 
 // Returns what a program on PATH printed.
 absl::StatusOr<std::string> Output(std::vector<std::string> command,
@@ -48,10 +56,13 @@ absl::StatusOr<std::string> Output(std::vector<std::string> command,
   const absl::Cleanup release = [memory] { close(memory); };
   const std::string path = absl::StrCat("/proc/self/fd/", memory);
   const std::string program = command[0];
-  // These would filter the list, and a job that is not listed counts as gone.
+  // These would filter the list, and a job that is not listed counts as gone. A
+  // server inside an allocation must not pass its memory on to a new one.
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view text = *entry;
-    if (text.starts_with("SQUEUE_") || text.starts_with("SCANCEL_")) {
+    if (text.starts_with("SQUEUE_") || text.starts_with("SCANCEL_") ||
+        text.starts_with("SLURM_MEM_PER_") ||
+        text.starts_with("SBATCH_MEM_PER_")) {
       command.insert(command.begin(),
                      absl::StrCat("--unset=", text.substr(0, text.find('='))));
     }
@@ -125,12 +136,18 @@ class Slurm : public Cluster {
                       const LaunchRequest& launch) override {
     // An sbatch that timed out may have got through.
     if (listed_.contains(name)) return absl::OkStatus();
-    std::vector<std::string> command = {
-        "sbatch", "--chdir=/", "--output=/dev/null",
-        "--comment=" + launch.job_id,
-        absl::StrCat("--mem-per-cpu=",
-                     launch.memory_bytes / launch.threads / (1 << 20) + 1,
-                     "M")};
+    std::vector<std::string> command = {"sbatch", "--chdir=/",
+                                        "--output=/dev/null",
+                                        "--comment=" + launch.job_id};
+    // Slurm takes only one kind of memory option.
+    if (std::ranges::none_of(options_, [](const std::string& option) {
+          return option.starts_with("--mem") &&
+                 !option.starts_with("--mem-bind");
+        })) {
+      command.push_back(absl::StrCat(
+          "--mem-per-cpu=",
+          launch.memory_bytes / launch.threads / (1 << 20) + 1, "M"));
+    }
     if (launch.gpu) command.emplace_back("--gpus-per-task=1");
     // The operator may override those above, and not those below.
     command.insert(command.end(), options_.begin(), options_.end());

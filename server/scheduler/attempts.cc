@@ -72,6 +72,8 @@ void Scheduler::SuperviseSlot(Slot& slot, absl::Duration elapsed) {
     slot.attempt->out_of_disk = slot.attempt->started;
     Interrupt(slot, "the server's disk is full");
   }
+  if (slot.attempt->started) slot.attempt->run_time += elapsed;
+  CheckOwnerLimits(slot);
   if (!slot.attempt->started) {
     const std::string waiting = slot.worker->Waiting();
     needs_dispatch_ |= std::exchange(slot.attempt->waiting, waiting) != waiting;
@@ -88,6 +90,25 @@ void Scheduler::SuperviseSlot(Slot& slot, absl::Duration elapsed) {
   if (!slot.device->capacity.gpu && !options_.cluster) {
     CheckMemory(slot, slot.worker->MemoryBytes() - slot.attempt->idle_bytes);
   }
+}
+
+void Scheduler::CheckOwnerLimits(Slot& slot) {
+  const Attempt& attempt = *slot.attempt;
+  if (revoked_owners_.contains(attempt.owner))
+    Interrupt(slot, "its owner lost access to the server");
+  const absl::Duration most = options_.owners.max_run_time;
+  if (!attempt.started || most == absl::InfiniteDuration()) return;
+  const JobRecord& record = jobs_.Unfinished(attempt.job_id);
+  if (!IsUsersJob(record) ||
+      absl::Seconds(record.run_seconds()) + attempt.run_time <= most)
+    return;
+  StopWorker(
+      slot,
+      {AttemptOutcome::kFailed,
+       Error(absl::StatusCode::kDeadlineExceeded, "RUN_TIME_EXCEEDED",
+             absl::StrCat("the job has run for ", absl::FormatDuration(most),
+                          ", which is the server's --max-run-time; resume it, "
+                          "or train for fewer steps"))});
 }
 
 void Scheduler::SuperviseFollower(Slot& slot) {
@@ -123,9 +144,9 @@ bool Scheduler::RecordExit(Slot& slot, const WorkerExit& exit_status) {
         slot,
         {AttemptOutcome::kFailed,
          Error(absl::StatusCode::kFailedPrecondition, "CLUSTER_REFUSED",
-               absl::StrCat(
-                   "the cluster refused the job (", exit_status.text,
-                   "); lower resources.replicas, threads or max_memory"))});
+               absl::StrCat("the cluster refused the job (", exit_status.text,
+                            "); lower resources.replicas, threads or "
+                            "max_memory, or check the server's options"))});
   } else if (!attempt.outcome && exit_status.cause == WorkerExit::kFault &&
              (attempt.claimed || options_.cluster)) {
     metrics_.CountWorkerRestart(RestartReason::kCrash);
@@ -149,6 +170,7 @@ bool Scheduler::RecordExit(Slot& slot, const WorkerExit& exit_status) {
         2 * record.disk_bytes());
     try_disk_again_ = clock_.Now() + absl::Seconds(3);
   }
+  attempt.outcome->run_time = attempt.run_time;
   return clock_.Now() >= store_again_ &&
          CheckStored(attempt.job_id,
                      jobs_.EndAttempt(attempt.job_id, *attempt.outcome));

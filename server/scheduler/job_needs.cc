@@ -33,6 +33,14 @@ int64_t DiskBytesFor(const JobRecord& record, FileStore& files, int copies) {
   int64_t bytes = 2 * (plan.spec().operation() == v1::OPERATION_EXPORT
                            ? 4 * plan.size().dense_parameters()
                            : plan.size().model_bytes());
+  if (plan.spec().operation() == v1::OPERATION_PREDICT) {
+    const int top = plan.spec().output().top();
+    int64_t line = 80;
+    for (const std::string& label : plan.data().labels())
+      line += std::ssize(label) + 18;
+    if (top > 0) line = std::min<int64_t>(line, 300 * (int64_t{top} + 1));
+    bytes = 2 * line * plan.data().eval_rows();
+  }
   if (Trains(plan.spec())) {
     bytes += (3 - record.checkpoints_size()) *
              (record.checkpoints().empty()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -124,7 +125,7 @@ absl::Status JobTable::Transition(Position entry, JobRecord record,
   job.set_state(state);
   job.set_state_reason(reason);
   if (IsFinal(state)) *job.mutable_end_time() = ToTimestamp(clock_.Now());
-  // A failed job's are kept, to show what went wrong.
+  // A failed job can be resumed.
   if (IsFinal(state) && state != Job::STATE_FAILED) record.clear_checkpoints();
   ShowLatestCheckpoint(record);
   RETURN_IF_ERROR(store_.Save(record, {StateEvent(job)}));
@@ -179,6 +180,8 @@ absl::StatusOr<Job> JobTable::ApplyAction(JobAction action,
   ASSIGN_OR_RETURN(const JobRecord record, store_.Find(job_id));
   RETURN_IF_ERROR(check(record.job()));
   const Job::State state = record.job().state();
+  if (action == JobAction::kResume && state == Job::STATE_FAILED)
+    return Revive(record);
   const Job::State next = StateAfter(action, state);
   if (next == state) return record.job();
   if (next == Job::STATE_UNSPECIFIED) {
@@ -194,6 +197,37 @@ absl::StatusOr<Job> JobTable::ApplyAction(JobAction action,
       Transition(entry, record, next,
                  action == JobAction::kResume ? "it was resumed" : ""));
   return entry->record.job();
+}
+
+absl::StatusOr<Job> JobTable::Revive(JobRecord record) {
+  Job& job = *record.mutable_job();
+  job.clear_error();
+  job.clear_end_time();
+  job.clear_progress();
+  record.clear_lost_since_checkpoint();
+  record.clear_run_seconds();
+  record.set_revived_seconds(absl::ToUnixSeconds(clock_.Now()) + 1);
+  // It joins the table only once it is stored.
+  std::list<Entry> revived(1);
+  RETURN_IF_ERROR(Transition(revived.begin(), record, Job::STATE_PENDING,
+                             "it was resumed"));
+  ended_.remove_if([&](const Entry& old) {
+    return old.record.job().job_id() == job.job_id();
+  });
+  const auto younger =
+      std::ranges::find_if(unfinished_, [&](const Entry& entry) {
+        return TimeOf(entry.record.job().create_time()) >
+               TimeOf(job.create_time());
+      });
+  unfinished_.splice(younger, revived);
+  return std::prev(younger)->record.job();
+}
+
+std::set<std::string> JobTable::Owners() const {
+  std::set<std::string> owners;
+  for (const Entry& entry : unfinished_)
+    owners.insert(entry.record.job().owner());
+  return owners;
 }
 
 std::vector<const JobRecord*> JobTable::Pending() const {
@@ -238,7 +272,8 @@ std::vector<std::string> JobTable::PastDeadline() const {
     const Job& job = entry.record.job();
     const v1::SchedulingSpec& scheduling = job.plan().spec().scheduling();
     if (scheduling.has_deadline_seconds() &&
-        now > TimeOf(job.create_time()) +
+        now > std::max(TimeOf(job.create_time()),
+                       absl::FromUnixSeconds(entry.record.revived_seconds())) +
                   absl::Seconds(scheduling.deadline_seconds())) {
       late.push_back(job.job_id());
     }
@@ -301,6 +336,8 @@ absl::Status JobTable::AddCheckpoint(const std::string& job_id,
   *checkpoint.mutable_time() = ToTimestamp(clock_.Now());
   JobRecord record = entry->record;
   record.clear_disk_bytes();
+  if (checkpoint.step() > record.job().checkpoint().step())
+    record.clear_lost_since_checkpoint();
   record.clear_checkpoints();
   *record.add_checkpoints() = checkpoint;
   for (const v1::Checkpoint& older : entry->record.checkpoints()) {
@@ -336,6 +373,8 @@ absl::Status JobTable::EndAttempt(const std::string& job_id,
   if (job.state() == Job::STATE_CANCELLING) {
     return Transition(entry, std::move(record), Job::STATE_CANCELLED);
   }
+  record.set_run_seconds(record.run_seconds() +
+                         absl::ToDoubleSeconds(outcome.run_time));
   // This can happen only once, so it spends no retry.
   const bool drop_graphs =
       ReasonOf(outcome.cause) == kCaptureFailed && !record.without_graphs();
@@ -343,7 +382,8 @@ absl::Status JobTable::EndAttempt(const std::string& job_id,
     record.set_without_graphs(true);
   } else if (outcome.kind == AttemptOutcome::kLost) {
     job.set_lost_workers(job.lost_workers() + 1);
-    if (job.lost_workers() > retries_) {
+    record.set_lost_since_checkpoint(record.lost_since_checkpoint() + 1);
+    if (record.lost_since_checkpoint() > retries_) {
       outcome = {AttemptOutcome::kFailed, NoRetryLeft(outcome.cause)};
     }
   }
@@ -384,6 +424,14 @@ ServerSnapshot JobTable::Snapshot() {
     if (const auto count = store_.Count(state); count.ok()) {
       snapshot.jobs_by_state[state] = *count;
     }
+  }
+  for (const Entry& entry : unfinished_) {
+    const Job& job = entry.record.job();
+    if (job.owner().empty()) continue;
+    OwnerSnapshot& owner = snapshot.owners[job.owner()];
+    owner.running += job.state() == Job::STATE_RUNNING ? 1 : 0;
+    owner.pending += job.state() == Job::STATE_PENDING ? 1 : 0;
+    owner.run_time += absl::Seconds(entry.record.run_seconds());
   }
   for (const auto* entries : {&unfinished_, &ended_}) {
     for (const Entry& entry : *entries) {

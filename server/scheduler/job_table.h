@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <list>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -37,6 +38,7 @@ struct AttemptOutcome {
   // What the next attempt needs. See JobRecord.
   int64_t disk_bytes = 0;
   bool alone = false;
+  absl::Duration run_time;
 };
 
 enum class JobAction : uint8_t { kCancel, kPause, kResume };
@@ -68,6 +70,8 @@ class JobTable {
   // parts only until the job changes.
   std::vector<const JobRecord*> Pending() const;
   std::vector<std::string> PastDeadline() const;
+  // Of the jobs that have not ended.
+  std::set<std::string> Owners() const;
 
   bool IsPending(const std::string& job_id);
   // For a job that is paused.
@@ -102,6 +106,8 @@ class JobTable {
   // Stores `record` in `state`, and makes it the entry's.
   absl::Status Transition(Position entry, JobRecord record,
                           v1::Job::State state, std::string_view reason = "");
+  // Queues a failed job again.
+  absl::StatusOr<v1::Job> Revive(JobRecord record);
   void PruneEndedJobs();
 
   JobStore& store_;

@@ -1,6 +1,7 @@
 #include "server/scheduler/placement.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <set>
 #include <utility>
@@ -45,11 +46,15 @@ std::optional<std::vector<std::string>> Victims(const ResourceRequest& job,
                 [](const Allocation& one) { return one.stopping; });
   std::ranges::stable_sort(device.allocations, std::greater(),
                            &Allocation::priority);
+  const auto yields = [&](const Allocation& one) {
+    // One without an id has only just been placed.
+    return !one.job_id.empty() &&
+           (one.owner == job.owner ? one.priority < job.priority
+                                   : one.shared_priority < job.preempts_below);
+  };
   std::vector<Allocation> lower = device.allocations;
-  std::erase_if(lower, [&](const Allocation& one) {
-    return one.priority >= job.priority;
-  });
-  device.allocations.resize(device.allocations.size() - lower.size());
+  std::erase_if(lower, std::not_fn(yields));
+  std::erase_if(device.allocations, yields);
   if (!Fits(job, device)) return std::nullopt;
   // The highest and oldest are the first to be spared.
   std::vector<std::string> victims;

@@ -23,6 +23,9 @@ struct ResourceRequest {
   int64_t wanted_bytes = 0;
   // It starts on that many at once, or on none.
   size_t devices = 1;
+  std::string owner;
+  // It may pre-empt other owners' jobs whose shared priority is below this.
+  int preempts_below = 0;
 };
 
 // A job that has a worker.
@@ -32,6 +35,8 @@ struct Allocation {
   int64_t bytes = 0;
   // Its worker is stopping already.
   bool stopping = false;
+  std::string owner;
+  int shared_priority = 0;
 };
 
 struct DeviceState {

@@ -51,6 +51,7 @@ absl::Status Scheduler::Recover() {
   const absl::MutexLock lock(mutex_);
   RETURN_IF_ERROR(jobs_.Recover());
   CheckDisk();
+  CheckAccess();
   pool_.MeasureForeignMemory();
   Dispatch();
   return absl::OkStatus();
@@ -110,7 +111,14 @@ absl::StatusOr<Job> Scheduler::ApplyAction(JobAction action,
                                            const std::string& job_id,
                                            JobCheck check) {
   const absl::MutexLock lock(mutex_);
-  ASSIGN_OR_RETURN(Job job, jobs_.ApplyAction(action, job_id, check));
+  ASSIGN_OR_RETURN(
+      Job job,
+      jobs_.ApplyAction(action, job_id, [&](const Job& old) -> absl::Status {
+        RETURN_IF_ERROR(check(old));
+        const bool revives =
+            action == JobAction::kResume && old.state() == Job::STATE_FAILED;
+        return revives ? OpenLocked() : absl::OkStatus();
+      }));
   if (Slot* slot = pool_.ByJob(job_id)) {
     if (action == JobAction::kCancel) {
       StopWorker(*slot, {AttemptOutcome::kInterrupted, absl::CancelledError()});
@@ -131,6 +139,9 @@ ServerSnapshot Scheduler::Snapshot() {
   const absl::MutexLock lock(mutex_);
   ServerSnapshot snapshot = jobs_.Snapshot();
   snapshot.disk_full = disk_full_;
+  snapshot.max_running = options_.owners.max_running;
+  snapshot.max_priority = options_.owners.max_priority;
+  snapshot.max_run_time = options_.owners.max_run_time;
   snapshot.free_disk_bytes = state_.disk->Free();
   for (const Slot& slot : pool_.slots()) {
     const Capacity& capacity = slot.device->capacity;
@@ -141,6 +152,9 @@ ServerSnapshot Scheduler::Snapshot() {
     device.memory_bytes = capacity.bytes;
     if (!slot.attempt) continue;
     ++device.busy_slots;
+    if (slot.attempt->replica == 0 && !slot.attempt->owner.empty()) {
+      snapshot.owners[slot.attempt->owner].run_time += slot.attempt->run_time;
+    }
     device.reserved_bytes += slot.attempt->reserved_bytes;
   }
   return snapshot;
@@ -161,6 +175,7 @@ void Scheduler::TickLocked() {
   if (absl::AbsDuration(now - last_measured_) >= absl::Seconds(1)) {
     last_measured_ = now;
     needs_dispatch_ |= pool_.MeasureForeignMemory();
+    CheckAccess();
   }
   if (needs_dispatch_) Dispatch();
   if (const bool ready = !draining_ && pool_.Ready(); was_ready_ != ready) {
@@ -194,6 +209,23 @@ void Scheduler::CheckDisk() {
       full ? "the disk is full, so work is paused" : "the disk has room again",
       {{"free_bytes", state_.disk->Free()}});
   needs_dispatch_ = true;
+}
+
+void Scheduler::CheckAccess() {
+  std::set<std::string> revoked = jobs_.Owners();
+  std::erase_if(revoked, options_.owners.has_access);
+  needs_dispatch_ |= std::exchange(revoked_owners_, revoked) != revoked;
+}
+
+std::map<std::string, OwnerActivity> Scheduler::Activity() {
+  std::map<std::string, OwnerActivity> owners;
+  for (const auto& [owner, number] : last_starts_)
+    owners[owner].last_start = number;
+  for (const Slot& slot : pool_.slots()) {
+    if (slot.attempt && slot.attempt->replica == 0)
+      ++owners[slot.attempt->owner].running;
+  }
+  return owners;
 }
 
 void Scheduler::FailLateJobs() {
@@ -235,10 +267,13 @@ std::vector<DeviceState> Scheduler::DeviceStates() {
       state.idle_workers += IsFree(slot) ? 1 : 0;
       if (const std::optional<Attempt>& attempt = slot.attempt) {
         const Slot* leader = pool_.LeaderOf(*attempt);
-        by_start[attempt->number] = {attempt->job_id, attempt->priority,
+        by_start[attempt->number] = {attempt->job_id,
+                                     attempt->priority,
                                      attempt->reserved_bytes,
                                      leader == nullptr || leader->killed ||
-                                         !leader->attempt->stop.empty()};
+                                         !leader->attempt->stop.empty(),
+                                     attempt->owner,
+                                     attempt->shared_priority};
       }
     }
     for (auto& [number, allocation] : by_start) {
@@ -266,9 +301,7 @@ bool Scheduler::Assign(const std::string& job_id,
   const Job& job = record.job();
   const v1::JobSpec& spec = job.plan().spec();
   const int processes = ProcessesOf(spec, cluster);
-  // MPI's own memory is no more the job's than LibTorch's is.
-  const int64_t mpi_bytes = processes > 1 ? 32 << 20 : 0;
-  ++attempts_;
+  last_starts_[job.owner()] = ++attempts_;
   for (int replica = 0; replica < std::ssize(devices); ++replica) {
     const Device& device = pool_.devices()[devices[replica]];
     Slot& slot = *std::ranges::find_if(pool_.slots(), [&](const Slot& one) {
@@ -282,12 +315,14 @@ bool Scheduler::Assign(const std::string& job_id,
     slot.attempt = {
         .job_id = job_id,
         .priority = PriorityOf(job),
+        .owner = job.owner(),
+        .shared_priority = SharedPriority(record, options_.owners),
         .number = attempts_,
         .replica = replica,
         .started = !cluster,
         .reserved_bytes = std::min(ResourcesFor(record, cluster).wanted_bytes,
                                    device.AvailableBytes()),
-        .idle_bytes = processes * (slot.worker->MemoryBytes() + mpi_bytes)};
+        .idle_bytes = slot.worker->MemoryBytes()};
     if (spec.resources().has_max_memory()) {
       slot.attempt->limit = std::min(processes * spec.resources().max_memory(),
                                      device.capacity.bytes);
@@ -310,7 +345,10 @@ bool Scheduler::Assign(const std::string& job_id,
 
 void Scheduler::Dispatch() {
   needs_dispatch_ = false;
-  const std::vector<const JobRecord*> pending = jobs_.Pending();
+  const OwnerLimits& limits = options_.owners;
+  std::map<std::string, OwnerActivity> owners = Activity();
+  std::vector<const JobRecord*> pending = jobs_.Pending();
+  OrderFairly(pending, owners, limits);
   const int64_t free = state_.disk->Free();
   const auto lacks_disk = [&](const JobRecord& record) {
     return disk_full_ ||
@@ -322,6 +360,7 @@ void Scheduler::Dispatch() {
   std::vector<ResourceRequest> queue;
   for (const JobRecord* record : pending) {
     const std::string& job_id = record->job().job_id();
+    const std::string& owner = record->job().owner();
     if (draining_) {
       waits[job_id] =
           WaitFor(Waiting::CAUSE_SHUTDOWN, "the server is shutting down");
@@ -340,9 +379,22 @@ void Scheduler::Dispatch() {
                              "space there"));
       // Nothing tells of space that others free.
       needs_dispatch_ |= !disk_full_;
+    } else if (revoked_owners_.contains(owner)) {
+      waits[job_id] = WaitFor(Waiting::CAUSE_OWNER,
+                              "its owner has no access to the server");
+    } else if (++owners[owner].running > limits.max_running &&
+               limits.max_running > 0 && IsUsersJob(*record)) {
+      waits[job_id] =
+          WaitFor(Waiting::CAUSE_OWNER,
+                  absl::StrCat("the server runs ", limits.max_running,
+                               " of each owner's jobs at once"));
     } else {
       placed.push_back(record);
-      queue.push_back(ResourcesFor(*record, options_.cluster));
+      ResourceRequest& request =
+          queue.emplace_back(ResourcesFor(*record, options_.cluster));
+      request.owner = owner;
+      if (limits.preemption || !IsUsersJob(*record))
+        request.preempts_below = SharedPriority(*record, limits);
     }
   }
   const std::vector<Decision> decisions = Place(queue, DeviceStates());

@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -15,6 +17,7 @@
 #include "absl/time/time.h"
 #include "server/scheduler/clock.h"
 #include "server/scheduler/job_table.h"
+#include "server/scheduler/owner_limits.h"
 #include "server/scheduler/pending_reasons.h"
 #include "server/scheduler/placement.h"
 #include "server/scheduler/worker_pool.h"
@@ -40,6 +43,7 @@ class Scheduler {
     std::function<void(bool ready)> on_readiness;
     // Whether a worker is launched for each job, in place of waiting for one.
     bool cluster = false;
+    OwnerLimits owners;
   };
 
   // The references must outlive this.
@@ -114,6 +118,9 @@ class Scheduler {
   bool RecordExit(Slot& slot, const WorkerExit& exit_status);
   void FailLateJobs();
   void CheckDisk();
+  void CheckAccess();
+  void CheckOwnerLimits(Slot& slot);
+  std::map<std::string, OwnerActivity> Activity();
   void Dispatch();
   std::vector<DeviceState> DeviceStates();
   bool Assign(const std::string& job_id, const std::vector<size_t>& devices);
@@ -147,6 +154,9 @@ class Scheduler {
   JobTable jobs_;
   WorkerPool pool_;
   int64_t attempts_ = 0;
+  // By owner: the number of the latest attempt.
+  std::map<std::string, int64_t> last_starts_;
+  std::set<std::string> revoked_owners_;
   absl::Time last_tick_ = clock_.Now();
   absl::Time last_measured_ = clock_.Now();
   std::optional<bool> was_ready_;

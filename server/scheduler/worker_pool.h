@@ -47,6 +47,8 @@ struct Device {
 struct Attempt {
   std::string job_id;
   int priority = 0;
+  std::string owner;
+  int shared_priority = 0;
   // Rises with the time of starting.
   int64_t number = 0;
   // Its place among the slots that have this number.
@@ -69,6 +71,7 @@ struct Attempt {
   bool claimed = false;
   bool stepped = false;
   bool out_of_disk = false;
+  absl::Duration run_time;
   std::string phase = "start";
   // Why it is to stop at a checkpoint, or "".
   std::string stop;

@@ -40,6 +40,13 @@ class Authenticator {
   // Does not count, so that a long call can ask again.
   absl::StatusOr<Caller> Identify(const grpc::ServerContextBase& context) const;
 
+  // Whether a job's owner is still a user or an admin. Only a token can be
+  // withdrawn.
+  bool HasAccess(const std::string& owner) const {
+    return owner.empty() || options_.tokens == nullptr ||
+           options_.tokens->MaySubmit(owner);
+  }
+
  private:
   using Clock = std::chrono::steady_clock;
 

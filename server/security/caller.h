@@ -2,6 +2,7 @@
 #define RANKFOLD_SERVER_SECURITY_CALLER_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace rankfold {
@@ -13,6 +14,11 @@ struct Caller {
   // Whether the caller may treat what `owner` has as its own.
   bool ActsFor(const std::string& owner) const {
     return role == Role::kAdmin || (role == Role::kUser && name == owner);
+  }
+
+  // Whose quota the caller's files count against.
+  std::optional<std::string> QuotaOwner() const {
+    return role == Role::kAdmin ? std::nullopt : std::optional(name);
   }
 
   // Empty on a server with neither --tokens nor --tls-client-ca.

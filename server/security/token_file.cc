@@ -81,13 +81,17 @@ std::vector<std::string> TokenFile::ReloadIfChanged() {
   const bool changed = std::exchange(stamp_, stamp) != stamp;
   if (!changed && !unread_) return {};
   const absl::StatusOr<std::string> text = ReadFile(path_, kMaxFileBytes);
-  // An editor may have moved the file away for a moment, so the tokens stay.
-  unread_ = !text.ok();
-  if (unread_) {
+  // The tokens outlast only a want of descriptors or memory.
+  unread_ = absl::IsResourceExhausted(text.status());
+  if (!unread_) callers_.clear();
+  if (!text.ok()) {
     if (!changed) return {};
     return {absl::StrCat(text.status().message(), "; check --tokens")};
   }
-  callers_.clear();
+  if ((status.st_mode & S_IWOTH) != 0) {
+    return {absl::StrCat("every user can change ", path_.native(),
+                         "; run chmod 600 on it")};
+  }
   std::vector<std::string> problems;
   int number = 0;
   for (const std::string_view line : absl::StrSplit(
@@ -100,6 +104,15 @@ std::vector<std::string> TokenFile::ReloadIfChanged() {
   }
   Log(Level::kInfo, "read the tokens", {{"count", std::ssize(callers_)}});
   return problems;
+}
+
+bool TokenFile::MaySubmit(const std::string& name) {
+  const absl::MutexLock lock(mutex_);
+  for (const std::string& problem : ReloadIfChanged())
+    Log(Level::kError, problem);
+  return std::ranges::any_of(callers_, [&](const auto& entry) {
+    return entry.second.name == name && entry.second.role >= Role::kUser;
+  });
 }
 
 std::optional<Caller> TokenFile::Find(std::string_view token) {

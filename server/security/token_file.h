@@ -29,6 +29,7 @@ class TokenFile {
   explicit TokenFile(std::filesystem::path path) : path_(std::move(path)) {}
 
   std::optional<Caller> Find(std::string_view token);
+  bool MaySubmit(const std::string& name);
 
  private:
   // Returns what is wrong with the file.

@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <functional>
 #include <set>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/log.h"
 #include "common/sha256.h"
@@ -27,6 +29,7 @@ void Cleaner::Run() {
       std::min({absl::Minutes(10), retention_.jobs / 2, retention_.files / 2});
   absl::Time swept = absl::InfinitePast();
   bool was_full = false;
+  int64_t deletions = 0;
   do {
     const bool full = state_.disk->Full();
     if (absl::Now() - swept >= interval || (full && !was_full)) {
@@ -34,16 +37,13 @@ void Cleaner::Run() {
       swept = absl::Now();
     }
     was_full = full;
+    const int64_t deleted = state_.jobs->deletions();
     std::set<std::string> suspects = state_.jobs->Dropped();
     suspects.merge(state_.files->leases().Released());
-    for (const std::string& sha256 : suspects) RemoveIfUnused(sha256);
+    for (const std::string& sha256 : suspects)
+      RemoveIfUnused(sha256, retention_.files);
+    if (std::exchange(deletions, deleted) != deleted) SweepCache();
   } while (!stop_.WaitForNotificationWithTimeout(absl::Milliseconds(200)));
-}
-
-absl::Duration Cleaner::KeepFiles() const {
-  // An hour still lets a submission use what it has uploaded.
-  return state_.disk->Full() ? std::min(retention_.files, absl::Hours(1))
-                             : retention_.files;
 }
 
 void Cleaner::Sweep() {
@@ -52,22 +52,57 @@ void Cleaner::Sweep() {
   for (const std::string& sha256 :
        state_.jobs->UnreferencedFiles().value_or(std::set<std::string>())) {
     if (stop_.HasBeenNotified()) return;
-    RemoveIfUnused(sha256);
+    RemoveIfUnused(sha256, retention_.files);
   }
+  RemovePartialUploads(retention_.files);
+  MakeRoom([&] { return !state_.disk->Full(); });
+  SweepCache();
+}
+
+void Cleaner::MakeRoom(absl::FunctionRef<bool()> enough,
+                       const std::set<std::string>* among) {
+  // This still lets a submission use what it has uploaded.
+  constexpr absl::Duration kGrace = absl::Minutes(10);
+  if (enough()) return;
+  RemovePartialUploads(kGrace);
+  std::vector<std::pair<absl::Duration, std::string>> by_age;
+  for (const std::string& sha256 :
+       state_.jobs->UnreferencedFiles().value_or(std::set<std::string>())) {
+    if (among == nullptr || among->contains(sha256))
+      by_age.emplace_back(UnusedFor(state_.path / "files" / sha256), sha256);
+  }
+  std::ranges::sort(by_age, std::greater());
+  for (const auto& [age, sha256] : by_age) {
+    if (enough()) return;
+    RemoveIfUnused(sha256, state_.files->IsIdle(sha256)
+                               ? -absl::InfiniteDuration()
+                               : kGrace);
+  }
+}
+
+void Cleaner::RemovePartialUploads(absl::Duration keep) {
   for (const std::string& name : HashesIn(state_.path / "uploads")) {
     const fs::path partial = state_.path / "uploads" / name;
     state_.files->leases().IfUnused(name, [&] {
-      if (UnusedFor(partial) >= KeepFiles()) unlink(partial.c_str());
+      if (UnusedFor(partial) >= keep) unlink(partial.c_str());
     });
   }
+}
+
+// Tokenised data holds what its files held, so it goes with them.
+void Cleaner::SweepCache() {
+  const auto is_gone = [&](const std::string& sha256) {
+    std::error_code ignored;
+    return IsSha256(sha256) &&
+           !fs::exists(state_.path / "files" / sha256, ignored);
+  };
   for (const std::string& name : HashesIn(state_.path / "cache")) {
     const fs::path entry = state_.path / "cache" / name;
-    const std::string target = ReadFile(entry, 64).value_or("");
-    if (std::error_code ignored;
-        IsSha256(target) &&
-        !fs::exists(state_.path / "files" / target, ignored)) {
-      unlink(entry.c_str());
-    }
+    const std::vector<std::string> files =
+        absl::StrSplit(ReadFile(entry, kChunkBytes).value_or(""), ' ');
+    if (!IsSha256(files[0]) || std::ranges::none_of(files, is_gone)) continue;
+    RemoveIfUnused(files[0], -absl::InfiniteDuration());
+    if (is_gone(files[0])) unlink(entry.c_str());
   }
 }
 
@@ -98,7 +133,7 @@ void Cleaner::ExpireJobs() {
   }
 }
 
-void Cleaner::RemoveIfUnused(const std::string& sha256) {
+void Cleaner::RemoveIfUnused(const std::string& sha256, absl::Duration keep) {
   JobStore& jobs = *state_.jobs;
   const fs::path path = state_.path / "files" / sha256;
   // Whoever is about to name a file in a row holds a lease on it. When the
@@ -106,8 +141,9 @@ void Cleaner::RemoveIfUnused(const std::string& sha256) {
   state_.files->leases().IfUnused(sha256, [&] {
     if (!jobs.IsRemovable(sha256).value_or(false)) return;
     const bool uploaded = jobs.HasUploader(sha256).value_or(true);
-    if (uploaded && UnusedFor(path) < KeepFiles()) return;
+    if (uploaded && UnusedFor(path) < keep) return;
     if (unlink(path.c_str()) != 0 && errno != ENOENT) return;
+    state_.files->ClearIdle(sha256);
     // The next sweep finds a record that stays.
     jobs.ForgetFile(sha256).IgnoreError();
   });

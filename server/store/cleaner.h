@@ -2,9 +2,11 @@
 #define RANKFOLD_SERVER_STORE_CLEANER_H_
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <thread>
 
+#include "absl/functional/function_ref.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/time.h"
 #include "server/store/state_directory.h"
@@ -33,11 +35,19 @@ class Cleaner {
   // Looks at every job and file once.
   void Sweep();
 
+  // Removes uploads and tokenised data that no job needs and no call is about
+  // to use, the oldest first, until `enough` is true. Takes only `among`, if
+  // that is given. Thread-safe.
+  void MakeRoom(absl::FunctionRef<bool()> enough,
+                const std::set<std::string>* among = nullptr);
+
  private:
   void Run();
   void ExpireJobs();
-  void RemoveIfUnused(const std::string& sha256);
-  absl::Duration KeepFiles() const;
+  void SweepCache();
+  // An upload stays until it has been unused for `keep`.
+  void RemoveIfUnused(const std::string& sha256, absl::Duration keep);
+  void RemovePartialUploads(absl::Duration keep);
 
   const StateDirectory& state_;
   const Retention retention_;

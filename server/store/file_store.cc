@@ -45,7 +45,7 @@ absl::Status CheckSha256(const std::string& text) {
 }
 
 absl::Status FileNotFound(const std::string& sha256) {
-  return Error(absl::StatusCode::kNotFound, "FILE_NOT_FOUND",
+  return Error(absl::StatusCode::kNotFound, kFileNotFound,
                absl::StrCat("this server has no file ", sha256, "; upload it"));
 }
 
@@ -87,6 +87,7 @@ absl::StatusOr<HeldFile> FileStore::Complete(const fs::path& partial,
                 leases_.Take(file.sha256())};
   RETURN_IF_ERROR(jobs_.RecordFile(file.sha256()));
   MarkUsed(partial);
+  ClearIdle(file.sha256());
   RETURN_IF_ERROR(Rename(partial, held.path));
   return held;
 }
@@ -148,7 +149,23 @@ absl::StatusOr<HeldFile> FileStore::Find(const std::string& sha256) {
       static_cast<int64_t>(fs::file_size(held.path, error)));
   if (error) return FileNotFound(sha256);
   MarkUsed(held.path);
+  ClearIdle(sha256);
   return held;
+}
+
+void FileStore::MarkIdle(const std::string& sha256) {
+  const absl::MutexLock lock(mutex_);
+  idle_.insert(sha256);
+}
+
+void FileStore::ClearIdle(const std::string& sha256) {
+  const absl::MutexLock lock(mutex_);
+  idle_.erase(sha256);
+}
+
+bool FileStore::IsIdle(const std::string& sha256) {
+  const absl::MutexLock lock(mutex_);
+  return idle_.contains(sha256);
 }
 
 absl::Status FileStore::DropIfDamaged(const std::string& sha256) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -57,6 +58,11 @@ class FileStore {
   // says.
   absl::Status DropIfDamaged(const std::string& sha256);
 
+  // Notes that no call is about to use the file, until the next Find.
+  void MarkIdle(const std::string& sha256);
+  void ClearIdle(const std::string& sha256);
+  bool IsIdle(const std::string& sha256);
+
   // Files and partial uploads are leased by their names.
   Leases& leases() { return leases_; }
 
@@ -69,6 +75,8 @@ class FileStore {
   std::filesystem::path root_;
   JobStore& jobs_;
   Leases leases_;
+  absl::Mutex mutex_;
+  std::set<std::string> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::Status CheckSha256(const std::string& text);

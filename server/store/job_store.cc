@@ -26,6 +26,12 @@ DELETE FROM events WHERE rowid IN (
   LIMIT iif(EXISTS (SELECT 1 FROM jobs WHERE id = ?1), 0, ?2))
 RETURNING 1)sql";
 
+// Unless another job of that owner needs it.
+constexpr char kForgetUpload[] = R"sql(
+DELETE FROM uploaders WHERE sha256 = ?1 AND owner IN (?2, '') AND NOT EXISTS (
+  SELECT 1 FROM uses JOIN jobs ON jobs.id = uses.job_id
+  WHERE uses.sha256 = ?1 AND jobs.owner = ?2))sql";
+
 // From each row's first column.
 template <typename Message>
 absl::StatusOr<std::vector<Message>> Parse(const Rows& rows) {
@@ -157,9 +163,19 @@ absl::StatusOr<v1::Job> JobStore::Delete(const std::string& job_id,
     }
     JobRecord nothing;
     nothing.mutable_job()->set_job_id(job_id);
-    return Index(database, nothing);
+    ASSIGN_OR_RETURN(Files dropped, Index(database, nothing));
+    Files inputs = {record.corpus_sha256()};
+    for (const auto* files : {&record.job().inputs(), &record.pretrained()}) {
+      for (const auto& [name, sha256] : *files) inputs.insert(sha256);
+    }
+    for (const std::string& sha256 : inputs) {
+      RETURN_IF_ERROR(database.Change(kForgetUpload, {sha256, job.owner()}));
+    }
+    dropped.merge(inputs);
+    return dropped;
   };
   RETURN_IF_ERROR(Write(work, job_id, /*deleted=*/true));
+  ++deletions_;
   DeleteLog(job_id).IgnoreError();
   return job;
 }
@@ -293,6 +309,19 @@ absl::StatusOr<bool> JobStore::IsUploader(const std::string& sha256,
 absl::StatusOr<bool> JobStore::HasUploader(const std::string& sha256) {
   return Any(scans_.Query("SELECT 1 FROM uploaders WHERE sha256 = ? LIMIT 1",
                           {sha256}));
+}
+
+absl::StatusOr<std::set<std::string>> JobStore::FilesOwnedBy(
+    const std::string& owner) {
+  return FirstColumn(scans_.Query(R"sql(
+SELECT sha256 FROM uploaders WHERE owner = ?1 UNION
+SELECT sha256 FROM jobs JOIN uses ON uses.job_id = jobs.id WHERE owner = ?1)sql",
+                                  {owner}));
+}
+
+absl::StatusOr<std::set<std::string>> JobStore::Owners() {
+  return FirstColumn(scans_.Query(
+      "SELECT owner FROM uploaders UNION SELECT owner FROM jobs", {}));
 }
 
 absl::Status JobStore::RecordFile(const std::string& sha256) {

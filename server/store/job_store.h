@@ -1,6 +1,7 @@
 #ifndef RANKFOLD_SERVER_STORE_JOB_STORE_H_
 #define RANKFOLD_SERVER_STORE_JOB_STORE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -47,8 +48,11 @@ class JobStore {
   // events' sequence, attempt and time.
   absl::Status Save(const JobRecord& record, std::vector<v1::Event> events);
 
-  // Removes a job that has ended, and returns it.
+  // Removes a job that has ended, and returns it. Its owner's claim to its
+  // inputs ends too.
   absl::StatusOr<v1::Job> Delete(const std::string& job_id, JobCheck check);
+  // How many jobs that has removed so far.
+  int64_t deletions() const { return deletions_; }
   // Finishes any deletion that a crash or an error cut short.
   absl::Status DeleteStrayLogs();
 
@@ -94,6 +98,10 @@ class JobStore {
                                   const std::string& owner);
   absl::StatusOr<bool> HasUploader(const std::string& sha256);
 
+  // An owner's uploads, and what that owner's jobs need.
+  absl::StatusOr<std::set<std::string>> FilesOwnedBy(const std::string& owner);
+  absl::StatusOr<std::set<std::string>> Owners();
+
   // Call before storing a file, so that a crash leaves none without a record.
   absl::Status RecordFile(const std::string& sha256);
   // Call after removing one.
@@ -132,6 +140,7 @@ class JobStore {
   absl::Status DeleteLog(const std::string& job_id);
 
   DiskSpace& disk_;
+  std::atomic<int64_t> deletions_ = 0;
   Connection writer_;
   // Apart, so that a long scan does not delay a call that needs one row.
   Connection lookups_;

@@ -75,7 +75,8 @@ std::set<std::string> FilesNeededBy(const JobRecord& record) {
   for (const v1::Checkpoint& saved : record.checkpoints()) {
     files.insert(saved.file().sha256());
   }
-  if (!IsFinal(job.state())) {
+  // A failed job can be resumed.
+  if (!IsFinal(job.state()) || job.state() == v1::Job::STATE_FAILED) {
     files.insert(record.corpus_sha256());
     for (const auto* inputs : {&job.inputs(), &record.pretrained()}) {
       for (const auto& [name, sha256] : *inputs) files.insert(sha256);

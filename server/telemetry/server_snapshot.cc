@@ -202,6 +202,34 @@ void AddJob(const JobSnapshot& snapshot, Gauges& out) {
   if (snapshot.evaluation) AddEvaluation(*snapshot.evaluation, out);
 }
 
+void AddOwners(const ServerSnapshot& snapshot, Gauges& out) {
+  for (const auto& [name, owner] : snapshot.owners) {
+    out.Set("owner_running_jobs", "An owner's jobs that run.", owner.running,
+            {{"owner", name}});
+    out.Set("owner_pending_jobs", "An owner's jobs that wait.", owner.pending,
+            {{"owner", name}});
+    out.Set("owner_run_seconds",
+            "How long an owner's unfinished jobs have run.",
+            absl::ToDoubleSeconds(owner.run_time), {{"owner", name}});
+    if (!owner.disk_bytes) continue;
+    out.Set("owner_disk_bytes", "What counts against an owner's quota.",
+            *owner.disk_bytes, {{"owner", name}});
+  }
+  out.Set("owner_max_priority",
+          "A user's highest priority against others: 1 is low, and 3 high.",
+          snapshot.max_priority);
+  if (snapshot.max_disk_bytes > 0)
+    out.Set("owner_max_disk_bytes", "Each user's quota.",
+            snapshot.max_disk_bytes);
+  if (snapshot.max_running > 0)
+    out.Set("owner_max_running_jobs", "The most jobs that a user runs at once.",
+            snapshot.max_running);
+  if (snapshot.max_run_time != absl::InfiniteDuration()) {
+    out.Set("owner_max_run_seconds", "How long a user's job may run.",
+            absl::ToDoubleSeconds(snapshot.max_run_time));
+  }
+}
+
 }  // namespace
 
 std::vector<prometheus::MetricFamily> ToMetrics(
@@ -233,6 +261,7 @@ std::vector<prometheus::MetricFamily> ToMetrics(
   out.Set("state_disk_full", "1 while work is paused for lack of it.",
           snapshot.disk_full);
   out.Set("watchers", "Open WatchJob streams.", snapshot.watchers);
+  AddOwners(snapshot, out);
   for (const JobSnapshot& job : snapshot.jobs) AddJob(job, out);
   return out.Collect();
 }

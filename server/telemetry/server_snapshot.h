@@ -27,6 +27,14 @@ struct DeviceSnapshot {
   int64_t reserved_bytes = 0;
 };
 
+struct OwnerSnapshot {
+  int running = 0;
+  int pending = 0;
+  // Of the jobs that have not ended.
+  absl::Duration run_time;
+  std::optional<int64_t> disk_bytes;
+};
+
 // The state of a server at one scrape.
 struct ServerSnapshot {
   std::map<v1::Job::State, int64_t> jobs_by_state;
@@ -36,6 +44,12 @@ struct ServerSnapshot {
   int64_t free_disk_bytes = 0;
   bool disk_full = false;
   int watchers = 0;
+  std::map<std::string, OwnerSnapshot> owners;
+  // Each user's limits. 0 or infinite is none.
+  int64_t max_disk_bytes = 0;
+  int max_running = 0;
+  int max_priority = 0;
+  absl::Duration max_run_time = absl::InfiniteDuration();
   // Those that run, or ended a moment ago.
   std::vector<JobSnapshot> jobs;
 };

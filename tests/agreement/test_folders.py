@@ -120,7 +120,9 @@ def samples(shared, tmp_path_factory):
 
 @pytest.fixture
 def model(samples, tmp_path):
-    return shutil.copytree(samples / "bert", tmp_path / "bert")
+    """Without result.json, so that it may be edited."""
+    ignore = shutil.ignore_patterns("result.json")
+    return shutil.copytree(samples / "bert", tmp_path / "bert", ignore=ignore)
 
 
 def tuning(samples, folder, pretrained):
@@ -149,7 +151,7 @@ def test_both_send_the_same_files(shared, client, samples, model, case):
 @pytest.mark.parametrize(("name", "offline", "reason"), NAMED)
 def test_both_fetch_the_same_files(shared, samples, model, name, offline, reason):
     spec = tuning(samples, model.parent, name)
-    with serve_hub(model.parent) as (_, environment):
+    with serve_hub(model.parent) as (calls, environment):
 
         def by_command(**more):
             job = shared.json("submit", spec, status=2 if reason else 0, env=environment | more)
@@ -163,6 +165,7 @@ def test_both_fetch_the_same_files(shared, samples, model, name, offline, reason
         network = {"HF_HUB_OFFLINE": str(int(offline))}
         outcome = by_command(**first, **network)
         assert by_python(**second, **network) == outcome == (reason or outcome)
+        assert not any(token for _, _, token in calls), "it would not have gone over TLS"
         if not reason:
             # Each reads the cache that the other has filled.
             assert by_command(**second, HF_HUB_OFFLINE="1") == outcome
@@ -182,3 +185,34 @@ def test_both_open_the_same_folders(shared, samples, model, case):
         shared.run("predict", model, file, status=2)
         with pytest.raises(rankfold.InputError, match="INVALID_MODEL"):
             rankfold.torch.load(model)
+
+
+def test_both_refuse_a_file_that_is_not_the_one_of_result_json(shared, client, samples, model):
+    shutil.copy(samples / "bert" / "result.json", model)
+    weights = bytearray((model / WEIGHTS).read_bytes())
+    weights[-3] ^= 1
+    (model / WEIGHTS).write_bytes(weights)
+    spec = tuning(samples, model.parent, model.name)
+    assert "hash that result.json" in shared.run("submit", spec, status=2).stderr
+    for call in (lambda: client.submit(spec), lambda: rankfold.torch.load(model)):
+        with pytest.raises(rankfold.InputError, match="hash that result"):
+            call()
+
+
+@pytest.mark.parametrize("name", ["berd", "bert/absent"])
+def test_neither_sends_a_mistyped_path_to_the_hub(shared, samples, model, name):
+    spec = tuning(samples, model.parent, name)
+    with serve_hub(model.parent) as (calls, environment):
+        shared.run("submit", spec, status=2, env=environment)
+        program = [sys.executable, "-c", SUBMIT, shared.address, spec]
+        assert subprocess.check_output(program, env=environment) == b"MODEL_NOT_FOUND\n"
+    assert calls == []
+
+
+def test_neither_takes_a_refusal_for_a_missing_file(shared, samples, model):
+    (model.parent / "refuse-tokenizer_config.json").write_text("403")
+    spec = tuning(samples, model.parent, "acme/tiny")
+    with serve_hub(model.parent) as (_, environment):
+        assert "HTTP 403" in shared.run("submit", spec, status=2, env=environment).stderr
+        program = [sys.executable, "-c", SUBMIT, shared.address, spec]
+        assert subprocess.check_output(program, env=environment) == b"HUB_UNREACHABLE\n"

@@ -71,7 +71,7 @@ def click(**changes):
 ACCEPTED = {
     "respelt columns": ("clicks-adalomo", [{"PRICE": 3, "Shop": "s2", "User-Id": 7, "more": 1}]),
     "a missing key": ("clicks-adalomo", [{"shop": "s2"}, click(), {"price": 1}]),
-    "a missing text": ("bert-pairs", [{"text": "a"}, {"more": "b"}, {"text": "a", "more": "b"}]),
+    "a missing text": ("bert-pairs", [{"text": "a", "more": None}, {"text": None, "more": "b"}]),
     "a usual column": ("bert-comera", [{"review": "import os", "title": "a"}]),
     "a usual pair": ("bert-pairs", [{"hypothesis": "import os", "premise": "a"}]),
     "a usual column of a language model": ("masked-dense", [{"content": "import os"}]),
@@ -86,6 +86,7 @@ REFUSED = {
     "no such feature": ("clicks-adalomo", [{"price": 3, "shop": "s1"}]),
     "an object for a text": ("bert-comera", [{"text": {"a": "b"}}]),
     "no such text": ("bert-comera", [{"title": "a", "body": "b"}]),
+    "a row without its text": ("bert-comera", [{"text": "a"}, {"body": "b"}]),
     "half a pair": ("bert-pairs", [{"text": "a"}]),
 }
 

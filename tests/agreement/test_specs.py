@@ -65,6 +65,10 @@ ACCEPTED = {
     "a size in powers of two": (memory("1.5GiB"), {"resources.max_memory": 3 << 29}),
     "a size in powers of ten": (memory("1e3 mB"), {"resources.max_memory": 10**9}),
     "hours and minutes": (deadline("1h30m, priority: HIGH"), {"scheduling.priority": "high"}),
+    "a size as Kubernetes writes it": (
+        HEAD + "resources: {max_memory: 1Gi}",
+        {"resources.max_memory": 1 << 30},
+    ),
     "days": (deadline("1.5d"), {"scheduling.deadline_seconds": 129600}),
     "days and hours": (deadline("1d12h"), {"scheduling.deadline_seconds": 129600}),
     "parts of a second": (deadline("+1m700ms250us"), {"scheduling.deadline_seconds": 60.70025}),
@@ -110,7 +114,8 @@ REFUSED = [
     ("training: 3", "line 1, training: needs keys and values"),
     ("labels: [a]", "line 1, labels: needs keys and values"),
     ("labels: {a: b, a: c}", "twice; keep one"),
-    ("labels: {a: }", "takes a single"),
+    ("labels: {a: }", "has no value"),
+    ("training: {learning_rate: 1}", 'did you mean "optimizer.learning_rate"'),
     ("task: text_classification\ntask: x", "line 2, task: is given twice"),
     ("data: {text_columns: a, textColumns: b}", "is given twice"),
     ("training: {<<: {seed: 1}}", "training.<<: is unknown"),
@@ -157,8 +162,9 @@ OVERRIDES = [
 
 @pytest.fixture
 def path(tmp_path):
+    rows = "".join(f"good {i},a{i},up\nbad {i},b{i},down\n" for i in range(20))
     for name in ("rows.csv", "a: #1=2.csv"):
-        (tmp_path / name).write_text("text,no,label\n" + "good,a,up\nbad,b,down\n" * 20)
+        (tmp_path / name).write_text("text,no,label\n" + rows)
     return tmp_path / "job.yaml"
 
 

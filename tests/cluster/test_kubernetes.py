@@ -101,6 +101,7 @@ class Node:
 
 @pytest.fixture(scope="module")
 def account(cluster, tmp_path_factory):
+    cluster.kubectl("apply", "-f", ROOT / "deploy" / "kubernetes" / "namespace.yaml")
     cluster.kubectl("apply", "--validate=strict", "-k", ROOT / "deploy" / "kubernetes" / "launcher")
     folder = tmp_path_factory.mktemp("account")
     (folder / "token").write_text(cluster.token_of("rankfold", "rankfold"))

@@ -227,7 +227,7 @@ TEST(AdaLomoTest, FollowsItsFormula) {
     const Tensor u =
         g / (squares.mean(1).outer(squares.mean(0)) / squares.mean()).sqrt();
     const Tensor v = (g / squares.sqrt()).select(1, 0);
-    w = w - 0.05 * (size(w) * u / std::max(1.0, size(u)) + 0.1 * w);
+    w = w - 0.05 * size(w) * (u / std::max(1.0, size(u)) + 0.1 * w);
     b = b - 0.05 * std::max(1e-3, size(b)) * v / std::max(1.0, size(v));
     EXPECT_TRUE(Close(matrix.value, w, 1e-5));
     EXPECT_TRUE(Close(vector.value, b, 1e-5));

@@ -1,6 +1,7 @@
 #include "core/train/checkpoint.h"
 
 #include <memory>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -116,6 +117,24 @@ TEST(CheckpointTest, ACutOrNewerFileIsRefused) {
       absl::IsDataLoss(ReadCheckpoint(whole + std::string(8, '\0')).status()));
   whole[8] = 3;
   EXPECT_THAT(ReadCheckpoint(whole), FailsWith("has format 3"));
+}
+
+TEST(CheckpointTest, AnyDamageToItsHeaderIsReadOrRefused) {
+  RecordingHost host;
+  Attempt(
+      SmallPlan(
+          "training { batch_size: 8 max_steps: 2 checkpoint_every_steps: 1 }"),
+      "", host);
+  std::mt19937 random(1);
+  int refused = 0;
+  for (int round = 0; round < 3000; ++round) {
+    std::string bytes = host.checkpoints.at(1);
+    for (int edit = 0; edit <= round % 3; ++edit)
+      bytes[random() % 2000] = static_cast<char>(random());
+    refused += ReadCheckpoint(bytes).ok() ? 0 : 1;
+  }
+  EXPECT_GT(refused, 0);
+  EXPECT_LT(refused, 3000);
 }
 
 }  // namespace

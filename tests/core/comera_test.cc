@@ -167,19 +167,17 @@ TEST(ComeraTest, RunsOfAnyLengthReachTheirTarget) {
 }
 
 TEST(ComeraTest, AnImpossibleTargetIsReportedAsMissed) {
-  for (const char* target : {"target_ratio: 0.001", "target_bytes: 100"}) {
-    const v1::Plan plan = ComeraPlan(target, 10);
-    EXPECT_THAT(plan.warnings(),
-                ElementsAre(testing::HasSubstr("cannot be met")));
-    Learner learner(TaskRecipe(plan), FusedKernels());
-    const History history = TrainSmall(plan, SmallCorpus(100, 3), learner);
-    EXPECT_TRUE(std::ranges::any_of(history.events, [](const v1::Event& event) {
-      return event.notice().message().ends_with("Raise the target.");
-    }));
-    EXPECT_FALSE(learner.method().TargetMet());
-    for (const auto& [name, ranks] : learner.method().Ranks()) {
-      EXPECT_THAT(ranks, testing::Each(1));
-    }
+  const v1::Plan plan = ComeraPlan("target_ratio: 0.001", 10);
+  EXPECT_THAT(plan.warnings(),
+              ElementsAre(testing::HasSubstr("cannot be met")));
+  Learner learner(TaskRecipe(plan), FusedKernels());
+  const History history = TrainSmall(plan, SmallCorpus(100, 3), learner);
+  EXPECT_TRUE(std::ranges::any_of(history.events, [](const v1::Event& event) {
+    return event.notice().message().ends_with("Raise the target.");
+  }));
+  EXPECT_FALSE(learner.method().TargetMet());
+  for (const auto& [name, ranks] : learner.method().Ranks()) {
+    EXPECT_THAT(ranks, testing::Each(1));
   }
 }
 

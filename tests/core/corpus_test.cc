@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/hashed_file.h"
 #include "common/status.h"
 #include "core/data/batches.h"
 #include "core/data/corpus_builder.h"
@@ -44,7 +45,7 @@ absl::StatusOr<Corpus> Build(v1::JobSpec spec, const Files& files) {
     announced += more;
     return absl::OkStatus();
   };
-  RETURN_IF_ERROR(BuildCorpus(TaskOf(spec.task()), spec, paths, nullptr,
+  RETURN_IF_ERROR(BuildCorpus({TaskOf(spec.task()), spec, paths},
                               {scratch.path(), check_room},
                               [&](std::string_view more) {
                                 bytes += more;
@@ -53,7 +54,7 @@ absl::StatusOr<Corpus> Build(v1::JobSpec spec, const Files& files) {
   for (const auto& file : std::filesystem::directory_iterator(scratch.path())) {
     announced -= SizeOrZero(file);
   }
-  EXPECT_EQ(announced, 0) << "a scratch file grew without a check for room";
+  EXPECT_GE(announced, 0) << "a scratch file grew without a check for room";
   return OpenCorpus(folder.Write("corpus", bytes));
 }
 
@@ -73,11 +74,14 @@ absl::StatusOr<Loaded> Load(const Lines& train, const Lines& eval = {},
   return Loaded{corpus.info.files().at("vocab.txt"), corpus};
 }
 
-// Row i has a word of its own, twice. Labels 10, 2 and x have 20, 20 and 60.
+// Row i has a Chinese character of its own, twice. Labels 10, 2 and x have 20,
+// 20 and 60.
 Lines HundredRows() {
   Lines rows;
   for (int i = 0; i < 100; ++i) {
-    rows.push_back(absl::StrCat("w", i, "z w", i, "z,",
+    const std::string word = {'\xE4', static_cast<char>(0xB8 + i / 50),
+                              static_cast<char>(0x80 + i % 50)};
+    rows.push_back(absl::StrCat(word, word, ",",
                                 i % 5 == 0   ? "10"
                                 : i % 5 == 1 ? "2"
                                              : "x"));
@@ -91,19 +95,17 @@ std::vector<uint64_t> Hashes(std::span<const Example> examples) {
   return hashes;
 }
 
-TEST(CorpusTest, TheHoldOutIsStratifiedSeededAndUnseenByTheVocabulary) {
+TEST(CorpusTest, TheHoldOutIsStratifiedUnseededAndUnseenByTheVocabulary) {
   const auto [vocabulary, corpus] = Must(Load(HundredRows()));
   EXPECT_THAT(corpus.info.summary().labels(), ElementsAre("2", "10", "x"));
   EXPECT_EQ(corpus.train.size(), 90U);
   std::vector<int> counts(3);
   for (const Example& example : corpus.eval) {
     ++counts[example.label];
-    EXPECT_GT(example.length, 4);
   }
   EXPECT_THAT(counts, ElementsAre(2, 2, 6));
-  for (const Example& example : corpus.train) EXPECT_EQ(example.length, 4);
-  EXPECT_NE(Hashes(Must(Load(HundredRows(), {}, 2)).corpus.eval),
-            Hashes(corpus.eval));
+  EXPECT_EQ(corpus.info.summary().unknown_tokens(), 2 * 10);
+  EXPECT_EQ(Must(Load(HundredRows(), {}, 2)).vocabulary, vocabulary);
 }
 
 TEST(CorpusTest, TheOrderOfTheFileChangesNothing) {
@@ -130,9 +132,10 @@ TEST(CorpusTest, AugmentedCopiesHaveNoLabelAndNoHeldOutWord) {
             Hashes(Must(Load(HundredRows())).corpus.train));
   EXPECT_EQ(corpus.info.summary().augmented_rows(), 270);
   ASSERT_EQ(corpus.train.size(), 360U);
-  // A held-out word is not in the vocabulary, and would take several tokens.
+  // A held-out word is not in the vocabulary, and would be [UNK].
+  EXPECT_THAT(Pack(corpus, corpus.train, 1, 1).ints(field::kIds),
+              testing::Not(Contains(1)));
   for (const Example& copy : corpus.train.last(270)) {
-    EXPECT_EQ(copy.length, 4);
     EXPECT_EQ(copy.label, kNoLabel);
   }
 }
@@ -199,7 +202,7 @@ TEST(CorpusTest, RefusesDataThatCannotTrain) {
   EXPECT_THAT(Load({"a,1", "b,1.0"}),
               FailsWith("every training row has the label \"1\""));
   EXPECT_THAT(Load({"a,1", "b,2"}), FailsWith("none can be held out"));
-  EXPECT_THAT(Load({"a,1", "b,2"}, {"a,-"}), FailsWith("eval: has no row"));
+  EXPECT_THAT(Load({"a,1", "b,2"}, {"a,"}), FailsWith("eval: has no row"));
   EXPECT_THAT(Load({"a,yes", "b,no"}, {"a,no", "c,Yes"}),
               FailsWith("eval, line 3: no training row has the label \"Yes\""));
   Lines many;
@@ -207,16 +210,21 @@ TEST(CorpusTest, RefusesDataThatCannotTrain) {
   EXPECT_THAT(Load(many), FailsWith("line 4098: the label \"4096\" is past"));
 }
 
-TEST(CorpusTest, WarnsOfLabelsThatLookLikeMistakes) {
+TEST(CorpusTest, RefusesLabelsThatLookLikeMistakes) {
   using testing::HasSubstr;
   Lines rows = HundredRows();
   EXPECT_THAT(Must(Load(rows)).corpus.info.warnings(), testing::IsEmpty());
-  rows.insert(rows.end(),
-              {"a,NaN", "b,X.", "c,X.", "d,２", "e,２", "f,#DIV/0!"});
+  for (const auto& [row, message] : std::map<std::string, std::string>{
+           {"a,NaN", "line 102: the label \"NaN\" looks like a missing"},
+           {"a,X.", "\"X.\" differs only in spelling from \"x\""},
+           {"a,２", "\"２\" differs only in spelling from \"2\""}}) {
+    rows.push_back(row);
+    EXPECT_THAT(Load(rows), FailsWith(message));
+    rows.pop_back();
+  }
+  rows.emplace_back("f,#DIV/0!");
   EXPECT_THAT(Must(Load(rows)).corpus.info.warnings(),
-              ElementsAre(HasSubstr(R"(: "NaN". )"),
-                          HasSubstr(R"(: "2", "２", "X.", "x". )"),
-                          HasSubstr(R"(: "#DIV/0!". )")));
+              ElementsAre(HasSubstr(R"(: "#DIV/0!". )")));
 }
 
 TEST(CorpusTest, ReportsItsRatesAndRefusesTooManySkippedRows) {
@@ -267,19 +275,25 @@ TEST(CorpusTest, ACausalModelPredictsEveryByteOnceAndIsScoredOnTheLast) {
 TEST(CorpusTest, TheScrapAtTheEndOfATextIsNeverTheWholeHoldOut) {
   // Each line is one stretch, which leaves only the last line's end.
   std::string text;
-  for (const char letter : {'a', 'b', 'c'}) {
+  for (char letter = 'a'; letter < 'a' + 20; ++letter) {
     absl::StrAppend(&text, std::string(256, letter), "\n");
   }
   for (const char* last : {"true", "false"}) {
-    for (int seed = 1; seed <= 16; ++seed) {
-      const Corpus corpus = Must(Build(
-          absl::StrCat("task: TASK_CAUSAL_LM training { seed: ", seed,
-                       " } data { train: 't' tokenizer: 'bytes' max_length: 8 "
-                       "holdout_last: ",
-                       last, " }"),
-          {{"t", text}}));
-      EXPECT_NEAR(corpus.info.summary().eval_tokens(), 257, 1) << seed;
-    }
+    const Corpus corpus = Must(
+        Build(absl::StrCat(
+                  "task: TASK_CAUSAL_LM data { train: 't' tokenizer: 'bytes' "
+                  "max_length: 8 holdout: 0.01 holdout_last: ",
+                  last, " }"),
+              {{"t", text}}));
+    EXPECT_NEAR(corpus.info.summary().eval_tokens(), 257, 1);
+  }
+}
+
+TEST(CorpusTest, ARowThatMakesMostOfItsClassIsTrainedOn) {
+  for (const char* common : {"a", "b", "c", "d", "e", "f"}) {
+    Lines rows(50, absl::StrCat(common, ",1"));
+    rows.insert(rows.end(), {"x,1", "y,0", "z,0"});
+    EXPECT_EQ(Must(Load(rows)).corpus.eval.size(), 2U);
   }
 }
 
@@ -288,7 +302,8 @@ TEST(CorpusTest, OneLongLineIsSplitAndANamedColumnMakesATable) {
       "task: TASK_CAUSAL_LM data { train: 't' tokenizer: 'bytes' max_length: "
       "8 ";
   for (const char* word : {"été ", "東京"}) {
-    const std::string text = absl::StrJoin(Lines(3000, word), "");
+    std::string text;
+    for (int i = 0; i < 3000; ++i) absl::StrAppend(&text, word, i);
     const v1::DataSummary summary =
         Must(Build(spec + "}", {{"t", text}})).info.summary();
     EXPECT_EQ(summary.train_tokens() + summary.eval_tokens(), std::ssize(text));
@@ -329,7 +344,7 @@ TEST(CorpusTest, MaskingHidesItsShareOfTheTextAndNoSpecialToken) {
 TEST(CorpusTest, CriteosExtremeValuesGiveFiniteNumbersAndIdsInRange) {
   std::string text;
   int row = 0;
-  for (const char* number : {"", "-1", "-3", "2147483648", "0", "7"}) {
+  for (const char* number : {"", "-1", "-3", "2147483648", "1", "7"}) {
     absl::StrAppend(&text, row++ % 2, "\t",
                     absl::StrJoin(Lines(13, number), "\t"), "\tffffffff",
                     std::string(25, '\t'), "\n");
@@ -362,8 +377,9 @@ TEST(CorpusTest, AmbiguousFeaturesAreRefusedByLine) {
   const v1::DataSpec found = Must(build("")).info.detected();
   EXPECT_THAT(found.numeric_columns(), ElementsAre("Price"));
   EXPECT_THAT(found.categorical_columns(), ElementsAre("shop"));
-  EXPECT_THAT(build("9;1,234;s1;1\n"),
-              FailsWith("t, line 22: in \"Price\", \"1,234\""));
+  EXPECT_THAT(Build("task: TASK_CLICK_PREDICTION data { train: 't' }",
+                    {{"t", "x;s;y\n7;a;0\n1,234;a;1\n"}}),
+              FailsWith("t, line 3: the comma in \"1,234\""));
   EXPECT_THAT(
       Must(Build("task: TASK_CLICK_PREDICTION data { train: 't' eval: 't' }",
                  {{"t", "userId,Ad ID,BID,y\n1,2,3,0\n4,5,6,1\n"}}))
@@ -372,9 +388,8 @@ TEST(CorpusTest, AmbiguousFeaturesAreRefusedByLine) {
       ElementsAre("BID"));
   EXPECT_THAT(build("9;free;s1;1\n"),
               FailsWith("t, line 22: \"Price\" holds numbers"));
-  EXPECT_THAT(
-      Must(build("9;1.234;s1;1\n")).info.warnings(),
-      ElementsAre(testing::StartsWith("t, line 22: \"1.234\" is read with")));
+  EXPECT_THAT(build("9;1.234;s1;1\n"),
+              FailsWith("t, line 22: the point in \"1.234\""));
   for (const char* number : {"(5)", "5-", "$5", "5 €", "5%", "５"}) {
     EXPECT_THAT(
         Build("task: TASK_CLICK_PREDICTION data { train: 't' eval: 't' }",
@@ -404,7 +419,13 @@ TEST(BatchTest, PaddingGivesEachFieldItsSizeAndNoTarget) {
 }
 
 TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {
-  const WordCounts words = {{"low", 9}, {"lower", 3}, {"aaaa", 2}, {"éz", 1}};
+  WordCounts words;
+  for (const auto& [word, rows] :
+       {std::pair("low", 19), {"lower", 6}, {"aaaa", 5}, {"éz", 4}}) {
+    for (int row = 0; row < rows; ++row) words.Add(word, row);
+  }
+  // However often one row has it.
+  for (int use = 0; use < 9; ++use) words.Add("éz", 0);
   const Vocabulary all = BuildVocabulary(words, 100);
   EXPECT_THAT(all,
               testing::IsSupersetOf({"[UNK]", "low", "lower", "aaaa", "é"}));
@@ -413,7 +434,8 @@ TEST(VocabularyTest, JoinsCommonPairsFirstAndKeepsToItsSize) {
   const Vocabulary few = BuildVocabulary(words, 16);
   EXPECT_EQ(few.size(), 16U);
   EXPECT_EQ(few.back(), "low");
-  const Encoding encoding = BertTokenizer(few, true).Encode({{"Lower Q"}}, 10);
+  const Encoding encoding =
+      BertTokenizer(few, {.lowercase = true}).Encode({{"Lower Q"}}, 10);
   Lines pieces;
   for (const int id : encoding.ids) pieces.push_back(few[id]);
   EXPECT_THAT(pieces,

@@ -1,6 +1,9 @@
 // Seeded damage to a good file of each format. Whatever comes of it, the parser
 // must return, and what it accepts must be usable.
 
+#include <unistd.h>
+
+#include "client/spec_file.h"
 #include "common/hash.h"
 #include "core/data/rows.h"
 #include "core/data/tokenizer_json.h"
@@ -47,7 +50,10 @@ void Fuzz(const std::string& good,
           text.replace(at, random() % 2, kPieces[random() % kPieces.size()]);
       }
     }
+    // A hang ends the program.
+    alarm(60);
     const absl::Status status = parse(text);
+    alarm(0);
     ++outcomes[status.ok() ? 1 : 0];
     ASSERT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << status;
     ASSERT_TRUE(simdjson::validate_utf8(status.message())) << status;
@@ -57,20 +63,30 @@ void Fuzz(const std::string& good,
 
 TEST(FuzzTest, TablesAndTexts) {
   const Folder folder;
-  for (const auto& [task, good] : std::vector<std::pair<v1::Task, std::string>>{
-           {v1::TASK_TEXT_CLASSIFICATION,
-            "Title\r\n\r\ntext,label\r\n\"a, \"\"é\"\"\nb\",1\r\nc,0\r\n"},
-           {v1::TASK_TEXT_CLASSIFICATION,
-            "sentence1\tsentence2\tlabel\n\"a\tb\t1\nc\td\t-\n"},
-           {v1::TASK_TEXT_CLASSIFICATION,
-            std::string("\xFF\xFEt\0,\0y\0\n\0\x3D\xD8\0\xDE,\0"
-                        "1\0",
-                        18)},
-           {v1::TASK_MASKED_LM, "{\"code\": \"a\\n\\u00e9\"}\n{\"code\": 2}\n"},
-           {v1::TASK_CAUSAL_LM,
-            "plain tëxt\n\nof lines, one of which is lóng enough to be cut in "
-            "two, 東京東京東京東京\n"},
-           {v1::TASK_CLICK_PREDICTION, "x;shop;click\n1,5;a;0\n-2;b;1\n"}}) {
+  for (
+      const auto& [task, good] : std::vector<std::pair<v1::Task, std::string>>{
+          {v1::TASK_TEXT_CLASSIFICATION,
+           "Title\r\n\r\ntext,label\r\n\"a, \"\"é\"\"\nb\",1\r\nc,0\r\n"},
+          {v1::TASK_TEXT_CLASSIFICATION,
+           "sentence1\tsentence2\tlabel\n\"a\tb\t1\nc\td\t-\n"},
+          {v1::TASK_TEXT_CLASSIFICATION,
+           std::string("\xFF\xFEt\0,\0y\0\n\0\x3D\xD8\0\xDE,\0"
+                       "1\0",
+                       18)},
+          {v1::TASK_TEXT_CLASSIFICATION,
+           "text\tlabel\n\"a \"\"b\"\"\nc\"\t1\nd\t0\n"},
+          {v1::TASK_TEXT_CLASSIFICATION, "__label__a é b\n__label__c d\n"},
+          {v1::TASK_TEXT_CLASSIFICATION,
+           R"([{"text": "a]", "y": 1}, {"Text": "\"", "y": 0}])"},
+          {v1::TASK_TEXT_CLASSIFICATION,
+           R"({"text":{"0":"a","1":"b"},"y":{"0":1,"1":0}})"},
+          {v1::TASK_TEXT_REGRESSION,
+           R"({"columns":["text","y"],"index":[0,1],"data":[["a",1.5],["b",0]]})"},
+          {v1::TASK_MASKED_LM, "{\"code\": \"a\\n\\u00e9\"}\n{\"code\": 2}\n"},
+          {v1::TASK_CAUSAL_LM,
+           "plain tëxt\n\nof lines, one of which is lóng enough to be cut in "
+           "two, 東京東京東京東京\n"},
+          {v1::TASK_CLICK_PREDICTION, "x;shop;click\n1,5;a;0\n-2;b;1\n"}}) {
     Fuzz(good, [&](const std::string& text) {
       const InputFile file{"f", folder.Write("f", text)};
       v1::JobSpec spec;
@@ -90,6 +106,17 @@ TEST(FuzzTest, TablesAndTexts) {
           .status();
     });
   }
+}
+
+TEST(FuzzTest, Specs) {
+  const Folder folder;
+  Fuzz(
+      "task: causal_lm\ndata: {train: [a, 'b']}\nmethod:\n  comera: &c "
+      "{target_bytes: 4Gi}\n"
+      "scheduling: {deadline_seconds: 1d2h}\nlabels: {\"é\": b}\n",
+      [&](const std::string& text) {
+        return ReadSpec(folder.Write("f", text), {}).status();
+      });
 }
 
 TEST(FuzzTest, TokenizerJson) {

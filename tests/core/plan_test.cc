@@ -187,11 +187,12 @@ TEST(PlanTest, AHalfOfABlockFusesIfItsFactorsPayForIt) {
                    .down = 0};
   EXPECT_TRUE(FusesAttention(encoder, ranks, 4));
   EXPECT_FALSE(FusesAttention(encoder, ranks, 3));
-  EXPECT_FALSE(FusesAttention(decoder, ranks, 8));
+  EXPECT_TRUE(FusesAttention(decoder, ranks, 3));
   EXPECT_TRUE(FusesFeedForward(ranks));
   ranks.query = ranks.up = std::nullopt;
   EXPECT_TRUE(FusesAttention(encoder, ranks, 8));
   EXPECT_FALSE(FusesAttention(encoder, ranks, 7));
+  EXPECT_FALSE(FusesAttention(decoder, ranks, 8));
   EXPECT_TRUE(FusesFeedForward(ranks));
   ranks.key = ranks.down = std::nullopt;
   EXPECT_FALSE(FusesAttention(encoder, ranks, 99));

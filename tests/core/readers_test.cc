@@ -12,7 +12,7 @@ namespace {
 using Rows = std::vector<std::string>;
 using testing::ElementsAre;
 
-// Each row as "text|text=label", then the number skipped and the warning.
+// Each row as "text|text=label", then the number skipped.
 absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
                           std::string_view spec = "") {
   const Folder folder;
@@ -31,7 +31,6 @@ absl::StatusOr<Rows> Read(const std::string& name, std::string_view content,
   if (report.skipped > 0) {
     rows.push_back(absl::StrCat(report.skipped, " skipped"));
   }
-  rows.insert(rows.end(), report.warnings.begin(), report.warnings.end());
   return rows;
 }
 
@@ -64,7 +63,7 @@ TEST(ReadersTest, EveryWayOfSavingGivesTheSameRows) {
        Rows{tsv, Gzip(tsv), Utf16(kWide, false), Utf16(kWide, true),
             "\xEF\xBB\xBFtext\tlabel\r\ncafé, 😀\t1\r\nplain\t0",
             "text\tlabel\rcafé, 😀\t1\rplain\t0\r",
-            "\n Text \tLABEL\t\n\ncafé, 😀 \t 1\t\n\t\t\nplain\t0.0\n\n",
+            "\n Text \tLABEL\t\n\ncafé, 😀\t 1\t\n\t\t\nplain\t0.0\n\n",
             "\"text\"\t\"label\"\n\"café, 😀\"\t1\n\"plain\"\t0\n",
             "text\tlabel\ncafé, 😀\t1\n\xEF\xBB\xBFtext\tlabel\nplain\t0\n",
             ",label,tweet\n0,1.0,\"café, 😀\"\n1,0.0,plain\n",
@@ -108,18 +107,23 @@ TEST(ReadersTest, InvalidBytesNameTheirLineAndTheKey) {
   }
 }
 
-TEST(ReadersTest, QuotesAreLiteralInTsvAndSyntaxInCsv) {
-  EXPECT_THAT(Must(Read("a.tsv", "text\tlabel\n\"open\ta\nshut\"\tb\n")),
-              ElementsAre("\"open=a", "shut\"=b"));
+TEST(ReadersTest, QuotesAreSyntaxOnlyWhereACsvWriterPutThem) {
+  // That could be one row as well.
+  const std::string doubtful = "text\tlabel\n\"open\ta\nshut\"\tb\n";
+  EXPECT_THAT(Read("a.tsv", doubtful), FailsWith("data.quoting"));
+  EXPECT_THAT(Must(Read("a.tsv", "text\tlabel\n\"open\ta\n5\" nail\tb\n")),
+              ElementsAre("\"open=a", "5\" nail=b"));
+  EXPECT_THAT(Must(Read("a.tsv", "text\tlabel\n\"a \"\"b\"\"\"\ta\n")),
+              ElementsAre("a \"b\"=a"));
   EXPECT_THAT(
       Must(Read("a.csv",
                 "text,label\r\n\"say \"\"hi\"\"\r\n\r\nnow\",a\r\n5\" nail,b")),
       ElementsAre("say \"hi\"\r\n\r\nnow=a", "5\" nail=b"));
 }
 
-TEST(ReadersTest, WarnsWhenStrayQuotesJoinRows) {
-  EXPECT_THAT(Must(Read("f", "text,label\nz,0\n\"a,1\nb,0\nc 5\",1\n")).back(),
-              testing::StartsWith("f, line 3: a quoted text holds lines"));
+TEST(ReadersTest, RefusesRowsThatAStrayQuoteHasJoined) {
+  EXPECT_THAT(Read("f", "text,label\nz,0\n\"a,1\nb,0\nc 5\",1\n"),
+              FailsWith("f, line 3: a quoted text holds lines"));
 }
 
 TEST(ReadersTest, ACellMayHoldLfInAFileWhoseLinesEndInCr) {
@@ -170,14 +174,14 @@ TEST(ReadersTest, FaultsNameTheFileAndLine) {
            {std::string("text,\0label", 11), "f, line 1: has a NUL byte"},
            {"text,label\n" + std::string(5 << 20, 'a'), "f, line 2: is longer"},
            {gzip.substr(0, gzip.size() - 6), "f: the gzip data is damaged"},
-           {"text,label\na,-\nb,+\n", "f, line 3: the label \"-\" means no"},
            {"PK\x03\x04rest", "f: is a ZIP archive"},
            {"text,text,label\na,b,1\n", "f: has two columns named \"text\""},
            {"a,b,label\n1,2,3\n", "data.text_columns: cannot be detected"},
            {"message,spam\nhello,n\nreview,y\nmore,n\n",
             "data.label_column: cannot be detected"},
            {"good film,1\n", "data.label_column: cannot be detected"},
-           {"[{\"text\": \"a\"}]", "f, line 1: is not JSON Lines"},
+           {"[{\"text\":\"a\",\"label\":1},{\"text\":}]",
+            "f, row 2: is not a JSON"},
            {"{\"text\":\"a\",\"label\":1}\n{\"text\":",
             "f, line 2: is not a JSON"},
 

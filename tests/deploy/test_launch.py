@@ -163,6 +163,7 @@ def try_pod(cluster, spec, **options):
 
 
 def apply(cluster, flavour):
+    cluster.kubectl("apply", "-f", DEPLOY / "kubernetes" / "namespace.yaml")
     folder = DEPLOY / "kubernetes" / flavour
     applied = cluster.json("apply", "-k", folder, "--validate=strict", "--warnings-as-errors")
     return {(item["kind"], item["metadata"]["name"]): item for item in applied["items"]}
@@ -171,6 +172,8 @@ def apply(cluster, flavour):
 @pytest.mark.parametrize(("flavour", "tag", "gpus"), [("base", "cpu", None), ("gpu", "cuda", "1")])
 def test_kubernetes_accepts_a_guarded_server(cluster, launch, flavour, tag, gpus):
     objects = apply(cluster, flavour)
+    # Deleting either would delete the models.
+    assert not {"Namespace", "PersistentVolumeClaim"} & {kind for kind, _ in objects}
     workload = objects["StatefulSet", "rankfold"]["spec"]
     labels, pod = workload["template"]["metadata"]["labels"], workload["template"]["spec"]
     (container,) = pod["containers"]
@@ -222,9 +225,20 @@ def test_the_servers_account_may_do_nothing_in_the_cluster(cluster):
 def test_kubernetes_accepts_the_argo_steps_pod(cluster):
     apply(cluster, "base")
     workflow = yaml.safe_load((ROOT / "examples" / "pipelines" / "argo.yaml").read_text())["spec"]
-    pod = {key: workflow[key] for key in ("securityContext", "volumes")}
+    cluster.kubectl("apply", "-n", "rankfold", "-f", ROOT / "examples/pipelines/argo-account.yaml")
+    account = f"--as=system:serviceaccount:rankfold:{workflow['serviceAccountName']}"
+    wanted = {"group": "argoproj.io", "resource": "workflowtaskresults", "namespace": "rankfold"}
+    for verb in ("create", "patch"):
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": wanted | {"verb": verb}},
+        }
+        command = ("create", account, "--validate=false", "-f", "-")
+        assert cluster.json(*command, document=review)["status"]["allowed"]
+    pod = {key: workflow[key] for key in ("securityContext", "volumes", "serviceAccountName")}
     pod["containers"] = [{"name": "main", **workflow["templates"][0]["container"]}]
-    assert "created" in try_pod(cluster, pod | {"serviceAccountName": "rankfold"}).stdout
+    assert "created" in try_pod(cluster, pod).stdout
 
 
 def test_the_unit_starts_a_guarded_server(launch):

@@ -11,8 +11,9 @@ import urllib.request
 import pytest
 import yaml
 
-from tests.support.harness import ENDLESS, Service, eventually, sets, write_spec
+from tests.support.harness import ENDLESS, FROM_BASE, Service, eventually, sets, write_spec
 from tests.support.kubernetes import daemon, free_ports
+from tests.support.users import TOKENS, write_tokens
 from tools.server import ROOT
 
 CONFIG = ROOT / "deploy" / "prometheus"
@@ -76,7 +77,11 @@ class Prometheus:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Service(tmp_path_factory.mktemp("server"), "--gpu-slots=0") as service:
+    folder = tmp_path_factory.mktemp("server")
+    flags = ["--gpu-slots=0", f"--tokens={write_tokens(folder / 'tokens')}"]
+    flags += ["--max-owner-disk=1GB", "--max-owner-jobs=2", "--max-run-time=1h"]
+    with pytest.MonkeyPatch.context() as patch, Service(folder, *flags) as service:
+        patch.setenv("RANKFOLD_TOKEN", TOKENS["one"])
         yield service
 
 
@@ -100,7 +105,7 @@ def idle_prometheus(server, deploy_programs, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def prometheus(idle_prometheus, server, spec, tmp_path_factory):
+def prometheus(idle_prometheus, server, spec, base, tmp_path_factory):
     """Has seen every kind of job that a CPU runs. One is still training, and another waits."""
     folder = tmp_path_factory.mktemp("clicks")
     rows = (f"{row % 7},shop-{row % 5},{row % 3 % 2}\n" for row in range(400))
@@ -109,7 +114,7 @@ def prometheus(idle_prometheus, server, spec, tmp_path_factory):
     prices = folder / "prices.csv"
     prices.write_text("text,score\n" + "".join(f"item {row},{row % 7}\n" for row in range(100)))
     language = ("task=causal_lm", "method=galore")
-    folds = ("method=low_rank_lr", "method.low_rank_lr.redraw_every_steps=2")
+    folds = ("method=low_rank_lr", "method.low_rank_lr.redraw_every_steps=2", *FROM_BASE)
     for name, job, settings in [
         ("clicks", clicks, ()),
         ("regression", spec, ("task=text_regression", f"data.train={prices}")),

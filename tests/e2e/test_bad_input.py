@@ -21,7 +21,7 @@ from tools.server import ROOT
         ("--set=training.epoch=1", 'did you mean "epochs"'),
         ("--set=model.heads=5", "model.heads: 5 does not divide model.width (64)"),
         ("--set=data.train=absent.tsv", "data.train: there is no file"),
-        ("--set=data.eval=.", "data.eval: cannot read"),
+        ("--set=data.eval=/dev/null", "data.eval: cannot read"),
         ("--set=data.label_column=lable", 'rows.jsonl has no column "lable"; did you mean "label"'),
         ("--set=data.text_columns=" + "x" * 9000, "larger than 8 KiB"),
         ("--id=../escape", 'job_id: "../escape" is not allowed'),
@@ -108,7 +108,7 @@ def test_the_example_and_readme_specs_are_valid(tmp_path):
     for page in ("README.md", "docs/spec.md"):
         specs.append(tmp_path / f"{len(specs)}.yaml")
         specs[-1].write_text(re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.S)[0])
-    rows = '{"sentence": "good", "label": 1}\n{"sentence": "bad", "label": 0}\n' * 10
+    rows = "".join(f'{{"sentence": "good {i}", "label": {i % 2}}}\n' for i in range(20))
     clicks = "".join(f"{i % 2}" + f"\t{i}" * 39 + "\n" for i in range(20))
     for spec in specs:
         for name in re.findall(r"(?:train|eval): ([\w./]+)", Path(spec).read_text()):

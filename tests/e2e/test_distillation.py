@@ -37,7 +37,7 @@ def student(desk, **changes):
             "teacher_epochs": 0,
         },
         "optimizer": {"learning_rate": 0.003},
-        "training": {"max_steps": 150, "batch_size": 32},
+        "training": {"max_steps": 300, "batch_size": 32},
         "resources": {"threads": 1},
     } | changes
 
@@ -187,9 +187,12 @@ def test_the_command_the_result_and_the_report_say_that_a_model_is_useless(share
 def test_a_good_model_gets_no_warning(shared, tmp_path):
     draw = random.Random(1)
     # No linear model of words or of their neighbours can tell whether two distant ones agree.
-    pairs = [(draw.choice("ab"), draw.choice("cd")) for _ in range(600)]
+    pairs = [(draw.choice("ab"), draw.choice("cd")) for _ in range(2000)]
     rows = [
-        {"text": f"{x} and {draw.randrange(30)} then {y}", "label": (x == "a") == (y == "c")}
+        {
+            "text": f"{x} {' '.join(draw.choices('efghij', k=4))} {y}",
+            "label": (x == "a") == (y == "c"),
+        }
         for x, y in pairs
     ]
     write_lines(tmp_path / "rows.jsonl", rows)
@@ -198,7 +201,7 @@ def test_a_good_model_gets_no_warning(shared, tmp_path):
         "model": SMALL,
         "data": {"train": "rows.jsonl"},
         "method": "dense",
-        "optimizer": {"learning_rate": 0.003},
+        "optimizer": {"learning_rate": 0.001},
         "training": {"max_steps": 600, "batch_size": 32},
     }
     result = run(shared, tmp_path, spec)

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.gpu import expect_a_whole_gpu_job, simulated, train
-from tests.support.harness import ENDLESS, all_of, eventually, sets, write_spec
+from tests.support.harness import ENDLESS, EXPLODING, all_of, eventually, sets, write_spec
 from tests.support.replicas import SHORT, UNTIED
 from tests.support.small_teacher import make_teacher
 from tools.server import PROGRAMS
@@ -152,7 +152,7 @@ def test_a_device_error_fails_only_its_job(simulate, spec, fault, attempts, reas
 
 def test_a_nan_is_reported_with_its_own_step(simulate, spec):
     service = simulate()
-    settings = ("method=dense", "optimizer.learning_rate=1e30", "training.max_steps=500")
+    settings = (*EXPLODING, "training.max_steps=500")
     job, _ = train(service, spec, *settings, status=1)
     service.run(
         "submit", spec, "--id=b", *(f"--set={s}" for s in (*settings, "resources.device=cpu"))

@@ -178,10 +178,10 @@ def test_the_advice_for_saving_a_private_jobs_model_works(spec, tmp_path):
     assert (tmp_path / "other" / "model.safetensors").exists()
 
 
-def interrupt(process):
+def interrupt(process, number=signal.SIGTERM):
     while not process.stderr.readline().startswith("step 1/"):
         assert process.poll() is None
-    process.send_signal(signal.SIGTERM)
+    process.send_signal(number)
     return process.communicate()[1]
 
 
@@ -202,6 +202,6 @@ def test_an_interrupt_cancels_a_private_job_and_cleans_up(spec, tmp_path):
         stderr=subprocess.PIPE,
         text=True,
     )
-    interrupt(process)
+    interrupt(process, signal.SIGINT)
     assert process.returncode == 3
     assert list(scratch.iterdir()) == []

@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 
-from tests.support.harness import ENDLESS, predictions, sets, write_spec
+from tests.support.harness import ENDLESS, FROM_BASE, predictions, sets, write_spec
 from tests.support.hugging_face import tiny_model
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "fair", "film", "it", "was"]
@@ -24,7 +24,7 @@ def plain(spec):
     return path
 
 
-def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plain):
+def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plain, base):
     figures = {
         "dense": {"gradient_norm"},
         "bf16": {"gradient_norm", "descent"},
@@ -33,7 +33,7 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
         "adalomo": set(),
         "fp8_moments+recompute+training.micro_batch_size=12": {"gradient_norm"},
         "low_rank_ipa+optimal": {"gradient_norm", "changes", "change_ratio"},
-        "low_rank_lr": {"changes", "change_ratio", "slope"},
+        "low_rank_lr+" + "+".join(FROM_BASE): {"changes", "change_ratio", "slope"},
         "galore+method.galore.update_in_backward=true": {"changes", "captured_ratio"},
         "lte": {"gradient_norm", "changes", "change_ratio"},
         "lora": {"gradient_norm", "changes", "change_ratio"},
@@ -45,7 +45,7 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
         progress, result = run["job"]["progress"], run["job"]["result"]
         own = {"gradient_norm", "descent"} & set(progress) | set(progress.get("subspace", ()))
         assert own == figures[run["method"]]
-        assert run["method"] == "low_rank_lr" or result["eval"]["accuracy"] > 0.6, run["method"]
+        assert "low_rank_lr" in run["method"] or result["eval"]["accuracy"] > 0.6, run["method"]
         parts = (
             progress["memory"][f"{key}_bytes"] for key in ("weights", "gradients", "optimizer")
         )
@@ -78,9 +78,10 @@ def test_a_format_for_activations_that_would_do_nothing_is_refused(service, plai
 
 
 def test_compare_prints_one_table_and_goes_on_after_a_failure(service, plain):
-    methods = "optimizer.learning_rate=1e+30,galore+method.galore.layers=['*.query','*.key']"
+    exploding = "optimizer.learning_rate=1e+2+optimizer.weight_decay=100"
+    methods = exploding + ",galore+method.galore.layers=['*.query','*.key']"
     done = service.run(
-        "compare", plain, "--methods", methods, *sets("training.max_steps=9"), status=1
+        "compare", plain, "--methods", methods, *sets("training.max_steps=19"), status=1
     )
     heading, failed, galore = done.stdout.splitlines()[:3]
     assert all(word in heading for word in ("METHOD", "QUALITY", "STEP", "PEAK MEMORY", "MODEL"))
@@ -134,7 +135,8 @@ def test_the_plan_says_what_fits_and_a_job_that_does_not_is_refused(service, pla
     limited = [*large, *sets(f"resources.max_memory={needed - 1}")]
     fits = {a["method"]: a["fits"] for a in service.json("plan", plain, *limited)["alternatives"]}
     assert not fits["dense"]
-    assert all(fits[method] for method in ("comera", "dense+adalomo", "dense+bf16", "low_rank_lr"))
+    assert all(fits[method] for method in ("comera", "dense+adalomo", "dense+bf16"))
+    assert "low_rank_lr" not in fits, "it would learn nothing from scratch"
     assert re.search(r"adalomo .*iB +yes", service.run("plan", plain, *limited).stdout)
     assert "use what fits: comera" in service.run("submit", plain, *limited, status=2).stderr
     plan = service.json("plan", plain, *large, *sets("resources.max_memory=2GiB"))
@@ -145,8 +147,8 @@ def test_the_plan_says_what_fits_and_a_job_that_does_not_is_refused(service, pla
     plan = service.json("plan", plain, *huge, *sets("resources.max_memory=2TiB"))
     others = {other["method"]: other for other in plan["alternatives"]}
     assert "lte+bf16" in others
-    assert others["low_rank_lr"]["estimated_memory_bytes"] < 2 << 40
-    assert not others["low_rank_lr"]["fits"]
+    assert others["comera"]["estimated_memory_bytes"] < 2 << 40
+    assert not others["dense+adalomo"]["fits"]
 
 
 def test_prometheus_gets_only_the_figures_that_are_measured(service, plain):
@@ -193,7 +195,8 @@ def test_a_prompt_tunes_a_masked_model_that_transformers_can_load(
     assert not any(report.values()), report
     assert model.config.hidden_dropout_prob == 0.1
     again = sets("model.pretrained=out", "data.prompt=", "data.label_words=")
-    assert "copy data.prompt" in service.run("plan", tmp_path / "job.json", *again).stdout
+    inherited = service.json("plan", tmp_path / "job.json", *again)["spec"]["data"]
+    assert {key: inherited[key] for key in PROMPT} == PROMPT
     # The text is cut, and not the prompt; and a mask in it is not the prompt's.
     (tmp_path / "new.txt").write_text("fair film\n[MASK] film fair bad bad bad\n")
     lines = predictions(service, tmp_path / "out", tmp_path / "new.txt")

@@ -15,12 +15,19 @@ from tests.support.hugging_face import MODELS, tiny_model
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "fair", "film"]
 
 
+def table(**labels):
+    """Twenty different rows for each word."""
+    return "text,label\n" + "".join(
+        f"{w} film {i},{k}\n" for i in range(20) for w, k in labels.items()
+    )
+
+
 @pytest.fixture
 def folder(tmp_path):
     """A saved classifier with the labels z, a and m, and rows to tune it on."""
     tiny_model("bert").save_pretrained(tmp_path / "bert")
     (tmp_path / "bert" / "vocab.txt").write_text("\n".join(WORDS) + "\n")
-    (tmp_path / "rows.csv").write_text("text,label\n" + "good film,a\nbad film,z\n" * 20)
+    (tmp_path / "rows.csv").write_text(table(good="a", bad="z"))
     return tmp_path
 
 
@@ -98,7 +105,7 @@ def test_a_cut_that_loses_what_the_model_knew_is_reported(service, folder):
 
 
 def test_other_labels_get_a_new_head(service, folder):
-    (folder / "rows.csv").write_text("text,label\n" + "good,up\nbad,down\nfair,a\n" * 20)
+    (folder / "rows.csv").write_text(table(good="up", bad="down", fair="a"))
     done = service.run("run", tuning(folder, method="dense"), "--out", folder / "out")
     assert 'these are new: "classifier.bias", "classifier.weight"' in done.stderr
     assert list(load_model(folder / "out").config.label2id) == ["a", "down", "up"]
@@ -115,16 +122,6 @@ def edit_config(model, **changes):
         (lambda m: os.truncate(m / "model.safetensors", 50_000), "model.safetensors: is cut short"),
         (lambda m: (m / "model.safetensors").rename(m / "pytorch_model.bin"), "pickled weights"),
         (lambda m: (m / "vocab.txt").unlink(), "has no tokenizer.json or vocab.txt"),
-        (
-            lambda m: (m / "tokenizer_config.json").write_text('{"strip_accents": false}'),
-            "strip_accents is not that of",
-        ),
-        (
-            lambda m: (m / "tokenizer_config.json").write_text(
-                '{"added_tokens_decoder": {"9": {"content": "x"}}}'
-            ),
-            "added_tokens_decoder is not that of",
-        ),
         (lambda m: edit_config(m, model_type="gpt2"), 'model_type is "gpt2"'),
         (lambda m: edit_config(m, hidden_act="relu"), 'hidden_act is "relu"'),
         (lambda m: edit_config(m, num_hidden_layers=3), "lacks the tensor bert.encoder.layer.2"),
@@ -169,8 +166,10 @@ def test_predict_refuses_what_it_would_get_wrong(service, folder):
     edit_config(folder / "bert", problem_type="multi_label_classification")
     assert "problem_type" in predict("bert", "a.txt", "good", status=2).stderr
 
-    scored = next(job for job in service.json("list")["jobs"] if job["state"] == "succeeded")
-    refused = service.run("download", scored["job_id"], "--out", folder / "out", status=2)
+    scoring = {"operation": "predict", "model": {"pretrained": "out"}, "data": {"eval": "a.txt"}}
+    service.run("submit", write_spec(folder, **scoring), "--id=scored")
+    service.run("wait", "scored")
+    refused = service.run("download", "scored", "--out", folder / "out", status=2)
     assert "would replace one" in refused.stderr
 
 
@@ -211,8 +210,7 @@ def test_a_name_is_downloaded_once_into_the_usual_cache(folder, hub):
     assert (
         "Downloading acme/tiny/model.safetensors" in rankfold("plan", spec, env=environment).stderr
     )
-    for _, path, token in calls:
-        assert token == (None if path.startswith("/store/") else "Bearer secret")
+    assert not any(token for _, _, token in calls), "it would not have gone over TLS"
     cached = huggingface_hub.hf_hub_download(
         "acme/tiny", "model.safetensors", cache_dir=folder / "home" / "hub", local_files_only=True
     )
@@ -229,3 +227,10 @@ def test_a_name_is_downloaded_once_into_the_usual_cache(folder, hub):
         ("../no/where", "is not a folder"),
     ]:
         assert message in rankfold("plan", tuning(folder, name), env=environment, status=2).stderr
+
+
+def test_a_download_that_breaks_off_goes_on_where_it_stopped(folder, hub):
+    assert 100_000 < (folder / "bert" / "model.safetensors").stat().st_size < 300_000
+    (folder / "break-off").touch()
+    rankfold("plan", tuning(folder, "acme/tiny", method="dense"), env=hub[1])
+    assert not list((folder / "home").rglob("*incomplete*"))

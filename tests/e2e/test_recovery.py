@@ -10,7 +10,16 @@ import pytest
 
 from tests.support import faults
 from tests.support.calls import Code
-from tests.support.harness import ENDLESS, Service, all_of, eventually, is_running, sets
+from tests.support.harness import (
+    ENDLESS,
+    EXPLODING,
+    FROM_BASE,
+    Service,
+    all_of,
+    eventually,
+    is_running,
+    sets,
+)
 
 # Every subspace changes after step 6.
 METHODS = {
@@ -31,6 +40,7 @@ METHODS = {
     "low_rank_lr": [
         "method={low_rank_lr: {redraw_every_steps: 6}}",
         "optimizer.learning_rate=1e-5",
+        *FROM_BASE,
     ],
     "galore": ["method={galore: {rank: 4, refresh_every_steps: 6}}", "optimizer.fp8_moments=true"],
     "lte": ["method={lte: {rank: 4, heads: 2, merge_every_steps: 6}}"],
@@ -50,7 +60,7 @@ def outcome(job):
 
 
 @pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory, spec):
+def undisturbed(tmp_path_factory, spec, base):
     """Each method's outcome and events, from a run on its own."""
     alone = {"CUDA_VISIBLE_DEVICES": ""}
     with Service(tmp_path_factory.mktemp("alone"), environment=alone) as service:
@@ -109,6 +119,29 @@ def test_kills_leave_the_model_byte_identical(start, spec, tmp_path, undisturbed
     assert "checkpoint" not in job
     for kind in ("evaluation", "stage_change"):
         assert {str(e) for e in all_of(kind, events)} == {str(e) for e in all_of(kind, calm)}
+
+
+def test_progress_resets_the_count_of_crashes(start, spec, tmp_path, undisturbed):
+    for step in (10, 20, 30):
+        faults.stop_in_save(tmp_path, step)
+    service = start("--retries=1", environment=faults.with_faults(tmp_path))
+    service.run("submit", spec, "--id=a", *settings("dense"), EACH_STEP)
+    for _ in range(3):
+        faults.await_stop(service)
+        faults.kill_worker(service, "a")
+    assert outcome(service.json("wait", "a")) == undisturbed["dense"][0]
+
+
+def test_a_failed_job_resumes_from_its_checkpoint(start, spec, tmp_path, undisturbed):
+    faults.stop_in_save(tmp_path, 10)
+    service = start("--retries=0", environment=faults.with_faults(tmp_path))
+    service.run("submit", spec, "--id=a", *settings("dense"), EACH_STEP)
+    faults.await_stop(service)
+    faults.kill_worker(service, "a")
+    assert service.json("wait", "a", status=1)["error"]["reason"] == "WORKER_CRASHED"
+    service.run("resume", "a")
+    assert outcome(service.json("wait", "a")) == undisturbed["dense"][0]
+    assert all_of("resume", service.events("a"))[0]["step"] >= 9
 
 
 def test_jobs_that_run_together_give_the_models_that_they_give_alone(start, spec, undisturbed):
@@ -176,7 +209,7 @@ def test_checkpoints_come_by_time_and_old_ones_go(service, spec):
 
 
 def test_a_nan_is_not_retried_and_keeps_its_checkpoint(service, spec):
-    huge = sets("method=dense", "optimizer.learning_rate=1e30")
+    huge = sets(*EXPLODING)
     service.run("submit", spec, "--id=a", *huge, EACH_STEP)
     job = service.json("wait", "a", status=1)
     assert (job["error"]["reason"], job["attempt"]) == ("NON_FINITE_LOSS", 1)

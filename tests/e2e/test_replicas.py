@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 import rankfold
 from tests.support import faults
 from tests.support.clicks import write_clicks
-from tests.support.harness import ENDLESS, all_of, eventually, sets, write_spec
+from tests.support.harness import ENDLESS, FROM_BASE, all_of, eventually, sets, write_spec
 from tests.support.replicas import SHORT, UNTIED, replicas_of
 
 TWO = "--set=resources.replicas=2"
@@ -23,6 +23,7 @@ METHODS = {
     "low_rank_lr": (
         "method={low_rank_lr: {redraw_every_steps: 15}}",
         "optimizer={learning_rate: 1e-4}",
+        *FROM_BASE,
     ),
     "lte": (
         "method={lte: {train_rest: false}}",
@@ -53,7 +54,7 @@ TEXTS = ["import os, sys", "the value of the expression", "namespace absl {"]
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_two_replicas_match_one(shared, spec, tmp_path, name):
+def test_two_replicas_match_one(shared, spec, base, tmp_path, name):
     job = ("run", spec, *sets(*SHORT, *METHODS[name]))
     one = shared.json(*job, "--out", tmp_path / "one")
     two = shared.json(*job, "--out", tmp_path / "two", TWO)
@@ -194,11 +195,11 @@ def test_replicas_reserve_and_are_held_to_their_memory_together(start, spec, tmp
     service = start("--memory=300MiB", environment=faults.with_faults(tmp_path))
     assert (
         "for each replica"
-        in service.run("submit", spec, "--set=resources.replicas=32", status=2).stderr
+        in service.run("submit", spec, "--set=resources.replicas=4", status=2).stderr
     )
-    service.run("submit", spec, "--id=a", TWO, "--set=resources.max_memory=64MiB", *ENDLESS)
+    service.run("submit", spec, "--id=a", TWO, "--set=resources.max_memory=140MiB", *ENDLESS)
     service.await_training("a")
-    assert service.scrape()['rankfold_device_reserved_bytes{device="cpu"}'] == 128 << 20
+    assert service.scrape()['rankfold_device_reserved_bytes{device="cpu"}'] == 280 << 20
     os.kill(group(service)[1], faults.TAKE_MEMORY)
     assert service.json("wait", "a", status=1)["error"]["reason"] == "MEMORY_SHARE_EXCEEDED"
 

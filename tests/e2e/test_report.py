@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 import pytest
 
 from tests.support import faults
-from tests.support.harness import ENDLESS, all_of, sets
+from tests.support.harness import ENDLESS, EXPLODING, all_of, sets
 
 
 class Page(HTMLParser):
@@ -65,9 +65,7 @@ def test_a_report_shows_the_job_without_the_work_that_it_lost(start, spec, tmp_p
 
 def test_a_comparison_takes_jobs_in_any_state(service, spec, tmp_path):
     service.run("submit", spec, "--id=dense", *sets("method=dense", "training.max_steps=1"))
-    service.run(
-        "submit", spec, "--id=failed", *sets("method=dense", "optimizer.learning_rate=1e30")
-    )
+    service.run("submit", spec, "--id=failed", *sets(*EXPLODING))
     service.run("submit", spec, "--id=running", *ENDLESS)
     service.run("submit", spec, "--id=pending")
     service.await_training("running")

@@ -1,7 +1,5 @@
 """TLS, tokens, roles, and what each credential reaches."""
 
-import os
-import secrets
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,24 +9,10 @@ import pytest
 
 from tests.support.calls import Code, refusal, sha256_of
 from tests.support.harness import ENDLESS, eventually, rankfold, sets, token_of
+from tests.support.users import TOKENS, as_, bearer, write_tokens
 from tools.server import PROGRAMS
 
-ROLES = {"one": "user", "two": "user", "dashboard": "viewer", "ops": "admin"}
-TOKENS = {name: secrets.token_hex(16) for name in ROLES}
 QUICK = sets("method=dense", "training.max_steps=3")
-
-
-def write_tokens(path, names=ROLES):
-    path.write_text("".join(f"{name} {ROLES[name]} {TOKENS[name]}\n" for name in names))
-    return path
-
-
-def as_(name):
-    return {"env": os.environ | {"RANKFOLD_TOKEN": TOKENS.get(name, name)}}
-
-
-def bearer(name):
-    return [("authorization", f"Bearer {TOKENS[name]}")]
 
 
 @pytest.fixture

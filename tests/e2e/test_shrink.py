@@ -51,9 +51,7 @@ def check_readers_agree(service, desk, folder):
     )
     assert not any(report.values()), report
     tokenizer = transformers.AutoTokenizer.from_pretrained(export)
-    batch = tokenizer(
-        [text.strip() for text in texts], padding=True, truncation=True, return_tensors="pt"
-    )
+    batch = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
     torch.testing.assert_close(dense(**batch).logits.softmax(1), wanted, atol=1e-4, rtol=0)
     return lines
 
@@ -138,7 +136,7 @@ def test_a_headless_model_is_tuned_trimmed_and_pooled_by_its_mean(shared, desk, 
         tmp_path,
         task="text_classification",
         model={"pretrained": "out"},
-        data={"train": "few.jsonl"},
+        data={"train": "few.jsonl", "eval": str(desk / "eval.jsonl")},
     )
     names = [line.split(" ")[0] for line in shared.run("plan", again).stdout.splitlines()]
     assert "word_embeddings" in names and any(name.startswith("0.attention") for name in names)
@@ -242,5 +240,4 @@ def test_bad_requests_name_their_cause(shared, desk, tmp_path):
     assert '--size: is "big"' in refusal(*arguments(desk, desk / "teacher", "big"), *out)
     assert "model.blocks" in refusal(*usual, *out, "--set=model.blocks=3")
     assert "distillation.teacher: " in refusal(*usual, *out, "--set=distillation.teacher=job:none")
-    missed = shared.run(*arguments(desk, desk / "teacher", "1kB"), *out, status=4)
-    assert "target_bytes cannot be met" in missed.stderr
+    assert "cannot be met" in refusal(*arguments(desk, desk / "teacher", "1kB"), *out)

@@ -209,11 +209,23 @@ def test_a_damaged_stored_file_fails_one_submission_and_not_the_next(service, sp
     (tokens,) = service.files() - {rows}
     damage(tokens)
     service.run(*job, "--id=a")
-    assert "damaged" in service.json("wait", "a", status=1)["error"]["message"]
+    # It is built again from the rows.
+    service.run("wait", "a")
     damage(rows)
+    job += (*sets("data.max_length=31"),)
     assert service.json(*job, "--id=b", status=1)["error"]["reason"] == "FILE_DAMAGED"
     service.run(*job, "--id=b")
     service.run("wait", "b")
+
+
+def test_a_lost_model_file_is_the_servers_fault(service, spec, tmp_path):
+    service.run("submit", spec, "--id=a", *sets(ONE_STEP))
+    weights = service.json("wait", "a")["result"]["files"]["model.safetensors"]
+    (service.state / "files" / weights["sha256"]).unlink()
+    for call in (("download", "a"), ("export", "job:a")):
+        error = service.json(*call, "--out", tmp_path / "out", status=1)["error"]
+        assert error["reason"] == "FILE_DAMAGED"
+    assert "a file of a job is missing" in service.log.read_text()
 
 
 def test_calls_that_overlap_tokenise_once(service, spec, tmp_path):

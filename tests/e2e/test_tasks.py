@@ -1,5 +1,6 @@
 """Click prediction and language models, from a user's files to predictions."""
 
+import hashlib
 import json
 import math
 import zlib
@@ -28,7 +29,8 @@ def click_chances(folder, rows):
         value = str(row[column["name"]])
         if "hashed_rows" in column:
             return zlib.crc32(value.encode()) % column["hashed_rows"]
-        return column["values"].index(value) + 1 if value in column["values"] else 0
+        key = hashlib.sha256(value.encode()).hexdigest()[:16]
+        return column["hashes"].index(key) + 1 if key in column["hashes"] else 0
 
     def layer(name, x):
         return x @ tensors[f"{name}.weight"].T + tensors[f"{name}.bias"]

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests.support.dense_model import load_model, load_tokenizer
-from tests.support.harness import command, rankfold
+from tests.support.harness import EXPLODING, command, rankfold, sets
 from tools.server import ROOT
 
 
@@ -126,7 +126,7 @@ def test_a_sorted_copy_beside_another_job_gives_the_same_model(start, spec, tmp_
 def test_a_dense_job_on_pairs_agrees_with_transformers(spec, tmp_path):
     rows = [json.loads(line) for line in (spec.parent / "rows.jsonl").read_text().splitlines()]
     pairs = [(a["text"], b["text"], b["label"]) for a, b in zip(rows, rows[::-1], strict=True)][::9]
-    table = ["premise\thypothesis\tlabel", *map("\t".join, pairs), "a\tb\t-"]
+    table = ["premise\thypothesis\tgold_label", *map("\t".join, pairs), "a\tb\t-"]
     (tmp_path / "pairs.tsv").write_text("\n".join(table))
     files = [f"--set=data.{split}={tmp_path}/pairs.tsv" for split in ("train", "eval")]
     out = tmp_path / "model"
@@ -146,7 +146,7 @@ def test_a_dense_job_on_pairs_agrees_with_transformers(spec, tmp_path):
     assert result["eval"]["loss"] == pytest.approx(loss.item(), rel=1e-3)
 
 
-def test_a_byte_target_is_met_or_reported_as_missed(service, spec, tmp_path):
+def test_a_size_target_is_met_or_reported_as_missed(service, spec, tmp_path):
     plan = service.json("plan", spec)
     assert service.json("list")["jobs"] == []
     target = plan["size"]["model_bytes"] * 3 // 4
@@ -154,7 +154,7 @@ def test_a_byte_target_is_met_or_reported_as_missed(service, spec, tmp_path):
     assert 0.95 * target < (tmp_path / "a" / "model.safetensors").stat().st_size <= target
 
     missed = service.run(
-        "run", spec, "--out", tmp_path / "b", "--set=method.comera.target_bytes=9", status=4
+        "run", spec, "--out", tmp_path / "b", "--set=method.comera.target_ratio=0.001", status=4
     )
     assert "cannot be met" in missed.stderr
     assert json.loads((tmp_path / "b" / "result.json").read_text())["target_met"] is False
@@ -162,10 +162,10 @@ def test_a_byte_target_is_met_or_reported_as_missed(service, spec, tmp_path):
 
 def test_divergence_fails_the_job_with_its_step_and_is_not_retried(service, spec, tmp_path):
     out = tmp_path / "model"
-    job = service.json("run", spec, "--out", out, "--set=optimizer.learning_rate=1e30", status=1)
+    job = service.json("run", spec, "--out", out, *sets(*EXPLODING), status=1)
     assert (job["state"], job["attempt"]) == ("failed", 1)
     assert job["error"]["reason"] == "NON_FINITE_LOSS"
-    assert "not finite at step 2" in job["error"]["message"]
+    assert re.search(r"not finite at step \d+", job["error"]["message"])
     service.run("download", job["job_id"], "--out", out, status=1)
     assert not out.exists()
 

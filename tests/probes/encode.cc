@@ -16,7 +16,7 @@ int main(int argc, char** argv) {
       path.ends_with(".json")
           ? ReadTokenizerJson(path, ReadFile(path, 1 << 26).value())
           : BertTokenizer(ReadVocabulary({path, path}).value(),
-                          std::stoi(argv[2]) != 0);
+                          {.lowercase = std::stoi(argv[2]) != 0});
   if (!tokenizer.ok()) {
     std::cerr << tokenizer.status().message();
     return 1;

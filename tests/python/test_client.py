@@ -11,7 +11,7 @@ import pytest
 
 import rankfold
 from tests.support import faults
-from tests.support.harness import eventually
+from tests.support.harness import EXPLODING, eventually
 from tests.support.harness import rankfold as command
 from tests.support.links import unreliable_link
 from tools.server import token_file
@@ -104,9 +104,7 @@ def test_a_job_is_steered_and_its_end_is_raised(client, spec, tmp_path):
     with pytest.raises(rankfold.InputError, match="JOB_NOT_FOUND"):
         client.get("steered")
     with pytest.raises(rankfold.JobFailedError) as caught:
-        client.run(
-            spec, out=tmp_path, overrides={"method": "dense", "optimizer.learning_rate": 1e30}
-        )
+        client.run(spec, out=tmp_path, overrides=dict(one.split("=") for one in EXPLODING))
     assert caught.value.reason == caught.value.job.error.reason == "NON_FINITE_LOSS"
 
 
@@ -161,3 +159,23 @@ def test_a_server_that_is_out_of_reach_or_guarded_says_so(start, keys, tmp_path)
     for ca, token, reason in (("other", "t", "TLS_FAILED"), ("ca", "u", "UNAUTHENTICATED")):
         with pytest.raises(rankfold.NotPermittedError, match=reason):
             rankfold.Client(service.address, token=token * 16, tls_ca=keys / f"{ca}.crt").get("a")
+
+
+def test_a_download_never_mixes_two_jobs_of_one_id(service, spec, tmp_path, monkeypatch):
+    def train(seed):
+        client.submit(spec, job_id="a", overrides={"training.max_steps": 1, "training.seed": seed})
+        client.wait("a")
+
+    def replace_the_job_first(connection, job_id, path, bar):
+        if path.name == "result.json":
+            client.delete("a")
+            train(2)
+        return fetch(connection, job_id, path, bar)
+
+    fetch = rankfold._directory._fetch
+    monkeypatch.setattr(rankfold._directory, "_fetch", replace_the_job_first)
+    with rankfold.Client(service.address) as client:
+        train(1)
+        with pytest.raises(rankfold.RankfoldError, match="was replaced during the download"):
+            client.download("a", tmp_path / "out")
+    assert not list((tmp_path / "out").iterdir())

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tomllib
 
 import mlflow
 import pytest
@@ -12,6 +13,8 @@ import pytest
 import rankfold
 from tests.support import faults
 from tests.support.harness import eventually
+from tests.support.users import TOKENS, write_tokens
+from tools.server import ROOT
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +76,19 @@ def test_a_cancelled_job_ends_its_run(tracker, client, spec):
     with pytest.raises(rankfold.JobCancelledError):
         rankfold.mlflow.log_job(client, "b", experiment="cancelled")
     assert mlflow.last_active_run().info.status == "KILLED"
+
+
+def test_a_logged_model_needs_only_packages_that_an_index_has():
+    project = tomllib.loads((ROOT / "client/python/pyproject.toml").read_text())["project"]
+    needed = project["dependencies"] + project["optional-dependencies"]["torch"]
+    assert list(rankfold.mlflow._REQUIREMENTS) == needed
+
+
+def test_a_viewer_is_refused_before_a_run_is_made(tracker, start, spec, tmp_path):
+    service = start(f"--tokens={write_tokens(tmp_path / 'tokens')}")
+    rankfold.Client(service.address, token=TOKENS["one"]).submit(spec, job_id="a")
+    for name in ("dashboard", "two"):
+        with pytest.raises(rankfold.NotPermittedError):
+            client = rankfold.Client(service.address, token=TOKENS[name])
+            rankfold.mlflow.log_job(client, "a", experiment="refused")
+    assert tracker.get_experiment_by_name("refused") is None

@@ -60,7 +60,8 @@ def test_shrink_sends_the_commands_job_to_a_named_server(shared, tmp_path, monke
     command = ("shrink", "teacher", "train.jsonl", "--eval=eval.jsonl", "--size=80kB", "--id=a")
     shared.run(*command, "--out=b", *sets(*(f"{k}={v}" for k, v in settings.items())))
 
-    job = rankfold.shrink("teacher", read_lines(tmp_path / "train.jsonl"), out="c", **options)
+    rows = read_lines(tmp_path / "train.jsonl")
+    job = rankfold.shrink("teacher", rows, eval="eval.jsonl", out="c", **options)
     assert job.result.model_bytes <= 80_000
     with pytest.raises(rankfold.InputError, match="replace the model itself"):
         rankfold.shrink("teacher", "train.jsonl", out="./teacher", overwrite=True, **options)

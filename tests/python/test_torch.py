@@ -101,6 +101,7 @@ def test_a_folder_that_is_damaged_newer_or_names_code_is_refused(client, spec, t
     for complaint, change in changes.items():
         folder = shutil.copytree(tmp_path / "model", tmp_path / "copy", dirs_exist_ok=True)
         (folder / "config.json").write_text(json.dumps(config | change))
+        (folder / "result.json").unlink()
         with pytest.raises(rankfold.InputError, match=complaint):
             rankfold.torch.load(folder)
     (tmp_path / "model" / "model.safetensors").write_bytes(b"cut")

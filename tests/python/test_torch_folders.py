@@ -112,8 +112,8 @@ def test_regression_needs_a_number_for_each_row(write, labels):
 def test_a_causal_text_keeps_its_last_token(write):
     _, loaded = write("LlamaForCausalLM", "causal_lm", {"eos_token_id": 3}, max_length=3)
     batch = loaded.encode(["good film it was bad"])
-    assert batch["input_ids"].tolist() == [[2, 5, 0, 0], [8, 9, 10, 6]]
-    assert batch["labels"].tolist() == [[5, 8, -100, -100], [9, 10, 6, -100]]
+    assert batch["input_ids"].tolist() == [[2, 5, 8, 9, 10, 6]]
+    assert batch["labels"].tolist() == [[5, 8, 9, 10, 6, -100]]
     batch = loaded.train().encode(["good film it was bad"])
     assert batch["input_ids"].tolist() == [[2, 5, 8], [9, 10, 6]]
     assert batch["labels"].tolist() == [[5, 8, 9], [10, 6, 3]]

@@ -33,7 +33,12 @@ def assert_ends_as_if_undisturbed(service, job_id):
     # Another processor rounds differently. tools/compare_builds.py compares the bytes on one.
     assert result["parameters"] == pytest.approx(expected["parameters"], rel=0.02)
     for key in expected.keys() & {"eval", "initial_eval"}:
-        assert result[key]["loss"] == pytest.approx(expected[key]["loss"], rel=2e-3)
+        # Calibrating a click model changes its loss, but not the order of its scores.
+        figure = "auc" if "auc" in expected[key] else "loss"
+        # In BF16, rounding swaps some of the few pairs of scores, which are nearly equal.
+        coarse = figure == "auc" and result["spec"]["precision"] == "bf16"
+        wanted = pytest.approx(expected[key][figure], rel=2e-3, abs=0.03 if coarse else 0)
+        assert result[key][figure] == wanted
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=str)

@@ -11,6 +11,11 @@ from tests.support.predictions import assert_same_predictions
 from tests.support.releases import each_job, recorded
 
 
+def read_table(path):
+    with path.open() as file:
+        return list(csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file))
+
+
 @pytest.fixture
 def service(release, upgrade):
     return upgrade(release)
@@ -44,7 +49,7 @@ def test_a_model_and_its_export_predict_as_it_did(service, model, rows, expected
 
 
 @each_job("succeeded")
-def test_a_job_starts_from_a_model(service, model, tmp_path):
+def test_a_job_starts_from_a_model(service, model, rows, tmp_path):
     folder = service.state.parent
     first = json.loads((folder / f"{model.name}.json").read_text())
     data = {k: v for k, v in first["data"].items() if k in ("max_length", "prompt", "label_words")}
@@ -55,6 +60,7 @@ def test_a_job_starts_from_a_model(service, model, tmp_path):
         data=data
         | {
             "train": str(folder / first["data"]["train"]),
+            "eval": str(rows),
             "text_columns": first["data"].get("text_columns"),
         },
         method=next(iter(first["method"])) if isinstance(first["method"], dict) else "dense",
@@ -63,12 +69,15 @@ def test_a_job_starts_from_a_model(service, model, tmp_path):
     result = service.json("run", spec, "--out", tmp_path / "out")["result"]
     earlier = json.loads((model / "result.json").read_text())
     assert result["parameters"] == earlier["parameters"]
-    # The seed gives the same hold-out. The model computed in FP32 whatever its precision.
-    assert result["initial_eval"]["loss"] == pytest.approx(earlier["eval"]["loss"], abs=1e-4)
+    # The next test holds the loader to the release's predictions.
+    loaded, table = rankfold.torch.load(model), read_table(rows)
+    labels = [row.get("label", row.get("clicked")) for row in table] if loaded.labels else None
+    # A job also scores a causal text's end.
+    batch = loaded.train(first["task"] == "causal_lm").encode(table, labels)
+    loss = loaded.eval()(**batch).loss.item()
+    assert result["initial_eval"]["loss"] == pytest.approx(loss, abs=1e-4)
 
 
 @each_job("succeeded")
 def test_python_loads_a_model(model, rows, expected):
-    with rows.open() as file:
-        table = list(csv.DictReader(file) if rows.suffix == ".csv" else map(json.loads, file))
-    assert_same_predictions(rankfold.torch.load(model).predict(table), expected)
+    assert_same_predictions(rankfold.torch.load(model).predict(read_table(rows)), expected)

@@ -93,7 +93,7 @@ TEST_F(JobTableTest, EveryActionInEveryState) {
       {kCancelling, {kCancelling, kRefused, kRefused}},
       {kCancelled, {kCancelled, kRefused, kRefused}},
       {kSucceeded, {kRefused, kRefused, kRefused}},
-      {kFailed, {kRefused, kRefused, kRefused}}};
+      {kFailed, {kRefused, kRefused, kPending}}};
   ASSERT_EQ(std::ssize(expected), Job::State_MAX);
   for (const auto& [before, after] : expected) {
     for (size_t i = 0; i < kActions.size(); ++i) {

@@ -8,6 +8,10 @@ from tools.server import PROGRAMS, ROOT, Server
 
 PROBES = Path(os.environ.get("RANKFOLD_TEST_PROBES", ROOT / "bazel-bin" / "tests"))
 ENDLESS = ("--set", "training.max_steps=100000000")
+# Settings under which the weights overflow within a few steps.
+EXPLODING = ("method=dense", "optimizer.learning_rate=100", "optimizer.weight_decay=100")
+# Settings for the fixture `spec`, which need the fixture `base`.
+FROM_BASE = ("model={pretrained: base}", "data.vocabulary_size=")
 
 
 def command(*arguments):

@@ -15,7 +15,7 @@ import urllib.request
 
 import rankfold
 from rankfold._convert import is_map, message_class, short_names
-from tests.support.harness import ENDLESS, Service, command, eventually, sets
+from tests.support.harness import ENDLESS, EXPLODING, Service, command, eventually, sets
 from tools.sample_jobs import write_inputs
 from tools.server import PROGRAMS, ROOT
 
@@ -63,8 +63,8 @@ def exit_codes(folder):
         server = f"--server={service.address}"
         for job_id, settings in {
             "succeeded": (),
-            "failed": sets("method=dense", "optimizer.learning_rate=1e30"),
-            "missed-its-target": sets("method.comera.target_bytes=1"),
+            "failed": sets(*EXPLODING),
+            "missed-its-target": sets("method.comera.target_ratio=0.001"),
         }.items():
             job = ("bert-comera.json", f"--id={job_id}", f"--out={job_id}", *settings)
             note(f"run of a job that {job_id}", "run", *job, server)
@@ -164,7 +164,8 @@ def metrics(folder):
             ("clicks-comera",),
             ("llama-comera",),
             ("bert-galore-fp8", "precision=bf16", "resources.replicas=2"),
-            ("bert-dense", "method={low_rank_lr: {redraw_every_steps: 2}}"),
+            ("masked-dense",),
+            ("prompt-forward-only",),
         ]:
             service.run("submit", folder / f"{name}.json", f"--id={name}", *sets(*settings))
             service.run("wait", name)

@@ -11,6 +11,7 @@ from tools.bench import (
     accuracy,
     builds,
     defaults,
+    flood,
     lookup,
     memory,
     methods,
@@ -53,6 +54,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "memory": (memory.run, "the examples' estimates against their peaks"),
     "replicas": (replicas.run, "bytes exchanged, and two replicas against one"),
     "service": (service.run, "the server under load"),
+    "flood": (flood.run, "a small plan, while another owner sends large ones"),
 }
 
 

@@ -83,8 +83,7 @@ Contender AttentionKernel(const Passes& passes, Matrices& random) {
       mixing(),
       kHeads,
       {{offsets.data_ptr<int64_t>(), static_cast<size_t>(offsets.numel())}},
-      {seeds.data_ptr<int64_t>(), 0.1},
-      random(kTokens, kHeads)};
+      {seeds.data_ptr<int64_t>(), 0.1}};
   const RankAttentionGradients gradients{thin(), thin(), thin(), scoring(),
                                          mixing()};
   return {"Attention", 3 * kTokens * kHeads * 2 * kRank * (kLength + kRank),

@@ -163,8 +163,8 @@ def growth(bench: Bench) -> list[bool]:
         names = [f"job-{index}" for index in range(first, first + 100)]
         # In every ten, one fails and one is cancelled as it trains.
         for index, name in enumerate(names):
-            rate = {"learning_rate": 1e30} if index % 10 == 3 else {}
-            bench.create(name, 10**8 if index % 10 == 7 else 3, **rate)
+            rate = {"learning_rate": 100.0, "weight_decay": 100.0} if index % 10 == 3 else {}
+            bench.create(name, 10**8 if index % 10 in (3, 7) else 3, **rate)
         for index, name in enumerate(names):
             if index % 10 == 7:
                 bench.await_step(name)

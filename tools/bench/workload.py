@@ -17,8 +17,9 @@ VOCABULARY_SIZE = 30522
 def write_job(
     folder: Path, rows: list[tuple[str, int]], threads: int | None, **keys: dict[str, object]
 ) -> Path:
-    """A classifier of texts, which is evaluated on only one. Returns its spec."""
-    for name, part in (("train", rows), ("eval", rows[:1])):
+    """A classifier of texts, which is evaluated on one of each class. Returns its spec."""
+    few = [(text, label) for label, text in {label: text for text, label in rows}.items()]
+    for name, part in (("train", rows), ("eval", few)):
         lines = (json.dumps({"text": text, "label": label}) for text, label in part)
         (folder / f"{name}.jsonl").write_text("\n".join(lines))
     data = {"train": "train.jsonl", "eval": "eval.jsonl", "max_length": TOKENS}

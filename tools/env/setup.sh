@@ -87,6 +87,8 @@ activate_environment() {
   export JAVA_HOME=$prefix/lib/jvm
   export CC=$prefix/bin/x86_64-conda-linux-gnu-gcc
   export CXX=$prefix/bin/x86_64-conda-linux-gnu-g++
+  # The host may have no binutils.
+  export AR=$prefix/bin/x86_64-conda-linux-gnu-ar
   export PYTHONNOUSERSITE=1
   unset PYTHONPATH PYTHONHOME
   RANKFOLD_TORCH_PREFIX=$(install_torch) || exit

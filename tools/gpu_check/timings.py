@@ -64,12 +64,13 @@ class Timings:
             self._time(f"llama-60m, {precision}", workloads.llama(precision))
         for precision in ("collage_light", "collage_plus"):
             self._compare(f"llama-60m, {precision}", "llama-60m, bf16_mixed")
-        for method in ("dense", "low_rank_lr"):
-            self._time(f"RoBERTa's shapes, {method}", workloads.roberta(method))
+        model = self._folder / "roberta-model"
+        self._time("RoBERTa's shapes, dense", workloads.roberta(), model)
+        self._time("RoBERTa's shapes, low_rank_lr", workloads.forward_only(model))
         self._compare("RoBERTa's shapes, low_rank_lr", "RoBERTa's shapes, dense")
         self._time("dlrm-large", workloads.dlrm())
 
-    def _train(self, spec: Spec, **variables: str) -> tuple[Any, Any]:
+    def _train(self, spec: Spec, out: Path | None = None, **variables: str) -> tuple[Any, Any]:
         """The job and its `gpu_check`. Its own server takes any hung worker with it."""
         seconds = self._report.seconds_left(SECONDS_FOR_A_JOB)
         self._servers += 1
@@ -92,15 +93,17 @@ class Timings:
                 call("submit", str(file), "--id=a", "--set=resources.device=cuda")
                 events = call("watch", "a")
                 (job,) = call("get", "a")
+                if out:
+                    call("download", "a", f"--out={out}")
             finally:
                 one.process.kill()
         if "result" not in job:
             raise RuntimeError(job["error"]["message"])
         return job, [event["gpu_check"] for event in events if "gpu_check" in event][-1]
 
-    def _time(self, name: str, spec: Spec) -> None:
+    def _time(self, name: str, spec: Spec, out: Path | None = None) -> None:
         with self._report.part(name):
-            job, check = self._train(spec)
+            job, check = self._train(spec, out)
             result = job["result"]
             own = self._measured[name] = Measured(
                 result["step_seconds"], result["peak_memory_bytes"]

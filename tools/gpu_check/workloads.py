@@ -93,10 +93,16 @@ class Workloads:
         batch = self.batches[1]
         return self._text("causal_lm", "llama", model, batch, method="dense", precision=precision)
 
-    def roberta(self, method: str) -> Spec:
+    def roberta(self) -> Spec:
         model = {"preset": "encoder-6", "blocks": 12}
         batch = 2 * self.batches[1]
-        return self._text("text_classification", "roberta", model, batch, method=method)
+        return self._text("text_classification", "roberta", model, batch, method="dense")
+
+    def forward_only(self, model: Path) -> Spec:
+        """From the model of `roberta`."""
+        spec = self.roberta() | {"model": {"pretrained": str(model)}, "method": "low_rank_lr"}
+        del spec["data"]["tokenizer"]
+        return spec
 
     def dlrm(self) -> Spec:
         return {

@@ -12,7 +12,7 @@ from rankfold._connection import Connection, StrPath, find_token, tls_credential
 from rankfold._convert import POOL, short_names, typed
 from rankfold._directory import check_directory, download
 from rankfold._errors import InputError, UnavailableError, field_error, require_success
-from rankfold._inputs import upload_inputs
+from rankfold._inputs import Inputs
 from rankfold._progress import JobBar
 from rankfold._spec import Spec, SpecLike, suggest
 from rankfold.types import Event, Job, Plan, Result, Waiting
@@ -68,14 +68,12 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _upload(self, spec: SpecLike, overrides: Overrides) -> dict[str, Any]:
-        read = Spec(spec, overrides)
-        inputs = upload_inputs(self._connection, read, self._progress)
-        return {"spec": read.message, "inputs": inputs}
+    def _inputs(self, spec: SpecLike, overrides: Overrides) -> Inputs:
+        return Inputs(self._connection, Spec(spec, overrides), self._progress)
 
     def plan(self, spec: SpecLike, *, overrides: Overrides = None) -> Plan:
         """Uploads and checks the data, and works out shapes, size and memory. Creates no job."""
-        return typed(Plan, self._connection.call("ValidateJob", **self._upload(spec, overrides)))
+        return typed(Plan, self._inputs(spec, overrides).call("ValidateJob"))
 
     def submit(
         self, spec: SpecLike, *, job_id: str | None = None, overrides: Overrides = None
@@ -83,8 +81,7 @@ class Client:
         """Uploads the data and queues a job. The same id, spec and data again attach to it."""
         # Chosen here, so that a retry finds the job of a lost reply.
         job_id = job_id or f"job-{secrets.token_hex(6)}"
-        request = self._upload(spec, overrides)
-        job = typed(Job, self._connection.call("CreateJob", job_id=job_id, **request))
+        job = typed(Job, self._inputs(spec, overrides).call("CreateJob", job_id=job_id))
         for warning in job.plan.warnings if job.plan else ():
             warnings.warn(warning, stacklevel=2)
         return job
@@ -219,7 +216,7 @@ class Client:
         return typed(Job, self._connection.call("PauseJob", job_id=job_id))
 
     def resume(self, job_id: str, *, replicas: int | None = None) -> Job:
-        """Queues a paused job again, with another number of `replicas` if that is given."""
+        """Queues a paused or failed job again, with another number of `replicas` if given."""
         return typed(Job, self._connection.call("ResumeJob", job_id=job_id, replicas=replicas))
 
     def delete(self, job_id: str) -> Job:

@@ -5,6 +5,7 @@ import os
 import re
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,14 @@ CERTIFICATE_FAULT = re.compile(
     "certificate.verify.failed|not in peer certificate|wrong.version.number|verification check",
     re.IGNORECASE,
 )
+
+
+# The process of each connection that has a channel open. gRPC's threads do not survive a fork.
+_in_use: "weakref.WeakKeyDictionary[Connection, int]" = weakref.WeakKeyDictionary()
+
+
+def _is_forked() -> bool:
+    return any(process != os.getpid() for process in _in_use.copy().values())
 
 
 def _usage(message: str) -> InputError:
@@ -159,7 +168,11 @@ class Connection:
         self._channels: dict[LocalServer | None, Any] = {}
 
     def close(self) -> None:
+        # The channels of a forked child are its parent's.
+        if _is_forked():
+            return
         with self._lock:
+            _in_use.pop(self, None)
             self._closed = True
             for channel in self._channels.values():
                 channel.close()
@@ -169,11 +182,17 @@ class Connection:
 
     def _route(self) -> tuple[Any, str]:
         """The channel for the next call, and the token that may go over it."""
+        if _is_forked():
+            raise _usage(
+                "this process was forked while a client was open, so gRPC would hang; "
+                "start it with multiprocessing's 'spawn' method"
+            )
         local = self._local_server()
         with self._lock:
             if self._closed:
                 raise ValueError("the client has been closed; make a new one")
             if local not in self._channels:
+                _in_use[self] = os.getpid()
                 target, options = self.address, self._options
                 if local:
                     # A certificate is checked against the name that the user gave.

@@ -18,7 +18,11 @@ from rankfold.types import Result
 
 RESULT = "result.json"
 WEIGHTS = "model.safetensors"
-PREPROCESSING_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "preprocessing.json")
+PREPROCESSING_FILES = (
+    *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "preprocessing.json"),
+    *("added_tokens.json", "special_tokens_map.json"),
+    *("chat_template.jinja", "chat_template.json", "generation_config.json"),
+)
 PREDICTIONS = "predictions.jsonl"
 # Present while one model's files are being swapped for another's. It holds the new files' hashes.
 SWAP_MARKER = ".rankfold-incomplete"
@@ -88,6 +92,16 @@ def _sha256_of(path: Path) -> str | None:
     return None
 
 
+def check_against_result(folder: Path) -> None:
+    """Raises ValueError if a file is not the one that the folder's result.json was written for."""
+    for name, sha256 in _read_manifest(folder).files.items():
+        if name != PREDICTIONS and _sha256_of(folder / name) not in (None, sha256):
+            raise ValueError(
+                f"{folder / name} does not have the hash that result.json gives; download the "
+                "model again or, if you have edited it, delete result.json"
+            )
+
+
 def _check_nothing_is_lost(
     folder: Path, incoming: _Manifest, overwrite: bool, result_sha256: str | None = None
 ) -> None:
@@ -149,7 +163,8 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _fetch(connection: Connection, job_id: str, path: Path, bar: Any) -> None:
+def _fetch(connection: Connection, job_id: str, path: Path, bar: Any) -> str:
+    """Returns the file's hash."""
     digest, expected = hashlib.sha256(), ""
     with path.open("wb") as file:
         for response in connection.stream(
@@ -167,6 +182,7 @@ def _fetch(connection: Connection, job_id: str, path: Path, bar: Any) -> None:
             "check the server's disk",
             "CHECKSUM_MISMATCH",
         )
+    return expected
 
 
 def download(
@@ -186,10 +202,16 @@ def download(
     ):
         incoming = _manifest_of(result)
         _check_nothing_is_lost(folder, incoming, overwrite)
-        for name in names:
-            _fetch(connection, result.job_id, Path(staging, name), bar)
+        came = {name: _fetch(connection, result.job_id, Path(staging, name), bar) for name in names}
+        result_sha256 = came.pop(RESULT)
+        # The id may have gone to another job between two files.
+        if not came == incoming.files == _read_manifest(Path(staging)).files:
+            raise RankfoldError(
+                f"job {result.job_id} was replaced during the download; download it again",
+                "CHECKSUM_MISMATCH",
+            )
         # Again, because a file may have appeared during the download.
-        _check_nothing_is_lost(folder, incoming, overwrite, _sha256_of(Path(staging, RESULT)))
+        _check_nothing_is_lost(folder, incoming, overwrite, result_sha256)
         hashes = [*_leftovers(folder), *incoming.files.values()]
         (folder / SWAP_MARKER).write_text("".join(f"{sha256}\n" for sha256 in hashes))
         # result.json goes first and comes last, so a folder that has it is whole.

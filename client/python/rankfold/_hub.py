@@ -31,14 +31,16 @@ class HubModel:
 
     def __init__(self, name: str, key: str = "model.pretrained") -> None:
         with needs_extra("hub"):
-            import huggingface_hub
+            import huggingface_hub.constants
 
         self._hub, self._key = huggingface_hub, key
         self._repository, _, revision = name.partition("@")
         self._commit, self._offline = revision or "main", False
+        # None is the user's own, which goes only over TLS.
+        self._token = None if self._hub.constants.ENDPOINT.startswith("https:") else False
         try:
             url = self._hub.hf_hub_url(self._repository, "config.json", revision=self._commit)
-            self._hub.get_hf_file_metadata(url)
+            self._hub.get_hf_file_metadata(url, token=self._token)
         except Exception as error:
             status = _http_status(error)
             if status and status < 500 and status != 429:
@@ -58,7 +60,7 @@ class HubModel:
         return field_error(self._key, problem, reason)
 
     def _unreachable(self, detail: str) -> InputError:
-        remedy = "check the network, the proxy and HF_ENDPOINT"
+        remedy = "check the network, the proxy and HF_ENDPOINT, or set HF_HUB_OFFLINE=1"
         return self._fault(
             f"Hugging Face cannot be reached ({detail}); {remedy}", "HUB_UNREACHABLE"
         )
@@ -68,11 +70,22 @@ class HubModel:
         try:
             return Path(
                 self._hub.hf_hub_download(
-                    self._repository, file, revision=self._commit, local_files_only=self._offline
+                    self._repository,
+                    file,
+                    revision=self._commit,
+                    token=self._token,
+                    local_files_only=self._offline,
                 )
             )
         except Exception as error:
-            # Access was checked with config.json, and some mirrors answer 403 for 404.
-            if self._offline or _http_status(error) in (403, 404):
+            if _http_status(error) == 404 or (self._offline and self._can_go_without(file)):
                 return None
             raise self._unreachable(f"{file}: {error.__cause__ or error}") from error
+
+    def _can_go_without(self, file: str) -> bool:
+        """Without one of a tokenizer's files, texts would get other ids."""
+        if self._hub.constants.HF_HUB_OFFLINE or not file.startswith(("tokenizer", "added_tokens")):
+            return True
+        # The cache also records that a model has no such file.
+        cached = self._hub.try_to_load_from_cache(self._repository, file, revision=self._commit)
+        return cached is not None

@@ -8,7 +8,7 @@ from rankfold._client import Client, Overrides
 from rankfold._connection import StrPath
 from rankfold._errors import InputError
 from rankfold._private_server import PrivateClient
-from rankfold._spec import SpecLike
+from rankfold._spec import Spec, SpecLike
 from rankfold.types import Job
 
 
@@ -24,10 +24,15 @@ def train(
 ) -> Job:
     """`Client.run` on `server`, else on RANKFOLD_SERVER, else on a private server.
 
-    A private server ends with the call, so an interrupt cancels its job.
+    A private server ends with the call, so an interrupt cancels its job. If the process is killed,
+    the same call goes on from a checkpoint.
     """
-    named = server or os.environ.get("RANKFOLD_SERVER")
-    with Client(named, progress=progress) if named else PrivateClient(progress) as client:
+    if named := server or os.environ.get("RANKFOLD_SERVER"):
+        client = Client(named, progress=progress)
+    else:
+        written = Spec(spec, overrides).message.SerializeToString(deterministic=True)
+        client = PrivateClient(os.fsencode(f"{Path(out).absolute()} {job_id} ") + written, progress)
+    with client:
         return client.run(spec, out=out, job_id=job_id, overrides=overrides, overwrite=overwrite)
 
 

@@ -1,17 +1,22 @@
 """A server for one call, as the command starts when none is named."""
 
+import hashlib
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
-from rankfold._client import Client
+from rankfold._client import Client, Overrides
 from rankfold._connection import Connection, StrPath
 from rankfold._errors import InputError, RankfoldError
+from rankfold._spec import SpecLike
+from rankfold.types import Job
 
 
 def _find_server() -> tuple[str, dict[str, str] | None]:
@@ -33,16 +38,39 @@ def _find_server() -> tuple[str, dict[str, str] | None]:
     )
 
 
-class PrivateClient(Client):
-    """Has a server of its own, which ends with it, or with the thread that made it."""
+def _open_folder(key: bytes) -> tuple[Path, int]:
+    """The same one for the same key, unless another user or another call has it."""
+    import fcntl
 
-    def __init__(self, progress: bool | None) -> None:
+    digest = hashlib.sha256(b"%d %b" % (os.geteuid(), key)).hexdigest()
+    known = Path(tempfile.gettempdir(), f"rankfold-{digest[:16]}")
+    with suppress(OSError):
+        known.mkdir(0o700, exist_ok=True)
+        handle = os.open(known, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        status = os.fstat(handle)
+        with suppress(OSError):
+            if status.st_uid == os.geteuid() and not status.st_mode & 0o077:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return known, handle
+        os.close(handle)
+    folder = Path(tempfile.mkdtemp(prefix="rankfold-"))
+    return folder, os.open(folder, os.O_RDONLY)
+
+
+class PrivateClient(Client):
+    """Has a server of its own, which ends with it, or with the thread that made it.
+
+    If this process is killed, the server saves its job, and one with the same `key` goes on.
+    """
+
+    def __init__(self, key: bytes, progress: bool | None) -> None:
         program, variables = _find_server()
         self._progress = progress
         self._undelivered: str | None = None
-        self._folder = Path(tempfile.mkdtemp(prefix="rankfold-"))
+        self._folder, self._handle = _open_folder(key)
+        # Until that is taken up, an error must not cost its checkpoints.
+        self._has_earlier_job = (self._folder / "state").exists()
         # A socket's path is limited to 107 bytes, which TMPDIR alone may pass.
-        self._handle = os.open(self._folder, os.O_RDONLY)
         address = f"unix:/proc/{os.getpid()}/fd/{self._handle}/server.sock"
         # Not Client's own, whose token and TLS settings are meant for another server.
         self._connection = Connection(address, None, "", insecure=False, retry_seconds=5)
@@ -72,6 +100,26 @@ class PrivateClient(Client):
                 raise RankfoldError(f"the private server did not start:\n{said}", "INTERNAL")
             time.sleep(0.01)
 
+    def submit(
+        self, spec: SpecLike, *, job_id: str | None = None, overrides: Overrides = None
+    ) -> Job:
+        for earlier in list(self.jobs()):
+            if earlier.state not in ("failed", "cancelled"):
+                try:
+                    job = super().submit(spec, job_id=earlier.job_id, overrides=overrides)
+                    self._has_earlier_job = False
+                    return job
+                except InputError as error:
+                    if error.reason != "JOB_ID_TAKEN":
+                        raise
+            # It has nothing to go on from, or the data has changed since.
+            with suppress(InputError):
+                self.cancel(earlier.job_id)
+            list(self.events(earlier.job_id))
+            self.delete(earlier.job_id)
+        self._has_earlier_job = False
+        return super().submit(spec, job_id=job_id, overrides=overrides)
+
     def download(self, job_id: str, out: StrPath, *, overwrite: bool = False) -> Path:
         self._undelivered = job_id
         path = super().download(job_id, out, overwrite=overwrite)
@@ -88,15 +136,15 @@ class PrivateClient(Client):
         super().close()
         if self._process:
             # An orderly stop ends the worker before its folder is removed.
-            self._process.terminate()
+            self._process.send_signal(signal.SIGINT)
             try:
                 self._process.wait(5)
             except subprocess.TimeoutExpired:
                 self._process.kill()
                 self._process.wait()
-        os.close(self._handle)
         if self._undelivered:
             advice = self._how_to_fetch(self._undelivered)
             warnings.warn(f"The model was not saved, but is safe; {advice}", stacklevel=2)
-        else:
+        elif not self._has_earlier_job:
             shutil.rmtree(self._folder)
+        os.close(self._handle)

@@ -15,13 +15,22 @@ HEADLINES = {
 }
 
 
+def _is_shown(shown: bool | None) -> bool:
+    if shown is None:
+        return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    return shown
+
+
+def note(text: str, shown: bool | None) -> None:
+    if _is_shown(shown):
+        print(text, file=sys.stderr)
+
+
 def _bar(shown: bool | None, **options: Any) -> Any:
     # In a notebook, importing this may print a warning, so not before a bar is wanted.
     from tqdm.auto import tqdm
 
-    if shown is None:
-        shown = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    return tqdm(disable=not shown, dynamic_ncols=True, **options)
+    return tqdm(disable=not _is_shown(shown), dynamic_ncols=True, **options)
 
 
 def byte_bar(title: str, total: int, shown: bool | None) -> Any:

@@ -16,6 +16,7 @@ from rankfold._connection import StrPath
 from rankfold._convert import is_map, is_repeated, message_class, short_names
 from rankfold._errors import InputError
 from rankfold._numbers import ASCII_SPACE, parse_number
+from rankfold._shards import names_files
 from rankfold._spec_file import read_documents
 from rankfold._tables import is_table
 
@@ -32,12 +33,15 @@ TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    close = difflib.get_close_matches(word, names := list(choices), n=1)
+    close = difflib.get_close_matches(word, names := list(choices), n=1, cutoff=0.7)
     return f'did you mean "{close[0]}"?' if close else f"choose from {', '.join(names)}"
 
 
 def _bytes(text: str) -> int | None:
-    match = re.fullmatch(r"(.+)([KMGTkmgt])(i?)B", text)
+    match = re.fullmatch(r"(.+)([KMGTkmgt])(i?)B?", text)
+    # Kubernetes leaves the B out, and its m is a thousandth.
+    if match and match[2] == "m" and not text.endswith("B"):
+        return None
     if not match or (count := parse_number(match[1])) is None or abs(count) >= 1e6:
         return None
     unit: int = (1024 if match[3] else 1000) ** ("KMGT".index(match[2].upper()) + 1)
@@ -134,6 +138,19 @@ def _rival(message: Any, field: Any) -> str | None:
     return chosen if chosen != field.name else None
 
 
+def _path_of_key(descriptor: Any, key: str) -> str | None:
+    """Such as "training.epochs" for "epochs"."""
+    if key in descriptor.fields_by_name:
+        return key
+    for field in descriptor.fields:
+        # Each method has its own keys, so another's would be a wrong guess.
+        if not field.message_type or is_map(field) or descriptor.name == "MethodSpec":
+            continue
+        if inner := _path_of_key(field.message_type, key):
+            return f"{field.name}.{inner}"
+    return None
+
+
 class Spec:
     """Takes YAML as nodes, because they have lines, and because `no` and `010` must stay text."""
 
@@ -145,10 +162,13 @@ class Spec:
         self.tables: dict[str, Any] = {}
         self._file = ""
         self._faults: list[tuple[str, str]] = []
+        # The keys whose values in the spec do not count.
+        self._replaced = set(overrides or ())
         if isinstance(spec, Mapping):
             self._read_message(spec, "", self.message)
         else:
             self._read_file(Path(spec))
+        self._replaced.clear()
         for key, value in (overrides or {}).items():
             self._override(key, value)
         if self._faults:
@@ -174,7 +194,9 @@ class Spec:
         for field in fields:
             if _text(key) in (field.name, field.json_name):
                 return field
-        self._complain(key, path, f"is unknown; {suggest(_text(key), (f.name for f in fields))}")
+        home = _path_of_key(self.message.DESCRIPTOR, _text(key))
+        remedy = suggest(home, [home]) if home else suggest(_text(key), (f.name for f in fields))
+        self._complain(key, path, f"is unknown; {remedy}")
         return None
 
     def _has_rival(self, key: Any, path: str, message: Any, field: Any, remedy: str) -> bool:
@@ -216,9 +238,23 @@ class Spec:
                 continue
             if field.name in seen:
                 self._complain(key, inner, "is given twice; keep one")
-            elif not self._has_rival(key, inner, message, field, "keep one"):
+            elif not (
+                self._has_rival(key, inner, message, field, "keep one") or inner in self._replaced
+            ):
                 self._read_field(item, inner, message, field)
             seen.add(field.name)
+
+    def _name_data(self, value: Any, path: str) -> Any:
+        """One text for a list of shards, or for a table."""
+        if isinstance(value, yaml.SequenceNode):
+            names = list(map(_text, value.value))
+            return "\n".join(names) if all(names) else value
+        if isinstance(value, list) and names_files(value, self.folder):
+            return "\n".join(map(os.fspath, value))
+        if not is_table(value):
+            return value
+        self.tables[f"<{path}>"] = value
+        return f"<{path}>"
 
     def _read_field(self, value: Any, path: str, message: Any, field: Any) -> None:
         target = getattr(message, field.name)
@@ -226,9 +262,8 @@ class Spec:
             target.SetInParent()
         if _is_null(value):
             return
-        if path in TABLE_KEYS and is_table(value):
-            self.tables[f"<{path}>"] = value
-            value = f"<{path}>"
+        if path in TABLE_KEYS:
+            value = self._name_data(value, path)
         try:
             if is_map(field):
                 self._read_map(value, target, field.message_type.fields_by_name["value"])
@@ -252,4 +287,6 @@ class Spec:
         for key, item in pairs:
             if (name := _scalar(text_field, key)) in target:
                 raise ValueError(f"has {name!r} twice; keep one")
-            target[name] = _scalar(text_field, None if _is_null(item) else item)
+            if _is_null(item):
+                raise ValueError(f"{name!r} has no value; give one, or remove the key")
+            target[name] = _scalar(text_field, item)

@@ -53,20 +53,68 @@ def _distinct(names: Iterable[Any]) -> list[str]:
     return columns
 
 
+def _as_category(value: Any) -> str | None:
+    """As a string, which the server never takes for a quantity."""
+    return None if (plain := cell(value)) is None else str(plain)
+
+
+def _named(number: int | None, names: list[str], name_labels: bool) -> int | str | None:
+    """-1 marks a row with no label."""
+    return None if number is None or number < 0 else names[number] if name_labels else number
+
+
+def _rows(columns: dict[str, list[Any]]) -> Iterator[Row]:
+    for values in zip(*columns.values(), strict=True):
+        yield dict(zip(columns, values, strict=True))
+
+
 def _frame_rows(frame: Any) -> Iterator[Row]:
+    # An index with no name only counts the rows.
+    if named := [n for n in frame.index.names if n is not None and n not in frame.columns]:
+        frame = frame.reset_index(named)
     columns = _distinct(frame.columns)
     for start in range(0, len(frame), BATCH_ROWS):
-        part = frame.iloc[start : start + BATCH_ROWS].astype(object)
-        for values in part.where(part.notna(), None).itertuples(index=False, name=None):
-            yield dict(zip(columns, values, strict=True))
+        batch = {}
+        part = frame.iloc[start : start + BATCH_ROWS]
+        for column, (_, series) in zip(columns, part.items(), strict=True):
+            values = series.astype(object).where(series.notna(), None).tolist()
+            batch[column] = (
+                list(map(_as_category, values)) if series.dtype == "category" else values
+            )
+        yield from _rows(batch)
 
 
-def _arrow_rows(batches: Iterable[Any]) -> Iterator[Row]:
-    for batch in batches:
-        # pandas stores its index so, and it is no feature.
-        kept = [c for c in _distinct(batch.schema.names) if not c.startswith("__index_level_")]
-        for start in range(0, batch.num_rows, BATCH_ROWS):
-            yield from batch.slice(start, BATCH_ROWS).select(kept).to_pylist()
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    """Hugging Face's data sets keep them in a file's metadata."""
+    described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    return {
+        column: feature["names"]
+        for column, feature in described.get("info", {}).get("features", {}).items()
+        if isinstance(feature, dict)
+        and feature.get("_type") == "ClassLabel"
+        and column in schema.names
+    }
+
+
+def _arrow_rows(schema: Any, batches: Iterable[Any], name_labels: bool) -> Iterator[Row]:
+    # pandas stores an index with no name so.
+    kept = [c for c in _distinct(schema.names) if not c.startswith("__index_level_")]
+    categories = [c for c in kept if _is(schema.field(c).type, "pyarrow", "DictionaryType")]
+    # Parquet gives categories that are numbers back as plain ones.
+    categories += [
+        column["field_name"]
+        for column in (schema.pandas_metadata or {}).get("columns", [])
+        if column["pandas_type"] == "categorical" and column["field_name"] in kept
+    ]
+    labels = _class_names(schema)
+    for whole in batches:
+        for start in range(0, whole.num_rows, BATCH_ROWS):
+            batch = whole.slice(start, BATCH_ROWS).select(kept).to_pydict()
+            for column in categories:
+                batch[column] = list(map(_as_category, batch[column]))
+            for column, names in labels.items():
+                batch[column] = [_named(n, names, name_labels) for n in batch[column]]
+            yield from _rows(batch)
 
 
 def _dataset_rows(dataset: Any, name_labels: bool) -> Iterator[Row]:
@@ -80,13 +128,8 @@ def _dataset_rows(dataset: Any, name_labels: bool) -> Iterator[Row]:
     for batch in dataset.with_format(None).iter(BATCH_ROWS):
         batch.pop("__index_level_0__", None)
         for column, names in labels.items():
-            # -1 marks a row with no label.
-            batch[column] = [
-                None if n is None or n < 0 else names[n] if name_labels else n
-                for n in batch[column]
-            ]
-        for values in zip(*batch.values(), strict=True):
-            yield dict(zip(batch, values, strict=True))
+            batch[column] = [_named(n, names, name_labels) for n in batch[column]]
+        yield from _rows(batch)
 
 
 def rows_of(table: Any, name_labels: bool = False) -> Iterable[Any]:
@@ -95,11 +138,12 @@ def rows_of(table: Any, name_labels: bool = False) -> Iterable[Any]:
         with needs_extra("parquet"):
             import pyarrow.dataset
         dataset = pyarrow.dataset.dataset(table, format="parquet", partitioning="hive")
-        return _arrow_rows(dataset.to_batches(batch_size=BATCH_ROWS, use_threads=False))
+        batches = dataset.to_batches(batch_size=BATCH_ROWS, use_threads=False)
+        return _arrow_rows(dataset.schema, batches, name_labels)
     if _is(table, "pandas", "DataFrame"):
         return _frame_rows(table)
     if _is(table, "pyarrow", "Table"):
-        return _arrow_rows(table.to_batches())
+        return _arrow_rows(table.schema, table.to_batches(), name_labels)
     if isinstance(table, list):
         return table
     return _dataset_rows(table, name_labels)
@@ -137,7 +181,10 @@ def write_json_lines(rows: Iterable[Any], path: Path, *, mark: bool) -> None:
             file.write(codecs.BOM_UTF8)
         for number, row in enumerate(rows, 1):
             if not isinstance(row, Mapping):
-                raise ValueError(f"row {number} has no column names; give each row as a dict")
+                raise ValueError(
+                    f"row {number} has no column names; give each row as a dict, "
+                    "or list files that exist"
+                )
             cells = {}
             for column, value in row.items():
                 try:

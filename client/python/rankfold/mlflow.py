@@ -5,6 +5,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,11 @@ __all__ = ["log_job"]
 # Tags of the run: which job it holds, the last event that it has, and that it has the model.
 _JOB, _SEQUENCE, _MODEL = "rankfold.job", "rankfold.sequence", "rankfold.model_uri"
 _STATUSES = {"succeeded": "FINISHED", "failed": "FAILED", "cancelled": "KILLED"}
+# Those of rankfold[torch]. No index has this package itself, so a logged model carries it.
+_REQUIREMENTS = (
+    *("googleapis-common-protos>=1.63", "grpcio>=1.62", "protobuf>=4.25", "pyyaml>=6"),
+    *("tqdm>=4.66", "safetensors>=0.5", "torch>=2.4", "transformers>=5,<6"),
+)
 
 
 def _leaves(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -72,7 +78,8 @@ def _log_model(client: rankfold.Client, job_id: str, run_id: str) -> None:
             name="model",
             loader_module=__name__,
             data_path=str(folder),
-            pip_requirements=[f"rankfold[torch]=={rankfold.__version__}"],
+            code_paths=[str(Path(__file__).parent)],
+            pip_requirements=list(_REQUIREMENTS),
         )
     mlflow.set_tag(_MODEL, logged.model_uri, synchronous=True)
 
@@ -92,6 +99,13 @@ def _find_run(tracker: Any, key: str, name: str, experiment: str | None) -> Any:
     return mlflow.start_run(run_name=name, tags={_JOB: key})
 
 
+def _check_owner(client: rankfold.Client, job_id: str) -> None:
+    """The server asks whose job it is before it looks for a file."""
+    with suppress(rankfold.InputError):
+        request = {"job_id": job_id, "name": "result.json"}
+        next(client._connection.stream("DownloadArtifact", lambda: request))
+
+
 def log_job(client: rankfold.Client, job_id: str, *, experiment: str | None = None) -> str:
     """Follows a job to its end, logs its parameters, metrics and model, and returns the run's id.
 
@@ -99,6 +113,7 @@ def log_job(client: rankfold.Client, job_id: str, *, experiment: str | None = No
     repeated call goes on with. It raises as `Client.wait` does.
     """
     job = client.get(job_id)
+    _check_owner(client, job_id)
     # An id alone may be used again, or on another server.
     key = hashlib.sha256(f"{job_id} {job.create_time}".encode()).hexdigest()
     tracker, own_run, status = mlflow.MlflowClient(), not mlflow.active_run(), "FAILED"
@@ -107,12 +122,14 @@ def log_job(client: rankfold.Client, job_id: str, *, experiment: str | None = No
         mlflow.set_tags({_JOB: key, "rankfold.job_id": job_id}, synchronous=True)
         spec = job.plan.spec if job.plan and job.plan.spec else {}
         values = {"method": next(iter(spec.get("method", {})), ""), **dict(_leaves(spec))}
+        run = tracker.get_run(run_id)
+        # MLflow refuses a new value, which a job has if it resumed with other replicas.
         parameters = [
             Param(name, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
             for name, value in values.items()
+            if name not in run.data.params
         ]
         tracker.log_batch(run_id, params=parameters, synchronous=True)
-        run = tracker.get_run(run_id)
         _log_events(client, job, tracker, run)
         if result := client.wait(job_id).result:
             figures = {

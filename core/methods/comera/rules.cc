@@ -81,7 +81,7 @@ double ExpectedRank(const v1::JobSpec& spec) {
                              EntriesPerRank(spec.model()));
 }
 
-void WarnOfUnreachableTarget(const ModelGraph& graph, v1::Plan& plan) {
+absl::Status CheckTarget(const ModelGraph& graph, v1::Plan& plan) {
   const v1::ComeraSpec& comera = plan.spec().method().comera();
   LayerRanks least = InitialRanks(plan);
   for (const v1::LayerPlan& layer : plan.layers()) {
@@ -95,17 +95,19 @@ void WarnOfUnreachableTarget(const ModelGraph& graph, v1::Plan& plan) {
                              static_cast<double>(plan.size().core_parameters());
   if (comera.has_target_bytes() &&
       comera.target_bytes() < smallest.model_bytes()) {
-    plan.add_warnings(absl::StrCat(
-        "method.comera.target_bytes cannot be met: at the lowest ranks the "
-        "model still has ",
-        smallest.model_bytes(),
-        " bytes. Raise it, or choose a smaller model."));
-  } else if (comera.has_target_ratio() && comera.target_ratio() < least_ratio) {
+    return FieldError(
+        "method.comera.target_bytes",
+        absl::StrCat("cannot be met: at the lowest ranks the model still has ",
+                     smallest.model_bytes(),
+                     " bytes; raise it, or choose a smaller model"));
+  }
+  if (comera.has_target_ratio() && comera.target_ratio() < least_ratio) {
     plan.add_warnings(absl::StrFormat(
         "method.comera.target_ratio cannot be met: the lowest ranks keep %.3g "
         "of the core entries. Raise it, or lower min_rank.",
         least_ratio));
   }
+  return absl::OkStatus();
 }
 
 class ComeraMethodRules : public MethodRules {
@@ -214,8 +216,7 @@ class ComeraMethodRules : public MethodRules {
                         "no layer is smaller as a tensor train at this rank; "
                         "lower it, or use `method: dense`");
     }
-    WarnOfUnreachableTarget(sources.graph, plan);
-    return absl::OkStatus();
+    return CheckTarget(sources.graph, plan);
   }
 };
 

@@ -6,13 +6,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/layer_names.h"
 #include "common/text.h"
 
 namespace rankfold {
 
 bool Matches(const std::string& pattern, const Matrix& matrix) {
-  return fnmatch(pattern.c_str() + (pattern.starts_with('!') ? 1 : 0),
-                 matrix.name.c_str(), 0) == 0;
+  const char* wanted = pattern.c_str() + (pattern.starts_with('!') ? 1 : 0);
+  return fnmatch(wanted, matrix.name.c_str(), 0) == 0 ||
+         fnmatch(wanted, ShortLayerName(matrix.name).c_str(), 0) == 0;
 }
 
 absl::Status CheckPatterns(const Patterns& patterns, const std::string& field,

@@ -1,3 +1,4 @@
+#include "common/errors.h"
 #include "common/job_states.h"
 #include "core/methods/common/low_rank_rules.h"
 
@@ -34,12 +35,14 @@ class LowRankLrMethodRules : public LowRankRules {
                   "with low_rank_lr, which keeps no activations");
   }
 
-  absl::Status CompletePlan(const PlanSources& sources,
-                            v1::Plan& plan) const override {
-    if (sources.pretrained == nullptr || !plan.new_tensors().empty()) {
-      plan.add_warnings(
+  absl::Status CheckUseful(const v1::Plan& plan) const override {
+    if (plan.spec().model().pretrained().empty() ||
+        !plan.new_tensors().empty()) {
+      return FieldError(
+          "method",
           "low_rank_lr learns next to nothing from random weights or through a "
-          "new head. Set model.pretrained, and for a classifier data.prompt.");
+          "new head; set model.pretrained, and for a classifier data.prompt, "
+          "or use low_rank_ipa");
     }
     return absl::OkStatus();
   }

@@ -5,10 +5,13 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <limits>
+#include <optional>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/files.h"
 #include "common/json_file.h"
+#include "common/sha256.h"
 #include "common/status.h"
 #include "core/data/line_reader.h"
 #include "core/data/values.h"
@@ -17,22 +20,74 @@ namespace rankfold {
 namespace {
 
 constexpr char kFile[] = "preprocessing.json";
-constexpr int kFormatVersion = 1;
+// Version 2 lists categories by their hashes, and may leave a number
+// uncompressed.
+constexpr int kFormatVersion = 2;
 // A column with more distinct values is hashed, which bounds the memory.
 constexpr size_t kMaxListedValues = 100'000;
 constexpr int64_t kMaxHashedRows = 10'000'000;
 constexpr size_t kMaxValueBytes = 200;
 constexpr double kMaxDeviations = 10;
 
-// Counts span many orders of magnitude, and may be negative.
-absl::StatusOr<double> Compressed(const std::string& name,
-                                  const std::string& text) {
-  if (IsMissing(text)) return 0;
+// Nothing for a missing one.
+absl::StatusOr<std::optional<double>> NumberIn(const std::string& name,
+                                               const std::string& text) {
+  if (IsMissing(text)) return std::nullopt;
   const absl::StatusOr<double> number = ParseNumber(text);
-  if (number.ok()) return std::copysign(std::log1p(std::abs(*number)), *number);
+  if (number.ok()) return *number;
   return absl::InvalidArgumentError(
       absl::StrCat("in ", Quote(name), ", ", number.status().message()));
 }
+
+// Counts span many orders of magnitude, and may be negative.
+double Compressed(double number) {
+  return std::copysign(std::log1p(std::abs(number)), number);
+}
+
+// So that a model does not hold its users' addresses or ids.
+std::string HashOfCategory(std::string_view value) {
+  return Sha256Of(value).substr(0, 16);
+}
+
+class NumberTally {
+ public:
+  void Add(std::optional<double> number) {
+    const double compressed = Compressed(number.value_or(0));
+    rows_ += 1;
+    sum_ += compressed;
+    squares_ += compressed * compressed;
+    if (!number) return;
+    least_ = std::min(least_, *number);
+    most_ = std::max(most_, *number);
+  }
+
+  Json Describe(const std::string& name) const {
+    // A logarithm would flatten times, years and the like, which lie far from
+    // 0.
+    const double range = most_ - least_;
+    if (range > 0 && range < std::min(std::abs(least_), std::abs(most_))) {
+      return {{"name", name},
+              {"linear", true},
+              {"mean", least_ + range / 2},
+              {"deviation", range / 4}};
+    }
+    // Rounded, so that the order of the sums does not show.
+    const auto rounded = [](double value) {
+      return std::round(value * 1e4) / 1e4;
+    };
+    const double mean = sum_ / rows_;
+    const double deviation =
+        rounded(std::sqrt(std::max(0.0, squares_ / rows_ - mean * mean)));
+    return {{"name", name},
+            {"mean", rounded(mean)},
+            {"deviation", deviation > 0 ? deviation : 1}};
+  }
+
+ private:
+  double rows_ = 0, sum_ = 0, squares_ = 0;
+  double least_ = std::numeric_limits<double>::max();
+  double most_ = std::numeric_limits<double>::lowest();
+};
 
 Json DescribeCategory(const std::string& name,
                       const absl::flat_hash_map<std::string, int64_t>& counts) {
@@ -42,9 +97,10 @@ Json DescribeCategory(const std::string& name,
     if (count > 1) common.emplace_back(-count, value);
   }
   std::ranges::sort(common);
-  Json values = Json::array();
-  for (const auto& [count, value] : common) values.push_back(value);
-  return {{"name", name}, {"values", values}};
+  Json hashes = Json::array();
+  for (const auto& [count, value] : common)
+    hashes.push_back(HashOfCategory(value));
+  return {{"name", name}, {"hashes", hashes}};
 }
 
 absl::StatusOr<std::string> Learn(const EncoderSources& sources) {
@@ -57,18 +113,16 @@ absl::StatusOr<std::string> Learn(const EncoderSources& sources) {
         absl::StrCat("has ", data.table_rows_size(), " sizes for ", categories,
                      " categorical columns; give one for each"));
   }
-  std::vector<double> sums(numbers);
-  std::vector<double> squares(numbers);
+  std::vector<NumberTally> tallies(numbers);
   std::vector<absl::flat_hash_map<std::string, int64_t>> counts(categories);
   std::vector<bool> hashed(categories, !data.table_rows().empty());
   int64_t rows = 0;
   RETURN_IF_ERROR(sources.training_rows([&](const Row& row) -> absl::Status {
     ++rows;
     for (int i = 0; i < numbers; ++i) {
-      ASSIGN_OR_RETURN(const double value,
-                       Compressed(data.numeric_columns(i), row.fields[i]));
-      sums[i] += value;
-      squares[i] += value * value;
+      ASSIGN_OR_RETURN(const auto number,
+                       NumberIn(data.numeric_columns(i), row.fields[i]));
+      tallies[i].Add(number);
     }
     for (int i = 0; i < categories; ++i) {
       if (hashed[i]) continue;
@@ -82,16 +136,7 @@ absl::StatusOr<std::string> Learn(const EncoderSources& sources) {
   }));
   Json json = {{"format_version", kFormatVersion}, {"numeric", Json::array()}};
   for (int i = 0; i < numbers; ++i) {
-    // Rounded, so that the order of the sums does not show.
-    const auto rounded = [](double value) {
-      return std::round(value * 1e4) / 1e4;
-    };
-    const double mean = sums[i] / static_cast<double>(rows);
-    const double deviation = rounded(std::sqrt(
-        std::max(0.0, squares[i] / static_cast<double>(rows) - mean * mean)));
-    json["numeric"].push_back({{"name", data.numeric_columns(i)},
-                               {"mean", rounded(mean)},
-                               {"deviation", deviation > 0 ? deviation : 1}});
+    json["numeric"].push_back(tallies[i].Describe(data.numeric_columns(i)));
   }
   for (int i = 0; i < categories; ++i) {
     const std::string& name = data.categorical_columns(i);
@@ -109,11 +154,14 @@ struct FeatureEncoder {
   struct Number {
     std::string name;
     double mean, deviation;
+    bool linear;
   };
   struct Category {
     std::string name;
     int64_t rows;
     bool hashed;
+    // Whether the keys of `ids` are hashes.
+    bool by_hash;
     absl::flat_hash_map<std::string, int32_t> ids;
   };
 
@@ -122,18 +170,22 @@ struct FeatureEncoder {
     return ReadJson(
         name, text, [&](const Json& json) -> absl::StatusOr<FeatureEncoder> {
           FeatureEncoder encoder;
-          bool sound = json.at("format_version") == kFormatVersion &&
+          bool sound = json.at("format_version") >= 1 &&
+                       json["format_version"] <= kFormatVersion &&
                        !json.at("categorical").empty();
           for (const Json& column : json.at("numeric")) {
-            encoder.numbers.push_back(
-                {column.at("name"), column.at("mean"), column.at("deviation")});
+            encoder.numbers.push_back({column.at("name"), column.at("mean"),
+                                       column.at("deviation"),
+                                       ValueOr(column, "linear", false)});
             sound &= encoder.numbers.back().deviation > 0;
           }
           for (const Json& column : json.at("categorical")) {
             Category& category = encoder.categories.emplace_back(Category{
                 column.at("name"), ValueOr<int64_t>(column, "hashed_rows", 1),
-                !column.contains("values")});
-            for (const Json& value : ValueOr(column, "values", Json::array())) {
+                column.contains("hashed_rows"), column.contains("hashes")});
+            for (const Json& value :
+                 ValueOr(column, category.by_hash ? "hashes" : "values",
+                         Json::array())) {
               category.ids[value.get<std::string>()] =
                   static_cast<int32_t>(category.rows++);
             }
@@ -160,7 +212,8 @@ struct FeatureEncoder {
             crc32_z(0, reinterpret_cast<const Bytef*>(value.data()),
                     value.size()) %
             category.rows);
-      } else if (const auto found = category.ids.find(value);
+      } else if (const auto found = category.ids.find(
+                     category.by_hash ? HashOfCategory(value) : value);
                  found != category.ids.end()) {
         id = found->second;
       } else {
@@ -168,8 +221,10 @@ struct FeatureEncoder {
       }
     }
     for (size_t i = 0; i < numbers.size(); ++i) {
-      ASSIGN_OR_RETURN(const double value,
-                       Compressed(numbers[i].name, row.fields[i]));
+      ASSIGN_OR_RETURN(const auto number,
+                       NumberIn(numbers[i].name, row.fields[i]));
+      const double value = numbers[i].linear ? number.value_or(numbers[i].mean)
+                                             : Compressed(number.value_or(0));
       const double scaled =
           std::clamp((value - numbers[i].mean) / numbers[i].deviation,
                      -kMaxDeviations, kMaxDeviations);

@@ -16,6 +16,7 @@ class ClickMetrics : public ClassMetrics {
         scored.logits.Form().select(1, 1).contiguous().cpu();
     const float* score = scores.const_data_ptr<float>();
     for (const int64_t label : scored.batch.ints(field::kLabels)) {
+      predicted_ += 1 / (1 + std::exp(-static_cast<double>(*score)));
       curve_.Add(*score++, label == 1);
       clicks_ += static_cast<double>(label);
     }
@@ -27,6 +28,7 @@ class ClickMetrics : public ClassMetrics {
     if (!area) return;
     const double rate = clicks_ / count();
     evaluation.set_auc(*area);
+    evaluation.set_calibration(predicted_ / clicks_);
     evaluation.set_normalised_cross_entropy(
         evaluation.loss() /
         -(rate * std::log(rate) + (1 - rate) * std::log1p(-rate)));
@@ -35,6 +37,7 @@ class ClickMetrics : public ClassMetrics {
  private:
   RocCurve curve_;
   double clicks_ = 0;
+  double predicted_ = 0;
 };
 
 }  // namespace

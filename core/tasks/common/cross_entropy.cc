@@ -5,6 +5,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <utility>
 #include <vector>
 
 #include "nlohmann/json.hpp"
@@ -88,7 +90,7 @@ void LanguageMetrics::Report(v1::Evaluation& evaluation) const {
 }
 
 std::string ClassFormatter::Add(const ScoredBatch& scored) {
-  const auto& [rows, batch, logits] = scored;
+  const auto& [rows, batch, logits, top] = scored;
   const at::Tensor all = logits.Form().softmax(1).cpu();
   std::string lines;
   for (size_t i = 0; i < rows.size(); ++i) {
@@ -98,16 +100,28 @@ std::string ClassFormatter::Add(const ScoredBatch& scored) {
         {"line", rows[i].line},
         {"label", data_.labels(static_cast<int>(std::ranges::max_element(row) -
                                                 row.begin()))}};
-    for (int label = 0; label < data_.labels_size(); ++label) {
-      line["probabilities"][data_.labels(label)] = row[label];
+    std::vector<int> order(row.size());
+    std::iota(order.begin(), order.end(), 0);
+    if (top > 0) {
+      const int64_t kept = std::min<int64_t>(top, std::ssize(order));
+      std::ranges::partial_sort(
+          order, order.begin() + kept, {},
+          [&](int label) { return std::pair(-row[label], label); });
+      order.resize(kept);
     }
-    lines += line.dump() + "\n";
+    // Indexing would search all earlier keys.
+    Prediction::object_t probabilities;
+    probabilities.reserve(order.size());
+    for (const int label : order)
+      probabilities.emplace_back(data_.labels(label), row[label]);
+    line["probabilities"] = std::move(probabilities);
+    lines += FinishLine(std::move(line), rows[i]);
   }
   return lines;
 }
 
 std::string PerplexityFormatter::Add(const ScoredBatch& scored) {
-  const auto& [rows, batch, logits] = scored;
+  const auto& [rows, batch, logits, top] = scored;
   const std::vector<Outcome> outcomes = Outcomes(scored);
   // Without them, every token has a label.
   const PackedBatch::Ints* places =

@@ -119,7 +119,7 @@ absl::StatusOr<EncodedRow> EncodeSequence(const Tokenizer& tokenizer,
       .examples = {{.length = static_cast<int32_t>(encoding.ids.size()),
                     .first_length = encoding.first_length}},
       .unknown = CountUnknown(tokenizer, encoding.ids),
-      .truncated = encoding.truncated};
+      .uncut_length = encoding.uncut_length};
   encoded.tokens = std::move(encoding.ids);
   return encoded;
 }

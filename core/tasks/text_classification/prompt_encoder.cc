@@ -72,9 +72,9 @@ class PromptEncoder {
           slot.space, absl::StripAsciiWhitespace(row.fields[next])));
       ++next;
     }
-    EncodedRow encoded{.tokens = tokenizer_.frame.before,
-                       .examples = {{}},
-                       .truncated = CutToFit(texts[0], texts[1], room_)};
+    const size_t whole = texts[0].size() + texts[1].size();
+    const bool cut = CutToFit(texts[0], texts[1], room_);
+    EncodedRow encoded{.tokens = tokenizer_.frame.before, .examples = {{}}};
     Ids& tokens = encoded.tokens;
     const auto append = [&](const Ids& part) {
       tokens.insert(tokens.end(), part.begin(), part.end());
@@ -90,6 +90,8 @@ class PromptEncoder {
     append(suffix_);
     encoded.examples[0].length = static_cast<int32_t>(tokens.size());
     encoded.unknown = CountUnknown(tokenizer_, tokens);
+    if (cut)
+      encoded.uncut_length = static_cast<int>(tokens.size() + whole - room_);
     return encoded;
   }
 

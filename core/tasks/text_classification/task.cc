@@ -149,12 +149,6 @@ class TextClassification : public Task {
             "has no masked-LM head, which data.prompt needs; remove that, or "
             "choose another model");
       }
-    } else if (IsPrompted(model.config().spec.data())) {
-      plan.add_warnings(
-          "The pretrained model classifies through a prompt, and this job "
-          "gives "
-          "it a new head. To keep what it has learnt, copy data.prompt and "
-          "data.label_words from its config.json.");
     }
     return absl::OkStatus();
   }

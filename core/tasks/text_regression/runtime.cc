@@ -120,7 +120,7 @@ class ValueFormatter : public PredictionFormatter {
     for (size_t i = 0; i < values.size(); ++i) {
       const Prediction line = {{"line", scored.rows[i].line},
                                {"value", values[i]}};
-      lines += line.dump() + "\n";
+      lines += FinishLine(line, scored.rows[i]);
     }
     return lines;
   }

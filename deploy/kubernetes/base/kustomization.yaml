@@ -1,4 +1,5 @@
-# A server for CPU jobs. It waits for the Secrets rankfold-tls and rankfold-tokens.
+# A server for CPU jobs. It needs ../namespace.yaml, and waits for the Secrets
+# rankfold-tls and rankfold-tokens.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: rankfold
@@ -6,7 +7,6 @@ labels:
   - pairs: {app.kubernetes.io/name: rankfold}
     includeSelectors: true
 resources:
-  - namespace.yaml
   - network.yaml
   - server.yaml
 images:

@@ -62,6 +62,7 @@ spec:
             - {name: state, mountPath: /var/lib/rankfold}
             - {name: secrets, mountPath: /etc/rankfold, readOnly: true}
             - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - name: secrets
           projected:
@@ -71,6 +72,9 @@ spec:
               - secret: {name: rankfold-tokens}
         - name: tmp
           emptyDir: {}
+        # Replicas exchange through it, and a container's own is small.
+        - name: shm
+          emptyDir: {medium: Memory}
   volumeClaimTemplates:
     - metadata:
         name: state

@@ -9,10 +9,10 @@ resources:
 patches:
   - target: {kind: StatefulSet}
     path: server.yaml
-  - target: {kind: NetworkPolicy}
+  - target: {kind: NetworkPolicy, name: rankfold}
     patch: |
       - op: add
         path: /spec/ingress/-
         value:
           ports: [{port: workers}]
-          from: [{podSelector: {}}]
+          from: [{podSelector: {matchExpressions: [{key: rankfold-attempt, operator: Exists}]}}]

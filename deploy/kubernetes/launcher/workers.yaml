@@ -47,3 +47,15 @@ spec:
   publishNotReadyAddresses: true
   ports:
     - {name: workers, port: 7452, targetPort: workers}
+---
+# NCCL's ports have no authentication, so only other workers may reach them.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: rankfold-workers
+spec:
+  podSelector:
+    matchExpressions: [{key: rankfold-attempt, operator: Exists}]
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{podSelector: {matchExpressions: [{key: rankfold-attempt, operator: Exists}]}}]

@@ -14,7 +14,7 @@ class MeanPooled(nn.Module):
         body = classifier.base_model
         body.pooler = None
         self.add_module(self._prefix, body)
-        self.mean_norm = nn.LayerNorm(settings.hidden_size, body.embeddings.LayerNorm.eps)
+        self.mean_norm = nn.LayerNorm(settings.hidden_size, eps=1e-12)
         self.mean_classifier = nn.Linear(settings.hidden_size, settings.num_labels)
 
     def forward(

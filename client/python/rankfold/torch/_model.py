@@ -3,7 +3,7 @@
 import itertools
 import json
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from rankfold._connection import StrPath
-from rankfold._directory import PREPROCESSING_FILES, WEIGHTS
+from rankfold._directory import PREPROCESSING_FILES, WEIGHTS, check_against_result
 from rankfold._errors import InputError
 from rankfold.torch._layers import tensorise
-from rankfold.torch._rows import data_error, read_rows
+from rankfold.torch._rows import Row, data_error, read_rows
 from rankfold.torch._tasks import make_task
 from rankfold.torch._tasks._task import Batch
 from rankfold.torch._weights import fill, read_weights
@@ -56,6 +56,11 @@ class Model(nn.Module):
         self._tensor_names = list(tensors)
         fill(self.network, tensors)
 
+    def _read(self, rows: Any) -> Iterator[Row]:
+        # A click log leaves out the features that have no value.
+        needs_keys = self.tokenizer is not None
+        return read_rows(rows, self.columns, self._task.other_columns, needs_keys=needs_keys)
+
     def _placed(self, batch: Batch) -> Batch:
         like = next(self.parameters())
         return {
@@ -65,7 +70,7 @@ class Model(nn.Module):
 
     def encode(self, rows: Any, labels: Iterable[Any] | None = None) -> dict[str, Tensor]:
         """The arguments of `forward`. A language model makes its own labels."""
-        rows = list(read_rows(rows, self.columns, self._task.other_columns))
+        rows = list(self._read(rows))
         if not rows:
             raise data_error("there is nothing to encode; give a row")
         batch = self._placed(self._task.encode(rows, self.training))
@@ -91,15 +96,24 @@ class Model(nn.Module):
 
         def infer(batch: Batch) -> Tensor:
             output: Output = self(**self._placed(batch))
+            if not output.logits.isfinite().all():
+                raise InputError(
+                    "the model's output is not finite; its weights are damaged or have diverged, "
+                    "so train it again",
+                    "NON_FINITE_OUTPUT",
+                )
             return output.logits.float()
 
-        remaining, results = read_rows(rows, self.columns, self._task.other_columns), []
+        remaining, results = self._read(rows), []
         modes = [(module, module.training) for module in self.modules()]
         self.eval()
         try:
             with torch.no_grad():
                 while part := list(itertools.islice(remaining, batch_size)):
-                    results += self._task.predict(part, infer, batch_size)
+                    predictions = self._task.predict(part, infer, batch_size)
+                    for row, prediction in zip(part, predictions, strict=True):
+                        cut = {"truncated": True} if self._task.cuts(row) else {}
+                        results.append(prediction | cut)
         finally:
             for module, training in modes:
                 module.training = training
@@ -133,6 +147,7 @@ def load(folder: StrPath) -> Model:
             raise ValueError("config.json is not Rankfold's")
         if config["rankfold"]["format_version"] not in (1, 2):
             raise ValueError("it is from a newer Rankfold")
+        check_against_result(Path(folder))
         return Model(Path(folder), config).eval()
     except (OSError, ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else error

@@ -59,11 +59,13 @@ def _choose_columns(keys: Collection[Any], choices: Sequence[Sequence[str]]) -> 
     raise data_error(f"the rows have no {absent!r}; give the columns {list(choices[0])}")
 
 
-def _cells(row: Any, columns: Sequence[str]) -> list[Any]:
+def _cells(row: Any, columns: Sequence[str], needs_keys: bool) -> list[Any]:
     if isinstance(row, Mapping):
         if all(column in row for column in columns):
             return [row[column] for column in columns]
         folded = {_folded(name): value for name, value in row.items()}
+        if needs_keys and (absent := [c for c in columns if _folded(c) not in folded]):
+            raise data_error(f"a row has no key {absent[0]!r}; add it, with None for no value")
         return [row.get(column, folded.get(_folded(column))) for column in columns]
     values = [row] if isinstance(row, str) or not hasattr(row, "__len__") else list(row)
     if len(values) != len(columns):
@@ -72,7 +74,7 @@ def _cells(row: Any, columns: Sequence[str]) -> list[Any]:
 
 
 def read_rows(
-    rows: Any, columns: Sequence[str], other_columns: Sequence[Sequence[str]]
+    rows: Any, columns: Sequence[str], other_columns: Sequence[Sequence[str]], *, needs_keys: bool
 ) -> Iterator[Row]:
     """A row is a mapping from column names, or else its values in the columns' order.
 
@@ -85,4 +87,4 @@ def read_rows(
     if mappings := [row for row in preview if isinstance(row, Mapping)]:
         columns = _choose_columns(set().union(*mappings), [columns, *other_columns])
     for row in itertools.chain(preview, remaining):
-        yield [text_of(value) for value in _cells(row, columns)]
+        yield [text_of(value) for value in _cells(row, columns, needs_keys)]

@@ -27,8 +27,11 @@ class Prompt:
         words = (own["label_words"][label] for label in task.labels)
         self._label_tokens = [task.tokens(space + word)[0] for word in words]
 
-    def example(self, row: Row) -> Example:
-        """The parts are tokenised apart, so that a long text is cut and never the prompt."""
+    def _tokenise(self, row: Row) -> tuple[list[list[int]], list[list[int]], int]:
+        """The pieces, those of them that are the row's texts, and which is the mask.
+
+        They are tokenised apart, so that a long text is cut and never the prompt.
+        """
         task = self._task
         texts: list[list[int]] = []
         pieces, mask = [task.prefix], 0
@@ -42,7 +45,14 @@ class Prompt:
                 texts.append(task.tokens(space + row[len(texts)].strip(ASCII_SPACE)))
                 pieces.append(texts[-1])
         pieces += [task.tokens(self._literals[-1]), task.suffix]
-        if (excess := sum(map(len, pieces)) - task.max_length) > 0:
+        return pieces, texts, mask
+
+    def cuts(self, row: Row) -> bool:
+        return sum(map(len, self._tokenise(row)[0])) > self._task.max_length
+
+    def example(self, row: Row) -> Example:
+        pieces, texts, mask = self._tokenise(row)
+        if (excess := sum(map(len, pieces)) - self._task.max_length) > 0:
             room = sum(map(len, texts)) - excess
             shorter, longer = sorted([[], *texts], key=len)[-2:]
             del shorter[room // 2 :]

@@ -40,6 +40,10 @@ class Task(ABC):
     def logits(self, network: Any, inputs: Batch, answer_mask: Tensor | None) -> Tensor:
         """`answer_mask` marks the place of a prompt's mask."""
 
+    def cuts(self, row: Row) -> bool:
+        """Whether the model sees only part of it."""
+        return False
+
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy(logits.flatten(0, -2), labels.flatten())
 

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from rankfold._numbers import ASCII_SPACE
 from rankfold.torch._architectures import (
     Config,
     architecture_of,
@@ -73,13 +72,18 @@ class TextTask(Task):
     def sequence(self, row: Row) -> Example:
         """A text or a pair, with its special tokens, and cut to fit."""
         encoded = self.tokenizer(
-            *([text.strip(ASCII_SPACE)] for text in row),
+            *([text] for text in row),
             truncation="longest_first",
             max_length=self.max_length,
             return_token_type_ids=self.config.get("type_vocab_size", 1) > 1,
             return_attention_mask=False,
         )
         return {key: values[0] for key, values in encoded.items()}
+
+    def is_too_long(self, row: Row) -> bool:
+        """For `sequence`."""
+        ids = self.tokenizer(*([text] for text in row), verbose=False)["input_ids"]
+        return len(ids[0]) > self.max_length
 
     def pad(self, examples: Sequence[Example]) -> Batch:
         lengths = torch.tensor([len(example["input_ids"]) for example in examples])

@@ -4,6 +4,8 @@ from rankfold.torch._rows import Row
 from rankfold.torch._tasks._language_model import LanguageModel, equal_parts
 from rankfold.torch._tasks._text import NO_LABEL, Example
 
+LONGEST_ROW = 8192
+
 
 class CausalLm(LanguageModel):
     def examples(self, row: Row, training: bool) -> list[Example]:
@@ -11,8 +13,13 @@ class CausalLm(LanguageModel):
         if not ids:
             return []
         end_id = self.config["eos_token_id"] if training else None
+        if isinstance(end_id, list):
+            end_id = end_id[0]
+        # A text's later tokens are scored with all that the model can see.
+        positions = min(self.config["max_position_embeddings"], LONGEST_ROW)
+        length = self.max_length if training else positions
         labels = [*ids[1:], NO_LABEL if end_id is None else end_id]
-        parts = equal_parts(len(ids) - (end_id is None), self.max_length) or [(0, 0)]
+        parts = equal_parts(len(ids) - (end_id is None), length) or [(0, 0)]
         # The last token is an input even with no label, since its logits say what comes next.
         parts[-1] = (parts[-1][0], len(ids))
         return [{"input_ids": ids[start:end], "labels": labels[start:end]} for start, end in parts]

@@ -22,6 +22,9 @@ class TextClassification(TextTask, Classifier):
     def examples(self, row: Row, training: bool) -> list[Example]:
         return [self._prompt.example(row) if self._prompt else self.sequence(row)]
 
+    def cuts(self, row: Row) -> bool:
+        return self._prompt.cuts(row) if self._prompt else self.is_too_long(row)
+
     def logits(self, network: Any, inputs: Batch, answer_mask: Tensor | None) -> Tensor:
         if self._prompt:
             return self._prompt.logits(network, inputs, answer_mask)

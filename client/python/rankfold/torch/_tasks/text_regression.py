@@ -21,6 +21,9 @@ class TextRegression(TextTask):
     def examples(self, row: Row, training: bool) -> list[Example]:
         return [self.sequence(row)]
 
+    def cuts(self, row: Row) -> bool:
+        return self.is_too_long(row)
+
     def encode_labels(self, labels: Sequence[Any]) -> Tensor:
         return torch.tensor([_value(label) for label in labels])
 

@@ -1,3 +1,4 @@
+# Apart from the rest, because deleting a namespace deletes its volumes, and so every model.
 apiVersion: v1
 kind: Namespace
 metadata:
