@@ -1,11 +1,7 @@
 #include "core/data/label_checks.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -15,6 +11,7 @@
 #include "common/text.h"
 #include "core/data/line_reader.h"
 #include "core/data/values.h"
+#include "core/data/words.h"
 
 namespace rankfold {
 namespace {
@@ -25,11 +22,7 @@ constexpr std::array kMissingValues = {"nan",  "n/a",  "na",  "<na>",
 
 // Without differences of case, width, Unicode form or a final full stop.
 std::string FoldedLabel(const std::string& label) {
-  const std::unique_ptr<uint8_t, void (*)(void*)> folded(
-      utf8proc_NFKC_Casefold(reinterpret_cast<const uint8_t*>(label.c_str())),
-      std::free);
-  std::string text =
-      folded == nullptr ? label : reinterpret_cast<const char*>(folded.get());
+  std::string text = FoldUnicode(label);
   if (text.ends_with('.')) text.pop_back();
   return text;
 }

@@ -37,14 +37,14 @@ int64_t ShareOf(int64_t rows, double share) {
       std::max<int64_t>(rows - 1, 0));
 }
 
-// Without case, punctuation or spacing, unless that leaves nothing.
-std::vector<uint32_t> WordsOf(std::string_view text) {
+// Without case, Unicode form, punctuation or spacing, unless that leaves
+// nothing.
+std::vector<uint32_t> WordsOf(const std::string& text) {
   std::vector<uint32_t> words;
-  ForEachWord(text, {.lowercase = true, .strip_accents = false},
-              [&](std::string_view word) {
-                if (!IsPunctuationMark(word))
-                  words.push_back(static_cast<uint32_t>(HashText(word)));
-              });
+  ForEachWord(FoldUnicode(text), {}, [&](std::string_view word) {
+    if (!IsPunctuationMark(word))
+      words.push_back(static_cast<uint32_t>(HashText(word)));
+  });
   if (words.empty())
     words.push_back(
         static_cast<uint32_t>(HashText(absl::StripAsciiWhitespace(text))));

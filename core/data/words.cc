@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -116,6 +118,15 @@ std::string NormaliseAsBert(std::string_view text, Casing casing) {
     if (IsCjk(code)) normalised += ' ';
   });
   return normalised;
+}
+
+std::string FoldUnicode(const std::string& text) {
+  if (std::ranges::all_of(text, absl::ascii_isascii))
+    return absl::AsciiStrToLower(text);
+  const std::unique_ptr<uint8_t, void (*)(void*)> folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const uint8_t*>(text.c_str())),
+      std::free);
+  return folded == nullptr ? text : reinterpret_cast<const char*>(folded.get());
 }
 
 bool IsPunctuationMark(std::string_view word) {

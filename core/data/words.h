@@ -21,6 +21,9 @@ void ForEachWord(std::string_view text, Casing casing,
 // What that normalizer alone makes of the text.
 std::string NormaliseAsBert(std::string_view text, Casing casing);
 
+// Without differences of case, width or Unicode form.
+std::string FoldUnicode(const std::string& text);
+
 // For one of those words.
 bool IsPunctuationMark(std::string_view word);
 

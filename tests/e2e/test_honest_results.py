@@ -41,6 +41,9 @@ VARIANTS = {
         text.replace(" ", ", "),
         text + "?",
     ],
+    "forms": lambda text: [
+        text + end for end in (" é", " e\u0301", " É", " E\u0301", " \uff45\u0301")
+    ],
     "fragments": lambda text: [f"so {text} too", text, *text.split(), f"so {text}"],
 }
 
