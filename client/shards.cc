@@ -84,7 +84,7 @@ absl::StatusOr<Paths> Expand(const std::string& name,
   std::ranges::sort(files);
   const auto splits = [&](const fs::path& file) {
     return SplitsNamedBy(
-        file.lexically_relative(folder ? directory / name : directory));
+        file.lexically_proximate(folder ? directory / name : directory));
   };
   for (const fs::path& file : files) {
     if (splits(file) == splits(files[0])) continue;

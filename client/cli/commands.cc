@@ -6,7 +6,6 @@
 #include <memory>
 #include <optional>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/comparison.h"
@@ -44,14 +43,7 @@ class SpecCommands : public Command {
                              ? DownloadModel(*client_, job, OutDirectory())
                              : absl::OkStatus();
     if (!saved.ok()) {
-      const std::optional<fs::path> state = interrupts_.KeepPrivateState();
-      Say(absl::StrCat(
-          "The model is safe. To fetch it, ",
-          state ? absl::StrCat("start `rankfold-server --state-dir ",
-                               state->native(), "` and ")
-                : "",
-          "run `rankfold download ", job.job_id(), " --out DIR --server ",
-          state ? kDefaultAddress : arguments_.server, "`."));
+      Say("The model is safe. " + HowToFetch(job));
       return saved;
     }
     // A crash may not come again.
@@ -94,28 +86,17 @@ class SpecCommands : public Command {
 
   Outcome Predict() {
     ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
-    const absl::Cleanup remove = [&] {
-      client_->Delete(job.job_id()).IgnoreError();
-    };
     if (!job.has_result()) {
       std::cerr << FormatJob(job);
-      return ExitCodeOf(job);
+    } else if (absl::Status printed = PrintPredictions(job); !printed.ok()) {
+      if (!arguments_.server.empty())
+        Say(absl::StrCat(
+            "The predictions are kept. Fetch them with `rankfold download ",
+            job.job_id(), " --out DIR`."));
+      return printed;
     }
-    std::error_code ignored;
-    ASSIGN_OR_RETURN(const ScratchDirectory scratch,
-                     ScratchDirectory::Create(fs::temp_directory_path(ignored),
-                                              "rankfold-"));
-    const fs::path path = scratch.path() / kPredictionsFile;
-    RETURN_IF_ERROR(client_->Download(job.job_id(), kPredictionsFile, path));
-    // A reader that stops early, as `head` does, must not leave files behind.
-    std::signal(SIGPIPE, SIG_IGN);
-    RETURN_IF_ERROR(ReadChunks(path, 0, [](std::string_view lines) {
-      if (std::cout << lines << std::flush) return absl::OkStatus();
-      return errno == EPIPE || errno == 0
-                 ? absl::OkStatus()
-                 : FileError("write", "standard output");
-    }));
-    return kDone;
+    client_->Delete(job.job_id()).IgnoreError();
+    return ExitCodeOf(job);
   }
 
   Outcome Submit() {
@@ -248,8 +229,37 @@ class SpecCommands : public Command {
         spec, piped ? "" : fs::path(arguments_.spec).parent_path());
   }
 
+  absl::Status PrintPredictions(const v1::Job& job) {
+    std::error_code ignored;
+    ASSIGN_OR_RETURN(const ScratchDirectory scratch,
+                     ScratchDirectory::Create(fs::temp_directory_path(ignored),
+                                              "rankfold-"));
+    const fs::path path = scratch.path() / kPredictionsFile;
+    RETURN_IF_ERROR(client_->Download(job.job_id(), kPredictionsFile, path));
+    // A reader that stops early, as `head` does, must not leave files behind.
+    std::signal(SIGPIPE, SIG_IGN);
+    return ReadChunks(path, 0, [](std::string_view lines) {
+      if (std::cout << lines << std::flush) return absl::OkStatus();
+      return errno == EPIPE || errno == 0
+                 ? absl::OkStatus()
+                 : FileError("write", "standard output");
+    });
+  }
+
   static void PrintJobHeader(const v1::Job& job) {
     std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
+  }
+
+  // Keeps a private server's state for that.
+  std::string HowToFetch(const v1::Job& job) {
+    const std::optional<fs::path> state = interrupts_.KeepPrivateState();
+    return absl::StrCat(
+        "To fetch it, ",
+        state ? absl::StrCat("start `rankfold-server --state-dir ",
+                             state->native(), "` and ")
+              : "",
+        "run `rankfold download ", job.job_id(), " --out DIR --server ",
+        state ? kDefaultAddress : arguments_.server, "`.");
   }
 
   // A private server may have the job of the same command, which was stopped.
@@ -264,7 +274,16 @@ class SpecCommands : public Command {
       if (job.ok() ? job->state() != v1::Job::STATE_CANCELLED
                    : !absl::IsAlreadyExists(job.status()))
         return job;
-      // The data has changed since.
+      // The data has changed since, perhaps by mistake.
+      if (earlier.jobs(0).has_result()) {
+        return Error(absl::StatusCode::kAlreadyExists, "OUTPUT_EXISTS",
+                     absl::StrCat("this command has made a model of other "
+                                  "data, which it could not save. ",
+                                  HowToFetch(earlier.jobs(0)),
+                                  " Then delete that state directory"));
+      }
+      RETURN_IF_ERROR(client_->Validate(upload.spec, upload.inputs).status());
+      Say("The data has changed, so the stopped job starts over.");
       client_->Cancel(job_id).IgnoreError();
       RETURN_IF_ERROR(
           client_->Watch(job_id, 0, [](const v1::Event&) {}).status());

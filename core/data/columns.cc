@@ -129,13 +129,18 @@ absl::Status Ambiguous(std::string_view field, const InputFile& file,
                           Printable(file.name, 200), "; set it"));
 }
 
-int CountWordsOfLetters(std::string_view text) {
-  int words = 0;
+// Numbers count against words, because a date has some of both.
+double CountWordsOfProse(std::string_view text) {
+  double words = 0;
   // An address or a path is no prose, however many parts it has.
   const bool spaced = absl::StrContains(absl::StripAsciiWhitespace(text), ' ');
   ForEachWord(text.substr(0, 400), {}, [&](std::string_view word) {
-    const bool ascii = absl::ascii_isascii(word[0]);
-    words += !ascii || (spaced && absl::ascii_isalpha(word[0])) ? 1 : 0;
+    if (!absl::ascii_isascii(word[0])) {
+      // A Chinese character comes alone, and is about half a word.
+      words += word.size() == 3 ? 0.5 : 1;
+    } else if (spaced && absl::ascii_isalnum(word[0])) {
+      words += absl::ascii_isalpha(word[0]) ? 1 : -0.25;
+    }
   });
   return words;
 }
@@ -145,7 +150,7 @@ Names ProseColumns(TableReader& table, const Names& candidates) {
   constexpr int kSampledRows = 1000;
   struct Sample {
     size_t column;
-    int64_t values = 0, words = 0;
+    double values = 0, words = 0;
     absl::flat_hash_set<uint64_t> distinct;
   };
   std::vector<Sample> samples;
@@ -158,7 +163,7 @@ Names ProseColumns(TableReader& table, const Names& candidates) {
       const std::string value = table.Field(sample.column).value_or("");
       if (value.empty()) continue;
       ++sample.values;
-      sample.words += CountWordsOfLetters(value);
+      sample.words += CountWordsOfProse(value);
       sample.distinct.insert(HashText(value));
     }
   }
@@ -167,7 +172,8 @@ Names ProseColumns(TableReader& table, const Names& candidates) {
     const std::string& name = table.columns()[sample.column];
     const bool named = !Present({name}, kShortTextNames).empty();
     // The names of classes or of sources repeat, and are short.
-    const bool varied = 2 * std::ssize(sample.distinct) > sample.values;
+    const bool varied =
+        2 * static_cast<double>(sample.distinct.size()) > sample.values;
     if (sample.words > 0 &&
         (named || sample.words >= (varied ? 3 : 5) * sample.values))
       prose.push_back(name);

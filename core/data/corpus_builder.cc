@@ -390,6 +390,11 @@ class CorpusBuilder {
       return absl::OkStatus();
     }
     const bool given = !data().eval().empty();
+    if (!given && !sources_.hold_out.cuts().empty()) {
+      return DataError(data().train(),
+                       "has only one class among the rows that the pretrained "
+                       "model is sure not to have seen; set data.eval");
+    }
     return DataError(
         given ? data().eval() : data().train(),
         absl::StrCat(

@@ -159,14 +159,23 @@ class DelimitedReader : public TableReader {
   // Whether the row is so like several that a stray quote may have joined them.
   bool LooksMerged() const {
     const int64_t separators = std::ssize(columns_) - 1;
-    return std::ranges::any_of(fields_, [&](const std::string& field) {
+    for (int64_t column = 0; column < std::ssize(fields_); ++column) {
+      const std::string_view field = fields_[column];
       const auto breaks = std::ranges::count(field, '\n');
       if (breaks == 0 || separators == 0 ||
           std::ranges::count(field, delimiter_) != breaks * separators)
-        return false;
+        continue;
+      // Its first line would be the rest of a row.
+      const std::string_view first =
+          field.substr(0, field.find_first_of("\r\n"));
+      if (std::ranges::count(first, delimiter_) != separators - column ||
+          first.ends_with(delimiter_))
+        continue;
       // In prose, a space follows a comma or a semicolon.
-      return !absl::StrContains(field, std::string{delimiter_, ' '}) || spaced_;
-    });
+      if (spaced_ || !absl::StrContains(field, std::string{delimiter_, ' '}))
+        return true;
+    }
+    return false;
   }
 
   // Fills fields_ from the row that starts on the current line.

@@ -128,7 +128,7 @@ absl::Status JobTable::Transition(Position entry, JobRecord record,
   // A failed job can be resumed.
   if (IsFinal(state) && state != Job::STATE_FAILED) record.clear_checkpoints();
   ShowLatestCheckpoint(record);
-  RETURN_IF_ERROR(store_.Save(record, {StateEvent(job)}));
+  RETURN_IF_ERROR(store_.Save(record, {StateEvent(job)}, /*existing=*/true));
   Log(state == Job::STATE_FAILED ? Level::kWarning : Level::kInfo,
       "a job changed its state",
       {{"job_id", job.job_id()},
@@ -253,15 +253,17 @@ absl::Status JobTable::Replan(const std::string& job_id, v1::Plan plan,
                               JobCheck check) {
   ASSIGN_OR_RETURN(JobRecord record, store_.Find(job_id));
   RETURN_IF_ERROR(check(record.job()));
-  if (record.job().state() != Job::STATE_SUSPENDED) {
+  if (record.job().state() != Job::STATE_SUSPENDED &&
+      record.job().state() != Job::STATE_FAILED) {
     return Error(
         absl::StatusCode::kFailedPrecondition, "JOB_NOT_PAUSED",
         absl::StrCat("job ", job_id, " is ", ShortName(record.job().state()),
                      "; pause it before changing its replicas"));
   }
   *record.mutable_job()->mutable_plan() = std::move(plan);
-  RETURN_IF_ERROR(store_.Save(record, {}));
-  Find(job_id)->record = std::move(record);
+  RETURN_IF_ERROR(store_.Save(record, {}, /*existing=*/true));
+  if (const auto entry = Find(job_id); entry != unfinished_.end())
+    entry->record = std::move(record);
   return absl::OkStatus();
 }
 

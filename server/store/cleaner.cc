@@ -64,7 +64,8 @@ void Cleaner::MakeRoom(absl::FunctionRef<bool()> enough,
   // This still lets a submission use what it has uploaded.
   constexpr absl::Duration kGrace = absl::Minutes(10);
   if (enough()) return;
-  RemovePartialUploads(kGrace);
+  // Those of other owners would free nothing of a quota.
+  if (among == nullptr) RemovePartialUploads(kGrace);
   std::vector<std::pair<absl::Duration, std::string>> by_age;
   for (const std::string& sha256 :
        state_.jobs->UnreferencedFiles().value_or(std::set<std::string>())) {

@@ -65,7 +65,8 @@ absl::Status DiskQuotas::Claim::Grow(int64_t length, int64_t added) {
                   ? absl::StrCat(" and needs ", FormatBytes(length), " more")
                   : "",
               ", where its --max-owner-disk is ", FormatBytes(quotas_.limit_),
-              "; delete jobs, or ask its operator"));
+              "; delete jobs, wait ten minutes for unused uploads to give way, "
+              "or ask its operator"));
     }
   }
   quotas_.cleaner_.MakeRoom([&] { return state.disk->CheckRoom(added).ok(); });

@@ -45,8 +45,10 @@ class JobStore {
   void SetObserver(Observer observer);
 
   // Adds or replaces the record and appends `events`, all or nothing. Sets the
-  // events' sequence, attempt and time.
-  absl::Status Save(const JobRecord& record, std::vector<v1::Event> events);
+  // events' sequence, attempt and time. With `existing`, it fails if the job
+  // has been deleted.
+  absl::Status Save(const JobRecord& record, std::vector<v1::Event> events,
+                    bool existing = false);
 
   // Removes a job that has ended, and returns it. Its owner's claim to its
   // inputs ends too.

@@ -84,8 +84,9 @@ def test_every_form_of_the_rows_gives_the_same_model(shared, clean_model, tmp_pa
 def test_splits_are_never_pooled(shared, tmp_path):
     shards(tmp_path, "parts")
     shutil.copy(tmp_path / "parts" / "train-0.csv", tmp_path / "parts" / "test-0.csv")
-    for name in ("parts", "parts/*.csv"):
-        assert "several splits" in refusal(shared, job(tmp_path, name))
+    for name in ("parts", "parts/*.csv", f"{tmp_path}/parts/*.csv"):
+        done = shared.run("plan", job(tmp_path, name).name, status=2, cwd=tmp_path)
+        assert "several splits" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -140,6 +141,23 @@ def test_columns_are_taken_only_where_there_is_no_doubt(shared, tmp_path):
     ]:
         data = shared.json("plan", planned(**columns, label="label"))["spec"]["data"]
         assert data["text_columns"] == texts
+
+
+def test_dates_and_names_beside_a_text_are_no_prose(shared, tmp_path):
+    rows = [
+        row
+        | {"at": f"Mon Apr 06 22:{i // 2:02}:{i % 60:02} PDT 2009", "by": "王小" + chr(0x4E00 + i)}
+        for i, row in enumerate(ROWS)
+    ]
+    plan = shared.json("plan", job(tmp_path, write_table(tmp_path / "a.csv", rows).name))
+    assert plan["spec"]["data"]["text_columns"] == ["text"]
+
+
+def test_a_cell_of_two_lines_is_no_stray_quote(shared, tmp_path):
+    letters = [{"text": text, "label": "bad"} for text in ("Hi Jo,\nno", "No\nnot for 1,000")]
+    spec = job(tmp_path, write_table(tmp_path / "a.csv", reviews(40) + letters).name)
+    data = shared.json("plan", spec)["data"]
+    assert data["train_rows"] + data["eval_rows"] == 42
 
 
 def test_a_single_column_does_not_lose_its_first_row(shared, tmp_path):

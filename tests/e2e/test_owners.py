@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import threading
+import time
+from pathlib import Path
 
 import grpc
 import pytest
@@ -85,6 +87,9 @@ def test_running_jobs_and_run_time_are_capped_and_measured(team, spec):
 
 def test_a_quota_drops_unneeded_files_first_and_binds_only_its_owner(team, spec, tmp_path):
     service = team("--max-owner-disk=1MB")
+    # Of another owner's upload, which broke off long ago.
+    (part := service.state / "uploads" / ("0" * 64)).write_text("x")
+    os.utime(part, (time.time() - 3600,) * 2)
     for seed in range(4):
         (tmp_path / "junk.csv").write_text(f"{seed}" * 400_000)
         service.run("plan", spec, f"--set=data.train={tmp_path}/junk.csv", status=2, **as_("one"))
@@ -93,6 +98,7 @@ def test_a_quota_drops_unneeded_files_first_and_binds_only_its_owner(team, spec,
     large = sets(f"data.train={write_table(tmp_path / 'large.csv', reviews(30_000))}")
     error = service.json("plan", spec, *large, status=75, **as_("one"))["error"]
     assert error["reason"] == "QUOTA_EXCEEDED"
+    assert part.exists()
     service.run("plan", spec, **as_("two"))
     service.run("plan", spec, *large, **as_("ops"))
 
@@ -134,6 +140,14 @@ def test_nothing_is_left_of_a_deleted_job_or_a_prediction(service, spec, tmp_pat
     service.run("predict", tmp_path / "out", spec.parent / "rows.jsonl")
     eventually(lambda: not service.files())
     assert service.json("list")["jobs"] == []
+
+
+def test_predictions_that_cannot_be_printed_are_kept(service, spec, base, tmp_path):
+    predict = ("predict", spec.parent / "base", spec.parent / "rows.jsonl")
+    with Path("/dev/full").open("w") as full:
+        assert subprocess.call(command(*predict, "--server", service.address), stdout=full) != 0
+    (job,) = service.json("list")["jobs"]
+    service.run("download", job["job_id"], "--out", tmp_path / "out")
 
 
 def test_stalled_uploads_are_capped_for_each_owner_and_time_out(team, api, connect, spec):

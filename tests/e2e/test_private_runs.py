@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -64,6 +65,21 @@ def test_the_same_command_goes_on_after_a_signal(spec, weights, scratch, tmp_pat
     assert json.loads(rankfold(*run, "--json").stdout)["attempt"] == 2
     assert (tmp_path / "model" / "model.safetensors").read_bytes() == weights
     assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("python", [False, True])
+def test_a_rerun_on_broken_data_costs_no_checkpoint(spec, scratch, tmp_path, python):
+    own = shutil.copy(spec, tmp_path)
+    good = (spec.parent / "rows.jsonl").read_text()
+    rows, out = tmp_path / "rows.jsonl", tmp_path / "model"
+    program = script(own, out) if python else command(*arguments(own, out), "--json")
+    rows.write_text(good)
+    stop_while_training(program, scratch, signal.SIGHUP)
+    rows.write_text(good + "{broken")
+    assert "not a JSON object" in subprocess.run(program, capture_output=True, text=True).stderr
+    rows.write_text(good)
+    printed = json.loads(subprocess.check_output(program, timeout=300))
+    assert (printed if python else printed["attempt"]) == 2
 
 
 def test_the_same_python_call_goes_on_after_a_signal(spec, weights, scratch, tmp_path):

@@ -214,6 +214,7 @@ def test_a_nan_is_not_retried_and_keeps_its_checkpoint(service, spec):
     job = service.json("wait", "a", status=1)
     assert (job["error"]["reason"], job["attempt"]) == ("NON_FINITE_LOSS", 1)
     assert job["checkpoint"]["file"]["sha256"] in service.files()
+    assert service.json("resume", "a", "--replicas=2")["plan"]["spec"]["resources"]["replicas"] == 2
 
 
 def test_sigterm_drains(start, spec, api, connect, tmp_path):

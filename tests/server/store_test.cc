@@ -12,6 +12,13 @@ JobRecord Record(const std::string& id, v1::Job::State state) {
   return record;
 }
 
+TEST(StoreTest, AChangeDoesNotBringADeletedJobBack) {
+  const Folder folder;
+  const StateDirectory state = Must(StateDirectory::Open(folder.path()));
+  EXPECT_TRUE(absl::IsNotFound(state.jobs->Save(
+      Record("a", v1::Job::STATE_PENDING), {}, /*existing=*/true)));
+}
+
 TEST(StoreTest, JobsAndLogsSurviveReopening) {
   const Folder folder;
   const std::string id = "x'); DROP TABLE jobs; --";

@@ -104,15 +104,22 @@ class PrivateClient(Client):
         self, spec: SpecLike, *, job_id: str | None = None, overrides: Overrides = None
     ) -> Job:
         for earlier in list(self.jobs()):
-            if earlier.state not in ("failed", "cancelled"):
+            if earlier.state != "cancelled":
                 try:
                     job = super().submit(spec, job_id=earlier.job_id, overrides=overrides)
                     self._has_earlier_job = False
-                    return job
+                    return self.resume(job.job_id) if job.state == "failed" else job
                 except InputError as error:
                     if error.reason != "JOB_ID_TAKEN":
                         raise
-            # It has nothing to go on from, or the data has changed since.
+            # The data has changed since, perhaps by mistake.
+            if earlier.result:
+                raise InputError(
+                    "this call has made a model of other data, which it could not save; "
+                    f"{self._how_to_fetch(earlier.job_id)}, and then delete that state directory",
+                    "OUTPUT_EXISTS",
+                )
+            self.plan(spec, overrides=overrides)
             with suppress(InputError):
                 self.cancel(earlier.job_id)
             list(self.events(earlier.job_id))
