@@ -3,6 +3,7 @@ filegroup(
     srcs = [
         "//client/cli:rankfold",
         "//server:rankfold-server",
+        "//server/arrow:rankfold-arrow",
         "//server/worker:rankfold-worker",
     ],
 )

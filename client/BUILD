@@ -16,6 +16,7 @@ unity_library(
         "//common:local_token",
         "//common:messages",
         "//common:rpc",
+        "//common:shards",
         "//proto:messages",
         "//proto:training_service",
         "@env//:absl",

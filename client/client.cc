@@ -7,9 +7,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "client/data_files.h"
 #include "client/model_directory.h"
 #include "client/model_source.h"
-#include "client/shards.h"
 #include "common/errors.h"
 #include "common/grpc_status.h"
 #include "common/hashed_file.h"
@@ -53,7 +53,8 @@ absl::StatusOr<std::string> HashInput(const fs::path& path) {
   if (std::cmp_greater(size, kMaxInputBytes)) {
     return absl::OutOfRangeError(
         absl::StrCat(shown, " is larger than ", FormatBytes(kMaxInputBytes),
-                     "; gzip it, or split it into shards"));
+                     "; gzip it, split it into shards, or put it in a "
+                     "--data-root of the server"));
   }
   return Sha256OfFile(path);
 }
@@ -202,20 +203,31 @@ absl::Status Client::AddModel(const v1::JobSpec& spec, const std::string& model,
 absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
                                                     const fs::path& directory) {
   Inputs inputs;
-  const auto add = [&](const SpecFile& file) -> absl::Status {
-    std::map<std::string, fs::path> shards;
-    if (file.field != "data.tokenizer") {
-      ASSIGN_OR_RETURN(shards, FindShards(file.name, directory));
+  absl::Status call;
+  const auto find = [&](const std::string& path) {
+    v1::FindFilesRequest request;
+    request.set_path(path);
+    auto found = Call(&Stub::FindFiles, request);
+    if (!absl::IsNotFound(found.status())) call = found.status();
+    return found;
+  };
+  const auto add = [&](const SpecFile& named) -> absl::Status {
+    if (named.field == "data.tokenizer")
+      return AddInput(named.name, directory / named.name, inputs);
+    ASSIGN_OR_RETURN(const auto files, FindDataFiles(named, directory, find));
+    for (const auto& [key, file] : files) {
+      inputs[key] = file.reference;
+      if (file.reference.empty())
+        RETURN_IF_ERROR(AddInput(key, file.path, inputs));
     }
-    for (const auto& [name, path] : shards)
-      RETURN_IF_ERROR(AddInput(ShardPrefix(file) + name, path, inputs));
-    return shards.empty() ? AddInput(file.name, directory / file.name, inputs)
-                          : absl::OkStatus();
+    return absl::OkStatus();
   };
   FieldErrors errors;
   for (const SpecFile& file : FilesOf(spec)) {
-    if (const absl::Status added = add(file); !added.ok())
-      errors.Add(file.field, added.message());
+    const absl::Status added = add(file);
+    // That is no fault of the spec.
+    RETURN_IF_ERROR(call);
+    if (!added.ok()) errors.Add(file.field, added.message());
   }
   // Before a download that may be long.
   RETURN_IF_ERROR(errors.ToStatus());

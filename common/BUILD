@@ -96,6 +96,16 @@ unity_library(
 )
 
 cc_library(
+    name = "shards",
+    srcs = ["shards.cc"],
+    hdrs = ["shards.h"],
+    deps = [
+        ":base",
+        "@env//:absl",
+    ],
+)
+
+cc_library(
     name = "local_token",
     srcs = ["local_token.cc"],
     hdrs = ["local_token.h"],

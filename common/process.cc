@@ -47,12 +47,15 @@ absl::StatusOr<ChildProcess> ChildProcess::Start(Options options) {
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, 0, options.input.c_str(), O_RDONLY,
+                                   0);
   if (!options.log.empty()) {
     posix_spawn_file_actions_addopen(&files, 1, options.log.c_str(),
                                      O_WRONLY | O_CREAT | O_APPEND, 0600);
     posix_spawn_file_actions_adddup2(&files, 1, 2);
   }
+  if (options.output)
+    posix_spawn_file_actions_adddup2(&files, *options.output, 1);
   sigset_t unblocked;
   sigemptyset(&unblocked);
   posix_spawnattr_t attributes;
@@ -104,9 +107,9 @@ absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name) {
       std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() /
       name;
   if (access(path.c_str(), X_OK) == 0) return path;
-  return absl::InternalError(absl::StrCat(
-      FileError("run", path).message(),
-      "; keep rankfold, rankfold-server and rankfold-worker in one folder"));
+  return absl::InternalError(
+      absl::StrCat(FileError("run", path).message(),
+                   "; keep all of Rankfold's programs in one folder"));
 }
 
 std::string HostName() {

@@ -26,6 +26,9 @@ class ChildProcess {
     std::vector<std::string> environment;
     // If set, standard output and error go to this file.
     std::filesystem::path log;
+    std::filesystem::path input = "/dev/null";
+    // If set, standard output goes to this descriptor instead.
+    std::optional<int> output;
   };
 
   static absl::StatusOr<ChildProcess> Start(Options options);

@@ -22,6 +22,9 @@ inline constexpr char kPredictionsFile[] = "predictions.jsonl";
 inline constexpr char kBytesTokenizer[] = "bytes";
 // Starts a `model.pretrained` that names an earlier job.
 inline constexpr std::string_view kJobPrefix = "job:";
+// Starts a value of a job's inputs that is no hash, but a file in a data root.
+// Then come a digest of the file's version, a colon and its path.
+inline constexpr std::string_view kFileReference = "file:";
 
 // What a model may have beside its configuration and weights, to turn input
 // into ids and back.

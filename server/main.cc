@@ -137,6 +137,12 @@ void DeclareStorage(CLI::App& app, ServerOptions& options) {
   app.add_option("--state-dir", options.state_directory,
                  "Where jobs, data and models are kept")
       ->type_name("DIR");
+  app.add_option("--data-root", options.data_roots,
+                 "A folder whose files every user's jobs may read in place, "
+                 "with no upload. May be repeated")
+      ->type_name("DIR")
+      ->allow_extra_args(false)
+      ->default_str("");
   AddSize(app, "--min-free-disk", options.least_free_bytes,
           "Pause work below this, until twice it is free. Default 64MiB");
   AddTime(app, "--keep-jobs", options.retention.jobs,

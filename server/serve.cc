@@ -186,6 +186,11 @@ absl::Status Serve(const ServerOptions& options,
       const StateDirectory state,
       StateDirectory::Open(options.state_directory, options.least_free_bytes));
   RETURN_IF_ERROR(ReportOrReleaseUnknownFiles(options, state));
+  ASSIGN_OR_RETURN(
+      const DataRoots roots,
+      DataRoots::Open(options.data_roots,
+                      {options.state_directory, options.tokens, options.tls.key,
+                       options.cluster.kubernetes_account}));
   ASSIGN_OR_RETURN(const Backend backend, Backend::Open(options, state));
 
   ServerMetrics metrics;
@@ -226,7 +231,7 @@ absl::Status Serve(const ServerOptions& options,
                                    options.metrics_listen, metrics, snapshot,
                                    [&] { return ready.load(); }));
   }
-  JobPlanner planner(state, quotas, backend.machine);
+  JobPlanner planner(state, quotas, roots, backend.machine);
   WorkerService worker_service(state, scheduler, planner);
   ASSIGN_OR_RETURN(Listener workers,
                    Listen("--worker-listen", backend.listen,

@@ -47,6 +47,7 @@ struct ServerOptions {
   absl::Duration drain = absl::Seconds(25);
 
   int64_t least_free_bytes = 64 << 20;
+  std::vector<std::string> data_roots;
   Retention retention;
   bool remove_unknown_files = false;
 

@@ -124,6 +124,7 @@ cc_test(
         "//core/pretrained",
         "//core/schema",
         "//core/tasks",
+        "//core/train:checkpoint_layout",
         "//proto:messages",
         "@env//:absl",
         "@env//:simdjson",

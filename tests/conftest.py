@@ -32,6 +32,7 @@ def pytest_configure(config):
 SERVER_TESTS = (
     "api",
     "chaos",
+    "data_roots",
     "lifecycle",
     "limits",
     "local_access",

@@ -66,6 +66,7 @@ def compiler_flags(real_cuda: bool) -> list[str]:
         f"-isystem{torch}/torch/include",
         f"-isystem{torch}/torch/include/torch/csrc/api/include",
         f"-isystem{torch}/nvidia/nccl/include",
+        f"-isystem{os.environ['RANKFOLD_ARROW_PREFIX']}/pyarrow/include",
         *(f"-isystem{path}" for path in folders if "c++" in path),
         *(f"-idirafter{path}" for path in folders if "c++" not in path),
     ]

@@ -16,6 +16,7 @@
 #include "common/text.h"
 #include "core/data/splitter.h"
 #include "core/data/table_reader.h"
+#include "core/data/token_ids.h"
 #include "core/data/values.h"
 #include "core/data/words.h"
 
@@ -239,6 +240,11 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
   }
   if (others.size() == 1) return others;
   Names texts = ProseColumns(table, others);
+  // A tokenised data set often keeps its texts, which serve every model.
+  if (texts.empty() && known.empty()) {
+    if (Names ids = Present(others, std::array{+kIdsColumn}); !ids.empty())
+      return ids;
+  }
   if (texts.empty() || (!known.empty() && FoldedName(known[0]) == "text")) {
     const Names prose = std::exchange(texts, {});
     for (const std::string& name : others) {

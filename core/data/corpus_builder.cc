@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/hash.h"
@@ -27,6 +28,19 @@ using Write = absl::FunctionRef<absl::Status(std::string_view)>;
 double Share(int64_t part, int64_t whole) {
   return whole == 0 ? 0
                     : static_cast<double>(part) / static_cast<double>(whole);
+}
+
+// The folders such as `year=2024` between `folder` and a shard in it.
+std::vector<std::string> PartitionsOf(const std::filesystem::path& shard,
+                                      const std::filesystem::path& folder) {
+  std::vector<std::string> partitions;
+  for (const std::string name :
+       shard.parent_path().lexically_normal().lexically_relative(
+           folder.lexically_normal())) {
+    if (name == "..") return {};
+    if (absl::StrContains(name, '=')) partitions.push_back(name);
+  }
+  return partitions;
 }
 
 class CorpusBuilder {
@@ -72,9 +86,12 @@ class CorpusBuilder {
   v1::DataSummary& summary() { return *info_.mutable_summary(); }
   bool has_classes() const { return format_.label == RowFormat::Label::kClass; }
   InputFile File(const std::string& name) const {
-    InputFile file{.name = name,
-                   .encoding = data().encoding(),
-                   .check_cancelled = sources_.check_cancelled};
+    InputFile file{
+        .name = name,
+        .encoding = data().encoding(),
+        .check_cancelled = sources_.check_cancelled,
+        // A click is the later label, which its name may not be.
+        .name_classes = format_.inputs != RowFormat::Inputs::kFeatures};
     if (data().quoting() != v1::DataSpec::QUOTING_UNSPECIFIED) {
       file.quoted = data().quoting() == v1::DataSpec::QUOTING_CSV;
     }
@@ -90,6 +107,7 @@ class CorpusBuilder {
       if (!key.starts_with(prefix)) continue;
       file.name = key.substr(prefix.size());
       file.path = path;
+      file.partitions = PartitionsOf(file.name, name);
       shards.push_back(file);
     }
     file = shards.at(0);

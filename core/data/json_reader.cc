@@ -7,12 +7,15 @@
 #include "common/json_file.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "core/data/arrow_objects.h"
 #include "core/data/json_objects.h"
 #include "core/data/table_reader.h"
 #include "simdjson.h"
 
 namespace rankfold {
 namespace {
+
+constexpr size_t kMostColumns = 10'000;
 
 // simdjson says only that a text is bad. The other library says where and why.
 std::string WhyNotAnObject(std::string_view text) {
@@ -33,13 +36,15 @@ std::string WhyNotAnObject(std::string_view text) {
 
 class JsonTableReader : public TableReader {
  public:
-  JsonTableReader(std::string name, std::unique_ptr<JsonObjects> objects)
-      : name_(std::move(name)), objects_(std::move(objects)) {}
+  JsonTableReader(std::string name, std::unique_ptr<JsonObjects> objects,
+                  std::vector<std::string> columns = {})
+      : name_(std::move(name)),
+        objects_(std::move(objects)),
+        columns_(std::move(columns)) {}
 
   // The first rows may be unlabelled, so their keys are not enough.
   absl::Status FindColumns(JsonObjects& preview) {
     constexpr int kPreviewRows = 200;
-    constexpr size_t kMostColumns = 10'000;
     absl::flat_hash_set<std::string> seen;
     for (int row = 0; row < kPreviewRows; ++row) {
       const absl::StatusOr<std::string_view> text = preview.Next();
@@ -81,6 +86,12 @@ class JsonTableReader : public TableReader {
     }
     if (value->is_string()) return std::string(value->get_string().value());
     return simdjson::minify(*value);
+  }
+
+  absl::StatusOr<std::string> ListField(size_t column) const override {
+    const std::optional<simdjson::dom::element> value = Find(column);
+    if (value && value->is_array()) return simdjson::minify(*value);
+    return Field(column);
   }
 
   bool Has(size_t column) const override { return Find(column).has_value(); }
@@ -137,6 +148,14 @@ class JsonTableReader : public TableReader {
 
 absl::StatusOr<std::unique_ptr<TableReader>> OpenJson(const InputFile& file,
                                                       bool has_column_names) {
+  if (IsArrowTable(file)) {
+    std::vector<std::string> columns;
+    ASSIGN_OR_RETURN(auto objects, OpenArrowTable(file, columns));
+    if (columns.size() > kMostColumns)
+      return DataError(file.name, "has more than 10,000 columns; drop some");
+    return std::make_unique<JsonTableReader>(file.name, std::move(objects),
+                                             std::move(columns));
+  }
   ASSIGN_OR_RETURN(auto objects, JsonObjects::Open(file, has_column_names));
   if (objects == nullptr) return nullptr;
   ASSIGN_OR_RETURN(const auto preview,

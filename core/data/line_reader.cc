@@ -16,14 +16,14 @@
 namespace rankfold {
 namespace {
 
-constexpr int64_t kMaxLines = 1'000'000'000;
 constexpr unsigned kReadBytes = 256 << 10;
 
 // Formats that people pass by mistake, by their first bytes.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 6>
     kOtherFormats = {
         {{"PK\x03\x04", "a ZIP archive or an Excel workbook"},
-         {"PAR1\x15", "a Parquet file, which only the Python client reads"},
+         {"PAR1\x15",
+          "a Parquet file, which is read only as a table, and not gzipped"},
          {"BZh91AY", "a bzip2 file"},
          {"\xFD\x37zXZ", "an xz file"},
          {"\x28\xB5\x2F\xFD", "a Zstandard file"},

@@ -29,9 +29,14 @@ struct InputFile {
   std::function<absl::Status()> check_cancelled;
   // If this is the first of several shards: the others.
   std::vector<InputFile> more_shards;
+  // For Parquet and Arrow: whether a data set's labels get their names, and
+  // the folders above the file that stand for columns, such as `year=2024`.
+  bool name_classes = true;
+  std::vector<std::string> partitions;
 };
 
 inline constexpr size_t kMaxRowBytes = size_t{4} << 20;
+inline constexpr int64_t kMaxLines = 1'000'000'000;
 
 // Reads the lines of a text file as valid UTF-8. The file may be gzipped.
 class LineReader {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,9 @@ struct Row {
   bool partial = false;
   // Whether it goes on with the row before.
   bool follows = false;
+  // If it came tokenised: its ids, and how many are of the first text.
+  std::optional<std::vector<int32_t>> ids;
+  int first_length = 0;
 };
 
 // An error is reported with the row's file and line.

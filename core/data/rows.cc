@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "common/job_states.h"
 #include "common/status.h"
+#include "core/data/arrow_objects.h"
 #include "core/data/columns.h"
 #include "core/data/table_reader.h"
 #include "core/data/table_rows.h"
@@ -112,7 +113,8 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
   const std::string_view name = absl::StripSuffix(lower, ".gz");
   if (!spec.data().column_names().empty() || name.ends_with(".csv") ||
       name.ends_with(".tsv") || name.ends_with(".jsonl") ||
-      name.ends_with(".json") || name.ends_with(".ndjson")) {
+      name.ends_with(".json") || name.ends_with(".ndjson") ||
+      IsArrowTable(file)) {
     return false;
   }
   const bool lines_to_score =

@@ -112,6 +112,8 @@ absl::Status Split::Add(const v1::DataSpec& data, const Row& row) {
     return row_storage_.Add(entry);
   }
   std::vector<uint32_t> words = WordsOf(row.fields[0]);
+  // Its special tokens would keep a fragment from being found in a longer row.
+  if (row.ids && words.size() > 2) words = {words.begin() + 1, words.end() - 1};
   if (row.fields.size() > 1) {
     // A pair is the same either way round.
     std::vector<uint32_t> other = WordsOf(row.fields[1]);

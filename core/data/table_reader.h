@@ -15,8 +15,8 @@ namespace rankfold {
 // Without case, spaces, `_` and `-`, in which names of one column may differ.
 std::string FoldedName(std::string_view name);
 
-// Reads the rows of a TSV, CSV, JSON or fastText file. Blank rows are passed
-// over.
+// Reads the rows of a TSV, CSV, JSON, Parquet, Arrow or fastText file. Blank
+// rows are passed over.
 class TableReader {
  public:
   using HeaderTest = absl::FunctionRef<bool(const std::vector<std::string>&)>;
@@ -39,6 +39,11 @@ class TableReader {
   // A value of the current row. In JSON, null and a missing key are the empty
   // string.
   virtual absl::StatusOr<std::string> Field(size_t column) const = 0;
+
+  // The same, but it may also be a JSON array, as its text.
+  virtual absl::StatusOr<std::string> ListField(size_t column) const {
+    return Field(column);
+  }
 
   // Only JSON can lack a key, or tell a string from a number.
   virtual bool Has(size_t column) const { return true; }
@@ -63,7 +68,7 @@ class TableReader {
 absl::StatusOr<std::unique_ptr<TableReader>> OpenDelimited(
     LineReader lines, const std::vector<std::string>& column_names);
 std::unique_ptr<TableReader> OpenFastText(LineReader lines);
-// Null if the file is not JSON.
+// Null if the file is neither JSON nor a table that Arrow turns into JSON.
 absl::StatusOr<std::unique_ptr<TableReader>> OpenJson(const InputFile& file,
                                                       bool has_column_names);
 

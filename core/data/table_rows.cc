@@ -15,6 +15,7 @@
 #include "core/data/columns.h"
 #include "core/data/number_column.h"
 #include "core/data/table_reader.h"
+#include "core/data/token_ids.h"
 #include "core/data/values.h"
 
 namespace rankfold {
@@ -116,6 +117,8 @@ class RowReader {
         places_(std::move(places)),
         numbers_(data_.numeric_columns_size() + 1,
                  NumberColumn(data_.decimal())) {
+    if (HasTokenIds(data_))
+      ids_.emplace(table, format.label == RowFormat::Label::kNone);
     row_.place = [&table] { return table.Place(); };
     for (const std::string& label : data_.missing_labels())
       missing_.insert(NormaliseLabel(label));
@@ -132,6 +135,7 @@ class RowReader {
       RETURN_IF_ERROR(ReadFields());
       // Joining files repeats the header, which must not become a class.
       if (IsHeader()) continue;
+      if (ids_) RETURN_IF_ERROR(ids_->Read(row_));
       ReadNumbersAndLabel();
       if (trains_ && IsIncomplete()) {
         ++report.skipped;
@@ -154,7 +158,9 @@ class RowReader {
   absl::Status ReadFields() {
     row_.fields.resize(places_.size());
     for (size_t i = 0; i < places_.size(); ++i) {
-      ASSIGN_OR_RETURN(row_.fields[i], table_.Field(places_[i]));
+      ASSIGN_OR_RETURN(row_.fields[i], ids_ && i == 0
+                                           ? table_.ListField(places_[i])
+                                           : table_.Field(places_[i]));
       const bool is_label = labelled() && i + 1 == places_.size();
       if (trims_ || is_label) absl::StripAsciiWhitespace(&row_.fields[i]);
       if (!row_.fields[i].empty() || table_.Has(places_[i])) {
@@ -216,6 +222,7 @@ class RowReader {
   // The features', then the label's.
   std::vector<NumberColumn> numbers_;
   TotalFinder total_;
+  std::optional<TokenIdReader> ids_;
   // The keys of the latest row that had a label's.
   size_t labelled_width_ = std::numeric_limits<size_t>::max();
   Row row_;

@@ -9,6 +9,7 @@
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "core/data/byte_pairs.h"
+#include "core/data/token_ids.h"
 #include "core/data/tokenizer_json.h"
 #include "core/data/tokenizer_settings.h"
 #include "core/data/tokenizer_trimming.h"
@@ -48,6 +49,10 @@ class Chooser {
       return FieldError("data.tokenizer",
                         "the pretrained model has no tokenizer.json or "
                         "vocab.txt; save its tokenizer beside it, or name one");
+    }
+    if (HasTokenIds(data_)) {
+      ASSIGN_OR_RETURN(const Vocabulary numbers, NumberedVocabulary(sources_));
+      return FromVocabulary(numbers);
     }
     return style_.byte_pairs ? LearnBytePairs() : LearnWordPiece();
   }

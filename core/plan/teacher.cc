@@ -8,6 +8,7 @@
 #include "common/job_states.h"
 #include "common/spec_files.h"
 #include "common/text.h"
+#include "core/data/token_ids.h"
 #include "core/methods/registry.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/optimizer_spec.h"
@@ -156,6 +157,18 @@ v1::JobSpec TeacherSpec(const v1::JobSpec& written,
 absl::Status CheckSameRows(const Corpus& teacher, const Corpus& student) {
   const bool labels =
       TaskOf(student.info.task()).row_format().label != RowFormat::Label::kNone;
+  const auto vocabulary = [](const Corpus& corpus) {
+    const auto& files = corpus.info.files();
+    const auto json = files.find("tokenizer.json");
+    return (json != files.end() ? json : files.find("vocab.txt"))->second;
+  };
+  if (HasTokenIds(student.info.detected()) &&
+      vocabulary(teacher) != vocabulary(student)) {
+    return FieldError(
+        "distillation.teacher",
+        "has another tokenizer than the model, and the rows have "
+        "only input_ids; add a text column, or give both one tokenizer");
+  }
   if (labels ? teacher.train.size() == student.train.size()
              : std::ranges::equal(teacher.train, student.train, {},
                                   &Example::hash, &Example::hash)) {

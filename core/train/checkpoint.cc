@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,24 +11,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "common/errors.h"
 #include "common/files.h"
 #include "common/mapped_file.h"
 #include "common/status.h"
+#include "core/train/checkpoint_layout.h"
 
 namespace rankfold {
 namespace {
 
-// Version 1 has no phases, and so reads as the first phase of a job.
-constexpr int64_t kFormatVersion = 2;
 constexpr std::string_view kOutputs = "outputs/";
-constexpr std::array<char, 8> kMagic = {'R', 'F', 'O', 'L', 'D', 'C', 'K', 'P'};
-
-struct Preamble {
-  std::array<char, 8> magic = kMagic;
-  int64_t version = kFormatVersion;
-  uint64_t header_bytes = 0;
-};
 
 struct Type {
   std::string_view name;
@@ -46,12 +36,6 @@ constexpr std::array<Type, 9> kTypes = {{{"F64", at::kDouble},
                                          {"U8", at::kByte},
                                          {"BOOL", at::kBool}}};
 
-// The zeros that follow a part of `bytes` bytes.
-std::string_view PaddingAfter(size_t bytes) {
-  static constexpr std::array<char, 8> kZeros{};
-  return {kZeros.data(), -bytes % kZeros.size()};
-}
-
 absl::Status WriteTensor(const at::Tensor& tensor, Host::Append append) {
   const at::Tensor flat = tensor.detach().reshape({-1});
   // In pieces, so that a GPU's tensor needs little of the host's memory.
@@ -65,30 +49,12 @@ absl::Status WriteTensor(const at::Tensor& tensor, Host::Append append) {
   return append(PaddingAfter(flat.nbytes()));
 }
 
-absl::Status Damaged() {
-  return Error(
-      absl::StatusCode::kDataLoss, "CHECKPOINT_DAMAGED",
-      "the checkpoint cannot be read; submit the job again under a new id");
-}
-
-// Takes the tensor off the front of `bytes`.
-absl::StatusOr<at::Tensor> ReadTensor(
-    const internal::CheckpointHeader::Tensor& entry, std::string_view& bytes) {
-  const auto type = std::ranges::find(kTypes, entry.type(), &Type::name);
-  if (type == kTypes.end()) return Damaged();
-  size_t size = c10::elementSize(type->type);
-  for (const int64_t axis : entry.shape()) {
-    if (axis < 0 || __builtin_mul_overflow(size, axis, &size)) return Damaged();
-  }
-  if (size > bytes.size() || size + PaddingAfter(size).size() > bytes.size()) {
-    return Damaged();
-  }
-  at::Tensor tensor = at::from_blob(
+at::Tensor TensorOf(const internal::CheckpointHeader::Tensor& entry,
+                    std::string_view bytes) {
+  return at::from_blob(
       const_cast<char*>(bytes.data()),
       std::vector<int64_t>(entry.shape().begin(), entry.shape().end()),
-      type->type);
-  bytes.remove_prefix(size + PaddingAfter(size).size());
-  return tensor;
+      std::ranges::find(kTypes, entry.type(), &Type::name)->type);
 }
 
 }  // namespace
@@ -116,12 +82,7 @@ absl::Status WriteCheckpoint(const JobState& state, Host::Append append) {
   }
   *header.mutable_numbers() = {state.learner.numbers.begin(),
                                state.learner.numbers.end()};
-  const std::string text = header.SerializeAsString();
-  const Preamble preamble{.header_bytes = text.size()};
-  RETURN_IF_ERROR(
-      append({reinterpret_cast<const char*>(&preamble), sizeof(preamble)}));
-  RETURN_IF_ERROR(append(text));
-  RETURN_IF_ERROR(append(PaddingAfter(text.size())));
+  RETURN_IF_ERROR(append(CheckpointStart(header)));
   for (const auto& [name, tensor] : tensors) {
     RETURN_IF_ERROR(WriteTensor(tensor, append));
   }
@@ -129,38 +90,20 @@ absl::Status WriteCheckpoint(const JobState& state, Host::Append append) {
 }
 
 absl::StatusOr<JobState> ReadCheckpoint(std::string_view bytes) {
-  Preamble preamble;
-  if (bytes.size() < sizeof(preamble) || bytes.size() % 8 != 0) {
-    return Damaged();
-  }
-  std::memcpy(static_cast<void*>(&preamble), bytes.data(), sizeof(preamble));
-  bytes.remove_prefix(sizeof(preamble));
-  if (preamble.magic != kMagic) return Damaged();
-  if (preamble.version > kFormatVersion) {
-    return Error(absl::StatusCode::kFailedPrecondition, "CHECKPOINT_TOO_NEW",
-                 absl::StrCat("the checkpoint has format ", preamble.version,
-                              ", and this worker knows only those up to ",
-                              kFormatVersion, "; run a newer one"));
-  }
-  JobState saved;
-  if (preamble.header_bytes > bytes.size() ||
-      !saved.header.ParseFromString(bytes.substr(0, preamble.header_bytes))) {
-    return Damaged();
-  }
-  bytes.remove_prefix(preamble.header_bytes +
-                      PaddingAfter(preamble.header_bytes).size());
-  for (const auto& entry : saved.header.tensors()) {
-    ASSIGN_OR_RETURN(const at::Tensor tensor, ReadTensor(entry, bytes));
+  ASSIGN_OR_RETURN(CheckpointParts parts, SplitCheckpoint(bytes));
+  JobState saved{.header = std::move(parts.header)};
+  for (int i = 0; i < saved.header.tensors_size(); ++i) {
+    const auto& entry = saved.header.tensors(i);
+    const at::Tensor tensor = TensorOf(entry, parts.tensors[i]);
     std::string_view name = entry.name();
     if (absl::ConsumePrefix(&name, kOutputs)) {
-      const std::pair<std::string, std::string> parts =
+      const std::pair<std::string, std::string> names =
           absl::StrSplit(name, absl::MaxSplits('/', 1));
-      saved.outputs[parts.first][parts.second] = tensor.clone();
+      saved.outputs[names.first][names.second] = tensor.clone();
     } else {
       saved.learner.tensors[entry.name()] = tensor;
     }
   }
-  if (!bytes.empty()) return Damaged();
   saved.learner.numbers = {saved.header.numbers().begin(),
                            saved.header.numbers().end()};
   return saved;

@@ -10,6 +10,7 @@ unity_library(
         "//common:hashed_file",
         "//common:messages",
         "//common:rpc",
+        "//common:shards",
         "//core/data",
         "//core/methods:rules",
         "//core/plan",

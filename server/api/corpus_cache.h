@@ -2,11 +2,14 @@
 #define RANKFOLD_SERVER_API_CORPUS_CACHE_H_
 
 #include "core/data/corpus_builder.h"
+#include "server/api/data_roots.h"
 #include "server/api/reader_queue.h"
 #include "server/store/disk_quotas.h"
 #include "server/store/state_directory.h"
 
 namespace rankfold {
+
+using InputHashes = google::protobuf::Map<std::string, std::string>;
 
 // Tokenises each data set once. The result goes in the file store. A file in
 // `cache/`, named by all that the result depends on, holds its hash and then
@@ -15,19 +18,21 @@ class CorpusCache {
  public:
   // The references must outlive this.
   CorpusCache(const StateDirectory& state, DiskQuotas& quotas,
-              ReaderQueue& readers)
-      : state_(state), quotas_(quotas), readers_(readers) {}
+              const DataRoots& roots, ReaderQueue& readers)
+      : state_(state), quotas_(quotas), roots_(roots), readers_(readers) {}
 
-  // The sources' paths are in the file store.
-  absl::StatusOr<HeldFile> Get(const PlanCall& call,
+  // `inputs` has the hash or the reference of each of the sources' paths.
+  absl::StatusOr<HeldFile> Get(const PlanCall& call, const InputHashes& inputs,
                                const CorpusSources& sources);
 
  private:
   absl::StatusOr<HeldFile> Build(const Caller& caller,
+                                 const InputHashes& inputs,
                                  const CorpusSources& sources);
 
   const StateDirectory& state_;
   DiskQuotas& quotas_;
+  const DataRoots& roots_;
   ReaderQueue& readers_;
 };
 

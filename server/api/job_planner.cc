@@ -176,6 +176,14 @@ absl::StatusOr<Pretrained::Files> JobPlanner::FindModel(
   return files;
 }
 
+absl::StatusOr<v1::FindFilesResponse> JobPlanner::FindFiles(
+    const PlanCall& call, const std::string& path) {
+  if (roots_.empty()) return roots_.Find(path);
+  ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
+                   readers_.Await(call, /*large=*/false, ""));
+  return roots_.Find(path);
+}
+
 absl::Status JobPlanner::CheckModels(const PlanCall& call,
                                      const v1::JobSpec& spec,
                                      const InputHashes& inputs) {
@@ -238,10 +246,13 @@ absl::StatusOr<InputPaths> JobPlanner::FindData(const Caller& caller,
                        " is not in `inputs`; upload it and add its SHA-256"));
     }
     for (const std::string& key : keys) {
-      job.inputs[key] = inputs.at(key);
-      ASSIGN_OR_RETURN(
-          paths[key],
-          PathOf(file.field, FindUpload(state_, caller, inputs.at(key)), job));
+      const std::string& input = job.inputs[key] = inputs.at(key);
+      ASSIGN_OR_RETURN(paths[key],
+                       PathOf(file.field,
+                              DataRoots::IsReference(input)
+                                  ? roots_.Hold(input)
+                                  : FindUpload(state_, caller, input),
+                              job));
     }
   }
   return paths;
@@ -307,9 +318,10 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
   const auto tokenise = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(
         const HeldFile tokenised,
-        corpora_.Get(call, {TaskOf(prepared.resolved.task()), prepared.resolved,
-                            paths, prepared.pretrained.get(), prepared.hold_out,
-                            call.check_cancelled}));
+        corpora_.Get(call, inputs,
+                     {TaskOf(prepared.resolved.task()), prepared.resolved,
+                      paths, prepared.pretrained.get(), prepared.hold_out,
+                      call.check_cancelled}));
     job.corpus_sha256 = tokenised.file.sha256();
     job.leases.push_back(tokenised.lease);
     ASSIGN_OR_RETURN(prepared.corpus, OpenCorpus(tokenised.path));

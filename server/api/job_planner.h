@@ -8,11 +8,10 @@
 #include "absl/status/statusor.h"
 #include "rankfold/v1/plan.pb.h"
 #include "server/api/corpus_cache.h"
+#include "server/api/data_roots.h"
 #include "server/security/caller.h"
 
 namespace rankfold {
-
-using InputHashes = google::protobuf::Map<std::string, std::string>;
 
 // Identifies a spec as written, with the content of its files.
 std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs);
@@ -45,16 +44,22 @@ class JobPlanner {
   };
 
   // The references must outlive this.
-  JobPlanner(const StateDirectory& state, DiskQuotas& quotas, Machine machine)
+  JobPlanner(const StateDirectory& state, DiskQuotas& quotas,
+             const DataRoots& roots, Machine machine)
       : state_(state),
+        roots_(roots),
         readers_(machine.cores),
-        corpora_(state, quotas, readers_),
+        corpora_(state, quotas, roots, readers_),
         machine_(std::move(machine)) {}
 
   // Reads and tokenises every row, unless that was done before, so that a job
   // cannot fail on its data later.
   absl::StatusOr<PlannedJob> Plan(const PlanCall& call, const v1::JobSpec& spec,
                                   const InputHashes& inputs);
+
+  // See the call of that name.
+  absl::StatusOr<v1::FindFilesResponse> FindFiles(const PlanCall& call,
+                                                  const std::string& path);
 
   // See `ValidateJobRequest.models_only`.
   absl::Status CheckModels(const PlanCall& call, const v1::JobSpec& spec,
@@ -107,6 +112,7 @@ class JobPlanner {
                                               PlannedJob& job) const;
 
   const StateDirectory& state_;
+  const DataRoots& roots_;
   ReaderQueue readers_;
   CorpusCache corpora_;
   Machine machine_;

@@ -175,6 +175,15 @@ grpc::Status TrainingService::GetUpload(Context* context,
                 });
 }
 
+grpc::Status TrainingService::FindFiles(Context* context,
+                                        const v1::FindFilesRequest* request,
+                                        v1::FindFilesResponse* response) {
+  return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
+    return planner_.FindFiles(CallOf(*context, caller, /*report_waits=*/false),
+                              request->path());
+  });
+}
+
 grpc::Status TrainingService::ValidateJob(Context* context,
                                           const v1::ValidateJobRequest* request,
                                           v1::Plan* response) {

@@ -42,6 +42,8 @@ class TrainingService final
                           v1::File* response) override;
   grpc::Status GetUpload(Context* context, const v1::GetUploadRequest* request,
                          v1::Upload* response) override;
+  grpc::Status FindFiles(Context* context, const v1::FindFilesRequest* request,
+                         v1::FindFilesResponse* response) override;
   grpc::Status ValidateJob(Context* context,
                            const v1::ValidateJobRequest* request,
                            v1::Plan* response) override;

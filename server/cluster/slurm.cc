@@ -25,12 +25,24 @@ namespace {
 
 // The only text that a shell reads. All that varies is in the environment.
 // NCCL cannot reach a card that Slurm has fenced off, so every task is shown
-// all of the job's, and picks its own.
+// all of the job's, and picks its own. A node may share no disk with the
+// server, so what srun says of a failure comes back as the job's comment. That
+// is public, and gets none of the worker's own log, which is JSON. The trap
+// lets the workers outlive the signal on which they save a checkpoint.
 constexpr char kScript[] =
     R"sh(--wrap=unset SLURM_GPUS_PER_TASK SLURM_TRES_PER_TASK SLURM_TRES_BIND
-exec srun --mpi=pmi2 --kill-on-bad-exit=1 --export=ALL \
+exec 3>&1
+trap : TERM
+said=$({ trap : TERM
+srun --mpi=pmi2 --kill-on-bad-exit=1 --export=ALL \
 --cpus-per-task="$SLURM_CPUS_PER_TASK" "$RANKFOLD_WORKER_PROGRAM" \
-"$RANKFOLD_WORKER_ADDRESS" - "$RANKFOLD_WORKER_DEVICE" SLURM_PROCID)sh";
+"$RANKFOLD_WORKER_ADDRESS" - "$RANKFOLD_WORKER_DEVICE" SLURM_PROCID 2>&1 ||
+echo "srun failed"; } | { trap '' TERM; tee -a /dev/fd/3; })
+case $said in *"srun failed")
+scontrol update JobId="$SLURM_JOB_ID" \
+Comment="$(printf %s "$said" | grep -v '^{' | head -c 400 | tr '\n|' '  ')"
+exit 1
+esac)sh";
 
 // What sbatch says of a job that it would never take.
 constexpr std::array kRefusals = {
@@ -85,7 +97,7 @@ absl::StatusOr<std::string> Output(std::vector<std::string> command,
 }
 
 ClusterJob JobOf(std::string_view id, std::string_view state,
-                 std::string_view reason) {
+                 std::string_view reason, std::string_view comment) {
   const auto is = [&](std::initializer_list<std::string_view> states) {
     return std::ranges::count(states, state) > 0;
   };
@@ -100,11 +112,16 @@ ClusterJob JobOf(std::string_view id, std::string_view state,
                 WorkerExit{"stopped: " + text, WorkerExit::kPreempted}};
   }
   const bool preempted = is({"PREEMPTED"});
+  // Until the script replaces it, the comment is a job's id, with no space.
+  const std::string said =
+      absl::StrContains(comment, ' ')
+          ? ": " + Printable(absl::StripAsciiWhitespace(comment), 400)
+          : "";
   if (preempted || is({"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE",
                        "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "TIMEOUT"})) {
-    return {.exit_status =
-                WorkerExit{"ended: " + text, preempted ? WorkerExit::kPreempted
-                                                       : WorkerExit::kFault},
+    return {.exit_status = WorkerExit{absl::StrCat("ended: ", text, said),
+                                      preempted ? WorkerExit::kPreempted
+                                                : WorkerExit::kFault},
             .live = false,
             .removable = false};
   }
@@ -119,14 +136,14 @@ class Slurm : public Cluster {
   absl::StatusOr<std::map<std::string, ClusterJob>> List() override {
     ASSIGN_OR_RETURN(const std::string text,
                      Output({"squeue", "--noheader", "--all", "--states=all",
-                             user_, "--format=%j|%i|%T|%r"}));
+                             user_, "--format=%j|%i|%T|%k|%r"}));
     std::map<std::string, ClusterJob> jobs;
     listed_.clear();
     for (const std::string_view line : absl::StrSplit(text, '\n')) {
       const std::vector<std::string> parts =
-          absl::StrSplit(line, absl::MaxSplits('|', 3));
-      if (parts.size() < 4 || !line.starts_with(settings_.prefix)) continue;
-      jobs[parts[0]] = JobOf(parts[1], parts[2], parts[3]);
+          absl::StrSplit(line, absl::MaxSplits('|', 4));
+      if (parts.size() < 5 || !line.starts_with(settings_.prefix)) continue;
+      jobs[parts[0]] = JobOf(parts[1], parts[2], parts[4], parts[3]);
       listed_.insert(parts[0]);
     }
     return jobs;

@@ -75,6 +75,25 @@ absl::Status NoRetryLeft(const absl::Status& fault) {
               : ""));
 }
 
+// A job can take the server with it, as where Kubernetes kills a whole
+// container that is out of memory. Running alone lets the other jobs get on.
+AttemptOutcome AfterRestarts(int restarts) {
+  constexpr int kRestartsToRunAlone = 3;
+  constexpr int kMostRestarts = 6;
+  if (restarts < kMostRestarts) {
+    return {.kind = AttemptOutcome::kInterrupted,
+            .cause = absl::AbortedError("the server restarted"),
+            .alone = restarts >= kRestartsToRunAlone};
+  }
+  return {
+      AttemptOutcome::kFailed,
+      Error(absl::StatusCode::kAborted, "SERVER_KEPT_DYING",
+            absl::StrCat(
+                "the server was killed ", restarts,
+                " times while this job ran, with no checkpoint in "
+                "between; give the server more memory, and resume the job"))};
+}
+
 }  // namespace
 
 std::string_view VerbOf(JobAction action) {
@@ -152,9 +171,9 @@ absl::Status JobTable::Recover() {
     unfinished_.push_back({record, clock_.Now()});
     const Job::State state = record.job().state();
     if (state == Job::STATE_PENDING || state == Job::STATE_SUSPENDED) continue;
-    RETURN_IF_ERROR(EndAttempt(record.job().job_id(),
-                               {AttemptOutcome::kInterrupted,
-                                absl::AbortedError("the server restarted")}));
+    const int restarts = record.restarts_since_checkpoint() + 1;
+    unfinished_.back().record.set_restarts_since_checkpoint(restarts);
+    RETURN_IF_ERROR(EndAttempt(record.job().job_id(), AfterRestarts(restarts)));
   }
   return absl::OkStatus();
 }
@@ -205,6 +224,7 @@ absl::StatusOr<Job> JobTable::Revive(JobRecord record) {
   job.clear_end_time();
   job.clear_progress();
   record.clear_lost_since_checkpoint();
+  record.clear_restarts_since_checkpoint();
   record.clear_run_seconds();
   record.set_revived_seconds(absl::ToUnixSeconds(clock_.Now()) + 1);
   // It joins the table only once it is stored.
@@ -338,8 +358,10 @@ absl::Status JobTable::AddCheckpoint(const std::string& job_id,
   *checkpoint.mutable_time() = ToTimestamp(clock_.Now());
   JobRecord record = entry->record;
   record.clear_disk_bytes();
-  if (checkpoint.step() > record.job().checkpoint().step())
+  if (checkpoint.step() > record.job().checkpoint().step()) {
     record.clear_lost_since_checkpoint();
+    record.clear_restarts_since_checkpoint();
+  }
   record.clear_checkpoints();
   *record.add_checkpoints() = checkpoint;
   for (const v1::Checkpoint& older : entry->record.checkpoints()) {

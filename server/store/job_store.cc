@@ -6,6 +6,7 @@
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/json.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "google/protobuf/util/time_util.h"
@@ -170,7 +171,9 @@ absl::StatusOr<v1::Job> JobStore::Delete(const std::string& job_id,
     ASSIGN_OR_RETURN(Files dropped, Index(database, nothing));
     Files inputs = {record.corpus_sha256()};
     for (const auto* files : {&record.job().inputs(), &record.pretrained()}) {
-      for (const auto& [name, sha256] : *files) inputs.insert(sha256);
+      for (const auto& [name, sha256] : *files) {
+        if (!sha256.starts_with(kFileReference)) inputs.insert(sha256);
+      }
     }
     for (const std::string& sha256 : inputs) {
       RETURN_IF_ERROR(database.Change(kForgetUpload, {sha256, job.owner()}));

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/hashed_file.h"
 #include "common/job_states.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 
 namespace rankfold {
@@ -82,7 +83,10 @@ std::set<std::string> FilesNeededBy(const JobRecord& record) {
       for (const auto& [name, sha256] : *inputs) files.insert(sha256);
     }
   }
-  files.erase("");
+  // Some are absent, and an input in a data root is not stored.
+  std::erase_if(files, [](const std::string& file) {
+    return file.empty() || file.starts_with(kFileReference);
+  });
   return files;
 }
 

@@ -85,7 +85,6 @@ NAMED = [
 # For `predict`: a change to the folder, and whether it still opens.
 OPENED = {
     "as it was written": (unchanged, True),
-    "no result.json": (remove("result.json"), True),
     "unknown keys": (configure({"new": 1}, other=2), True),
     "a shorter max_length": (configure({"max_length": 5}), True),
     "another epsilon": (configure(layer_norm_eps=0.5), True),

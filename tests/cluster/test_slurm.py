@@ -167,6 +167,7 @@ def test_what_slurm_refuses_or_cannot_start_ends_by_name(launch, spec):
     job = service.json("wait", "a", status=1)
     assert (job["lost_workers"], job["attempt"]) == (2, 0)
     assert "FAILED" in job["error"]["message"]
+    assert "/absent/$(worker): No such file" in job["error"]["message"]
     service.stop()
     service = launch("--slurm-option=--partition=absent")
     service.run("submit", spec, "--id=b")

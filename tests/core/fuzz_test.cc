@@ -12,6 +12,7 @@
 #include "core/schema/model_size.h"
 #include "core/schema/weight_formats.h"
 #include "core/tasks/registry.h"
+#include "core/train/checkpoint_layout.h"
 #include "simdjson.h"
 #include "tests/support/checks.h"
 
@@ -82,6 +83,10 @@ TEST(FuzzTest, TablesAndTexts) {
            R"({"text":{"0":"a","1":"b"},"y":{"0":1,"1":0}})"},
           {v1::TASK_TEXT_REGRESSION,
            R"({"columns":["text","y"],"index":[0,1],"data":[["a",1.5],["b",0]]})"},
+          {v1::TASK_TEXT_CLASSIFICATION,
+           R"({"input_ids":[1,20,3,0],"attention_mask":[1,1,1,0],"token_type_ids":[0,0,1,0],"y":1})"
+           "\n"
+           R"({"input_ids":"[4 5]","y":0})"},
           {v1::TASK_MASKED_LM, "{\"code\": \"a\\n\\u00e9\"}\n{\"code\": 2}\n"},
           {v1::TASK_CAUSAL_LM,
            "plain tëxt\n\nof lines, one of which is lóng enough to be cut in "
@@ -157,6 +162,32 @@ TEST(FuzzTest, SafetensorsAndConfig) {
       [](const std::string& text) {
         return ReadStoredConfig("f", text).status();
       });
+}
+
+TEST(FuzzTest, Checkpoints) {
+  internal::CheckpointHeader header;
+  for (const int64_t rows : {3, 0}) {
+    auto& tensor = *header.add_tensors();
+    tensor.set_name("a");
+    tensor.set_type("F32");
+    tensor.add_shape(rows);
+    tensor.add_shape(300);
+  }
+  // The damage goes to the start, since the tensors' bytes are not parsed.
+  Fuzz(CheckpointStart(header), [](std::string text) {
+    text += PaddingAfter(text.size());
+    text.append(3600, 'x');
+    const auto parts = SplitCheckpoint(text);
+    if (!parts.ok())
+      return absl::InvalidArgumentError(parts.status().message());
+    for (size_t i = 0; i < parts->tensors.size(); ++i) {
+      const auto& entry = parts->header.tensors(static_cast<int>(i));
+      EXPECT_LE(parts->tensors[i].end(), text.data() + text.size());
+      EXPECT_TRUE(entry.type() != "F32" ||
+                  4 * Product(entry.shape()) == std::ssize(parts->tensors[i]));
+    }
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace

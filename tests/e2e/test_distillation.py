@@ -142,7 +142,9 @@ def test_a_regression_model_follows_a_job(shared, desk, tmp_path):
     teacher["data"] = {"train": "train.jsonl", "eval": "eval.jsonl"}
     first = run(shared, tmp_path, teacher)
     teacher_key = f"distillation.teacher=job:{first['job_id']}"
-    result = run(shared, tmp_path, spec, teacher_key, "output.weights=int8")
+    # A few rows decide the loss, so the student must follow closely.
+    closely = ("distillation.augmented_copies=8", "training.max_steps=900")
+    result = run(shared, tmp_path, spec, teacher_key, "output.weights=int8", *closely)
     assert result["teacher_eval"]["loss"] == pytest.approx(first["eval"]["loss"], rel=1e-3)
     assert result["eval"]["loss"] < 1.3 * first["eval"]["loss"]
     assert result["eval"]["loss"] < 0.8 * result["baseline_eval"]["loss"]
@@ -186,22 +188,20 @@ def test_the_command_the_result_and_the_report_say_that_a_model_is_useless(share
 
 def test_a_good_model_gets_no_warning(shared, tmp_path):
     draw = random.Random(1)
-    # No linear model of words or of their neighbours can tell whether two distant ones agree.
-    pairs = [(draw.choice("ab"), draw.choice("cd")) for _ in range(2000)]
-    rows = [
-        {
-            "text": f"{x} {' '.join(draw.choices('efghij', k=4))} {y}",
-            "label": (x == "a") == (y == "c"),
-        }
-        for x, y in pairs
-    ]
+    # No linear model of words or of their neighbours can tell which of two comes first.
+    rows = []
+    for _ in range(2000):
+        words, (first, second) = draw.choices("efghij", k=6), draw.sample("ab", 2)
+        words.insert(draw.randint(4, 5), second)
+        words.insert(draw.randint(1, 2), first)
+        rows.append({"text": " ".join(words), "label": first})
     write_lines(tmp_path / "rows.jsonl", rows)
     spec = {
         "task": "text_classification",
         "model": SMALL,
         "data": {"train": "rows.jsonl"},
         "method": "dense",
-        "optimizer": {"learning_rate": 0.001},
+        "optimizer": {"learning_rate": 0.003},
         "training": {"max_steps": 600, "batch_size": 32},
     }
     result = run(shared, tmp_path, spec)

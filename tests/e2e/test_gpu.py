@@ -30,6 +30,7 @@ def test_a_shrink_job_is_captured_and_learns_as_on_a_cpu(simulate, tmp_path, fau
     make_teacher(tmp_path)
     service = simulate(faults=fault)
     job = ("shrink", tmp_path / "teacher", tmp_path / "train.jsonl", "--size=80kB")
+    job += ("--eval", tmp_path / "eval.jsonl")
     job += (*sets("model.pooling=mean", "distillation.teacher_epochs=1", "training.max_steps=8"),)
     results = [
         service.json(*job, f"--set=resources.device={d}", f"--id={d}", "--out", tmp_path / d)

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import datasets
 import pandas as pd
 import pytest
 
@@ -43,6 +44,11 @@ def text_file(folder, name, text):
     return name
 
 
+def written(folder, name, write):
+    write(folder / name)
+    return name
+
+
 def mixed_case(row, index):
     return {key.upper() if index % 4 == 3 else key: value for key, value in row.items()}
 
@@ -62,6 +68,12 @@ FORMS = {
         f, "a.txt", "".join(f"__label__{r['label']} {r['text']}\n" for r in ROWS)
     ),
     "keys": lambda f: write_lines(f / "a.jsonl", map(mixed_case, ROWS, range(len(ROWS)))).name,
+    "parquet": lambda f: written(f, "a.data", pd.DataFrame(ROWS).to_parquet),
+    "feather": lambda f: written(f, "a.feather", pd.DataFrame(ROWS).to_feather),
+    "saved data set": lambda f: written(f, "saved", datasets.Dataset.from_list(ROWS).save_to_disk),
+    "partitions": lambda f: written(
+        f, "parts", lambda path: pd.DataFrame(ROWS).to_parquet(path, partition_cols=["label"])
+    ),
     "folder": lambda f: shards(f, "parts"),
     "pattern": lambda f: shards(f, "parts/train-*"),
     "list": lambda f: shards(f, ["parts/train-0.csv", "parts/train-1.jsonl"]),

@@ -14,7 +14,7 @@ from tests.support.harness import ENDLESS, Service, predictions, rankfold
 from tools.package.archive import COMPLETIONS
 from tools.server import ROOT
 
-CPU_PROGRAMS = ("rankfold", "rankfold-server", "rankfold-worker")
+CPU_PROGRAMS = ("rankfold", "rankfold-server", "rankfold-arrow", "rankfold-worker")
 SUBMIT = """
 import importlib.util, sys
 import rankfold

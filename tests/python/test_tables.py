@@ -40,6 +40,11 @@ def test_shards_are_joined_and_splits_are_not(client, tmp_path):
     files[0].rename(tmp_path / "test-0.parquet")
     with pytest.raises(rankfold.InputError, match="several splits"):
         plan(client, tmp_path)
+    (both := tmp_path / "train-and-test").mkdir()
+    for name in ("train.csv", "test.csv"):
+        write_table(both / name, rows)
+    with pytest.raises(rankfold.InputError, match="several splits"):
+        plan(client, both / "*.csv")
     csv = write_table(tmp_path / "a.csv", rows[::3])
     assert plan(client, [csv, *files[1:]]).data == whole
 

@@ -213,6 +213,25 @@ TEST_F(JobTableTest, ADeadlineCountsFromCreationAcrossARestart) {
   EXPECT_THAT(recovered.PastDeadline(), ElementsAre("a"));
 }
 
+TEST_F(JobTableTest, AJobUnderWhichTheServerKeepsDyingRunsAloneAndThenFails) {
+  Must(table_.Add(NewJob("guilty")));
+  Must(table_.Add(NewJob("other")));
+  for (int restarts = 0; restarts <= 6; ++restarts) {
+    JobTable table(store_, metrics_, clock_, /*retries=*/0);
+    CHECK_OK(table.Recover());
+    EXPECT_EQ(Must(store_.Find("guilty")).alone(), restarts >= 3);
+    if (restarts == 6) break;
+    CHECK_OK(table.Start("guilty", ""));
+    CHECK_OK(table.Start("other", ""));
+    v1::Checkpoint checkpoint;
+    checkpoint.set_step(restarts + 1);
+    CHECK_OK(table.AddCheckpoint("other", checkpoint));
+  }
+  EXPECT_EQ(Get("guilty").state(), kFailed);
+  EXPECT_EQ(Get("other").state(), kPending);
+  EXPECT_FALSE(Must(store_.Find("other")).alone());
+}
+
 TEST_F(JobTableTest, OnlyAPausedJobCanBeReplanned) {
   v1::Plan plan;
   plan.mutable_spec()->mutable_resources()->set_replicas(2);

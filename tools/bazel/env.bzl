@@ -68,6 +68,14 @@ cc_library(
     ],
     deps = [":base"],
 )
+
+cc_library(
+    name = "arrow",
+    includes = ["libarrow"],
+    hdrs = glob(["libarrow/**/*.h", "libarrow/**/*.hpp"]),
+    linkopts = {arrow},
+    deps = [":base"],
+)
 """
 
 _HEADER_FOLDERS = [
@@ -112,7 +120,16 @@ def _pinned_environment(ctx):
     for folder in ["ATen", "c10", "torch"]:
         ctx.symlink(torch + "/include/" + folder, "libtorch/" + folder)
 
+    arrow = ctx.os.environ["RANKFOLD_ARROW_PREFIX"] + "/pyarrow"
+    ctx.symlink(arrow + "/include", "libarrow")
+    arrow_libraries = [
+        "-l:" + path.basename
+        for path in ctx.path(arrow).readdir()
+        if path.basename.startswith(("libarrow.so.", "libparquet.so."))
+    ]
+
     build = _HEADER.format(
+        arrow = ["-L" + arrow, "-Wl,-rpath," + arrow] + sorted(arrow_libraries),
         torch = torch,
         headers = ["include/*.h"] + ["include/%s/**" % folder for folder in _HEADER_FOLDERS],
         linkopts = ["-L%s/lib" % prefix, "-Wl,-rpath,%s/lib" % prefix, "-Wl,--as-needed", "-pthread"],
@@ -126,6 +143,6 @@ def _pinned_environment(ctx):
 
 pinned_environment = repository_rule(
     implementation = _pinned_environment,
-    environ = ["CONDA_PREFIX", "RANKFOLD_TORCH_PREFIX"],
+    environ = ["CONDA_PREFIX", "RANKFOLD_ARROW_PREFIX", "RANKFOLD_TORCH_PREFIX"],
     local = True,
 )

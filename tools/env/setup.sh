@@ -60,22 +60,31 @@ install_environment() {
   echo "$prefix"
 }
 
-# Installs PyTorch's wheel with NVIDIA's libraries, and prints their folder. Each version has its own.
+# Installs a wheel with what it needs, and prints their folder. Each version has its own.
+install_wheel() {
+  local prefix=$RANKFOLD_CACHE/$1-$2
+  (
+    flock 9
+    [[ -e $prefix/.complete ]] && exit
+    echo "Installing $1 $2 in $prefix (once; a large download)" >&2
+    rm -rf "$prefix"
+    python -m pip install --quiet --no-compile --root-user-action=ignore --no-warn-conflicts \
+      --target "$prefix" "$1==$2" >&2 || die "pip failed; see the messages above"
+    touch "$prefix/.complete"
+  ) 9>"$RANKFOLD_CACHE/install.lock" || exit
+  echo "$prefix"
+}
+
 install_torch() {
   local version=${RANKFOLD_TORCH:-$(<"${BASH_SOURCE[0]%/*}/torch-version")}
   [[ $version =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] ||
     die "RANKFOLD_TORCH is '$version'; give a whole version of PyTorch, as in tools/env/torch-version"
-  local prefix=$RANKFOLD_CACHE/torch-$version
-  (
-    flock 9
-    [[ -e $prefix/.complete ]] && exit
-    echo "Installing PyTorch $version in $prefix (once; a large download)" >&2
-    rm -rf "$prefix"
-    python -m pip install --quiet --no-compile --root-user-action=ignore --no-warn-conflicts \
-      --target "$prefix" "torch==$version" >&2 || die "pip failed; see the messages above"
-    touch "$prefix/.complete"
-  ) 9>"$RANKFOLD_CACHE/install.lock" || exit
-  echo "$prefix"
+  install_wheel torch "$version"
+}
+
+# The wheel has Arrow's C++ libraries and headers. conda-forge's would bring three clouds' SDKs.
+install_arrow() {
+  install_wheel pyarrow "$(sed -n 's/^pyarrow==//p' "${BASH_SOURCE[0]%/*}/python.txt")"
 }
 
 activate_environment() {
@@ -92,7 +101,8 @@ activate_environment() {
   export PYTHONNOUSERSITE=1
   unset PYTHONPATH PYTHONHOME
   RANKFOLD_TORCH_PREFIX=$(install_torch) || exit
-  export RANKFOLD_TORCH_PREFIX
+  RANKFOLD_ARROW_PREFIX=$(install_arrow) || exit
+  export RANKFOLD_TORCH_PREFIX RANKFOLD_ARROW_PREFIX
 }
 
 # Adds PyTorch and python.txt to the active environment, and makes this checkout's client importable.

@@ -15,6 +15,7 @@ BUILT = ROOT / "bazel-bin"
 CPU_PROGRAMS = (
     BUILT / "client/cli/rankfold",
     BUILT / "server/rankfold-server",
+    BUILT / "server/arrow/rankfold-arrow",
     BUILT / "server/worker/rankfold-worker",
 )
 CUDA_WORKER = BUILT / "server/worker/rankfold-worker-cuda"
@@ -41,13 +42,18 @@ def torch_prefix() -> Path:
     return Path(os.environ["RANKFOLD_TORCH_PREFIX"])
 
 
+def arrow_prefix() -> Path:
+    return Path(os.environ["RANKFOLD_ARROW_PREFIX"])
+
+
 def torch_folders() -> list[Path]:
     return [torch_prefix() / "torch/lib", *sorted(torch_prefix().glob("nvidia/*/lib"))]
 
 
 def needs(files: Iterable[Path], with_torch: bool) -> list[Path]:
     """The libraries that `files` load, but for glibc's and the driver's."""
-    folders = [*torch_folders(), Path(sys.prefix, "lib"), CUDA_KERNELS.parent]
+    folders = [*torch_folders(), arrow_prefix() / "pyarrow", Path(sys.prefix, "lib")]
+    folders.append(CUDA_KERNELS.parent)
     found = list(files)
     given = len(found)
     for file in found:
@@ -95,8 +101,9 @@ def copy_licences(files: Sequence[Path], folder: Path) -> None:
         texts = Path(package.get("extracted_package_dir", ""), "info", "licenses")
         if texts.is_dir():
             shutil.copytree(texts, own, dirs_exist_ok=True)
-    site = torch_prefix().resolve()
-    for wheel in importlib.metadata.distributions(path=[str(site)]):
+    sites = [str(prefix.resolve()) for prefix in (torch_prefix(), arrow_prefix())]
+    for wheel in importlib.metadata.distributions(path=sites):
+        site = Path(str(wheel.locate_file("")))
         if copied.isdisjoint(site / name for name in wheel.files or ()):
             continue
         own = describe(wheel.name, wheel.version, "see the files beside this one")

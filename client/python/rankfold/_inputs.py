@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ from rankfold._directory import PREPROCESSING_FILES, WEIGHTS, check_against_resu
 from rankfold._errors import RankfoldError, field_error
 from rankfold._hub import HubModel, is_hub_name
 from rankfold._progress import note
-from rankfold._shards import find_shards
+from rankfold._shards import FindOnServer, Reference, find_data_files
 from rankfold._spec import TABLE_KEYS, Spec
-from rankfold._tables import is_parquet, rows_of, write_json_lines
+from rankfold._tables import rows_of, write_json_lines
 from rankfold._uploads import upload
 
 MAX_FILE_BYTES = 16 << 30
@@ -26,43 +26,44 @@ MODEL_SETTINGS = ("config.json", "1_Pooling/config.json", "adapter_config.json")
 # A server may drop an upload that no job has, while others are being sent.
 MOST_UPLOADS = 3
 
-Files = dict[str, Path]
+Files = Mapping[str, Path | Reference]
 Getter = Callable[[str], Path | None]
 
 
-def _sources(spec: Spec, key: str, name: str) -> dict[str, Any]:
-    """Files or tables, by their keys among the job's inputs."""
+def _written(spec: Spec, table: Any, path: Path) -> Path:
+    tasks = short_names(spec.message.DESCRIPTOR.fields_by_name["task"].enum_type)
+    # The click is the later label, which the names of a data set's labels may not be.
+    rows = rows_of(table, name_labels=tasks.get(spec.message.task) != "click_prediction")
+    # The mark overrules data.encoding, which may be meant for the other file.
+    write_json_lines(rows, path, mark=bool(spec.message.data.encoding))
+    return path
+
+
+def _files_of(spec: Spec, key: str, name: str, scratch: Path, find: FindOnServer) -> Files:
+    """By their keys among the job's inputs."""
+    files: Files = {name: spec.folder / name}
     if name in spec.tables:
-        return {name: spec.tables[name]}
-    path = spec.folder / name
-    shards = find_shards(name, spec.folder) if key in TABLE_KEYS else {}
-    # A Parquet folder's own names may hold columns.
-    if not shards or (path.is_dir() and is_parquet(path)):
-        return {name: path}
-    return {f"{key}/{shard}": file for shard, file in shards.items()}
+        files = {name: _written(spec, spec.tables[name], scratch / key)}
+    elif key in TABLE_KEYS:
+        files = find_data_files(key, name, spec.folder, find)
+    for file in files.values():
+        if isinstance(file, Path) and (file.stat().st_size > MAX_FILE_BYTES or not file.is_file()):
+            raise ValueError(
+                f"{file} is not a file of at most 16 GiB; name one, several shards, "
+                "or one in a --data-root of the server"
+            )
+    return files
 
 
-def _as_file(spec: Spec, source: Any, converted: Path) -> Path:
-    if not isinstance(source, Path) or is_parquet(source):
-        tasks = short_names(spec.message.DESCRIPTOR.fields_by_name["task"].enum_type)
-        # The click is the later label, which the names of a data set's labels may not be.
-        rows = rows_of(source, name_labels=tasks.get(spec.message.task) != "click_prediction")
-        # The mark overrules data.encoding, which may be meant for the other file.
-        write_json_lines(rows, converted, mark=bool(spec.message.data.encoding))
-        source = converted
-    if not source.is_file() or source.stat().st_size > MAX_FILE_BYTES:
-        raise ValueError(f"{source} is not a file of at most 16 GiB; name one, or several shards")
-    return Path(source)
-
-
-def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
+def _data_files(
+    spec: Spec, scratch: Path, find: FindOnServer
+) -> Iterator[tuple[str, Path | Reference]]:
     for key in (*TABLE_KEYS, "data.tokenizer"):
         name = attrgetter(key)(spec.message)
         if not name or (key, name) == ("data.tokenizer", "bytes"):
             continue
         try:
-            for index, (own, source) in enumerate(_sources(spec, key, name).items()):
-                yield own, _as_file(spec, source, scratch / f"{key}.{index}")
+            yield from _files_of(spec, key, name, scratch, find).items()
         except FileNotFoundError as error:
             path = error.filename or name
             problem = f"there is no file {path}; paths are relative to the spec, if that is a file"
@@ -71,14 +72,24 @@ def _data_files(spec: Spec, scratch: Path) -> Iterator[tuple[str, Path]]:
             raise field_error(key, str(error), "INVALID_DATA") from error
 
 
+def _is_near(typed: str, name: str) -> bool:
+    """Within the few edits that the command allows."""
+    edits = sum(
+        max(end - start, other_end - other_start)
+        for kind, start, end, other_start, other_end in difflib.SequenceMatcher(
+            a=typed.lower(), b=name.lower()
+        ).get_opcodes()
+        if kind != "equal"
+    )
+    return edits <= (1 if len(typed) <= 3 else min(max(len(typed) // 3, 2), 3))
+
+
 def _looks_like_path(model: str, parent: Path) -> bool:
     """Such a name may be private, and is not for the hub's eyes."""
     if "@" in model:
         return False
     models = [config.parent.name for config in parent.glob("*/config.json")]
-    return (parent / model.split("/")[0]).exists() or bool(
-        difflib.get_close_matches(model, models, cutoff=0.8)
-    )
+    return (parent / model.split("/")[0]).exists() or any(_is_near(model, own) for own in models)
 
 
 def _model_source(key: str, model: str, parent: Path) -> Getter:
@@ -117,10 +128,20 @@ class Inputs:
     def call(self, name: str, **fields: Any) -> Any:
         with tempfile.TemporaryDirectory(prefix="rankfold-") as scratch:
             # The data first, because fetching a model may take long.
-            files = dict(_data_files(self._spec, Path(scratch)))
+            files = dict(_data_files(self._spec, Path(scratch), self._find))
             for key in ("model.pretrained", "distillation.teacher"):
                 files |= self._model_files(key)
             return self._call(name, files, fields)
+
+    def _find(self, path: str) -> Sequence[Any]:
+        try:
+            return list(self._connection.call("FindFiles", path=path).files)
+        except UnicodeError:
+            return []
+        except RankfoldError as error:
+            if error.reason != "NOT_IN_DATA_ROOT":
+                raise
+            return []
 
     def _model_files(self, key: str) -> Files:
         """The server says which are missing."""
@@ -129,7 +150,7 @@ class Inputs:
             return {}
         get = _model_source(key, model, self._spec.folder)
 
-        def present(*names: str) -> Files:
+        def present(*names: str) -> dict[str, Path]:
             return {f"{model}/{name}": path for name in names if (path := get(name))}
 
         if settings := present(*MODEL_SETTINGS, *PREPROCESSING_FILES):
@@ -138,8 +159,10 @@ class Inputs:
 
     def _upload(self, files: Files) -> dict[str, str]:
         return {
-            name: upload(self._connection, name, path, self._progress)
-            for name, path in files.items()
+            name: file.text
+            if isinstance(file, Reference)
+            else upload(self._connection, name, file, self._progress)
+            for name, file in files.items()
         }
 
     def _call(self, name: str, files: Files, fields: dict[str, Any]) -> Any:

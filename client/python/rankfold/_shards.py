@@ -1,13 +1,24 @@
-"""Finds the files that a folder, a pattern or a list stands for, by the command's rules."""
+"""Finds the files that a name, a folder, a pattern or a list stands for, by the command's rules."""
 
 import glob
 import os
 import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 SPLITS = {"train", "test", "validation", "valid", "val", "dev", "eval"}
 # Tools leave these beside the data, as in _SUCCESS.
-NOT_DATA = (".", "_", "readme", "license")
+NOT_DATA = (".", "_", "readme", "license", "dataset_info.json", "dataset_dict.json", "state.json")
+
+# Gives the entries of FindFiles for a path, or none.
+FindOnServer = Callable[[str], Sequence[Any]]
+
+
+class Reference(NamedTuple):
+    """Stands for a file that the server reads in place."""
+
+    text: str
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -19,40 +30,71 @@ def _files_in(folder: Path) -> list[Path]:
     ]
 
 
-def _splits(path: Path, root: Path) -> set[str]:
-    return SPLITS.intersection(re.findall("[a-z]+", os.path.relpath(path, root).lower()))
-
-
 def _expand(name: str, folder: Path) -> list[Path]:
     path = folder / name
     if path.is_dir():
-        files, root = sorted(_files_in(path)), path
-    elif path.exists() or not set(name) & set("*?["):
+        return sorted(_files_in(path))
+    if path.exists() or not set(name) & set("*?["):
         return [path]
-    else:
-        pattern = os.path.join(glob.escape(str(folder)), name)  # noqa: PTH118
-        files, root = sorted(map(Path, glob.glob(pattern))), folder  # noqa: PTH207
-    if not files:
-        raise ValueError(f"there is no file to read in {path}; paths are relative to the spec")
-    for file in files:
-        if _splits(file, root) != _splits(files[0], root):
+    pattern = os.path.join(glob.escape(str(folder)), name)  # noqa: PTH118
+    return sorted(map(Path, glob.glob(pattern)))  # noqa: PTH207
+
+
+def _check_one_split(name: str, files: list[Path]) -> None:
+    # The folders that all have in common say nothing.
+    root = os.path.commonpath(files)
+    splits = [
+        SPLITS.intersection(re.findall("[a-z]+", os.path.relpath(file, root).lower()))
+        for file in files
+    ]
+    for file, own in zip(files, splits, strict=True):
+        if own != splits[0]:
             raise ValueError(
                 f"{name} has the files of several splits, such as {files[0].name!r} and "
                 f"{file.name!r}; give a pattern for one, such as train-*"
             )
+
+
+def _is_same_file(path: Path, theirs: Any) -> bool:
+    own = path.stat()
+    return (own.st_size, own.st_mtime_ns) == (theirs.size_bytes, theirs.modified_nanos)
+
+
+def _files_of_name(name: str, folder: Path, find: FindOnServer) -> dict[str, Path | Reference]:
+    """By their normal paths."""
+    path = os.path.normpath(folder / name)
+    theirs = {entry.path: entry for entry in find(path)}
+    paths = _expand(name, folder)
+    only_there = bool(theirs) and not (paths and paths[0].exists())
+    if only_there:
+        paths = list(map(Path, theirs))
+    if not paths:
+        raise ValueError(f"there is no file to read in {path}; paths are relative to the spec")
+    _check_one_split(name, paths)
+    files: dict[str, Path | Reference] = {}
+    for file in paths:
+        same = theirs.get(normal := os.path.normpath(file))
+        if same and (only_there or _is_same_file(file, same)):
+            files[normal] = Reference(same.reference)
+        else:
+            files[normal] = file
     return files
 
 
-def find_shards(name: str, folder: Path) -> dict[str, Path]:
-    """By the names that errors show. Empty for a single file. A list has a name on each line."""
-    shards = {}
+def find_data_files(
+    key: str, name: str, folder: Path, find: FindOnServer
+) -> dict[str, Path | Reference]:
+    """By their keys among a job's inputs. A list has a name on each line.
+
+    The server's file is used only if this machine has the same one or none.
+    """
+    folder = folder.resolve()
+    files = {}
     for part in name.split("\n"):
-        files = _expand(part, folder)
-        if files[0] == folder / name:
-            break
-        for file in files:
-            shards[str(file) if Path(part).is_absolute() else os.path.relpath(file, folder)] = file
-    return shards
+        for path, file in _files_of_name(part, folder, find).items():
+            shown = path if Path(part).is_absolute() else os.path.relpath(path, folder)
+            files[name if path == os.path.normpath(folder / name) else f"{key}/{shown}"] = file
+    return files
 
 
 def names_files(items: list[object], folder: Path) -> bool:
@@ -61,6 +103,7 @@ def names_files(items: list[object], folder: Path) -> bool:
     if not names or len(names) < len(items):
         return False
     try:
-        return _expand(names[0], folder)[0].exists()
+        # Such a file may be only on the server.
+        return names[0].startswith("/") or any(map(Path.exists, _expand(names[0], folder)))
     except (OSError, ValueError):
         return False

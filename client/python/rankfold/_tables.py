@@ -1,6 +1,6 @@
-"""Turns tables into JSON Lines, in which a row's line is its number.
+"""Turns tables in memory into JSON Lines, in which a row's line is its number.
 
-No library is imported for a table in memory: whoever has one has imported its library already.
+No library is imported for a table: whoever has one has imported its library already.
 """
 
 import codecs
@@ -13,8 +13,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 from uuid import UUID
-
-from rankfold._errors import needs_extra
 
 Row = Mapping[str, Any]
 
@@ -34,15 +32,6 @@ def is_table(value: Any) -> bool:
         or _is(value, "datasets", "Dataset", "IterableDataset")
         or _is(value, "datasets", "DatasetDict", "IterableDatasetDict")
     )
-
-
-def is_parquet(path: Path) -> bool:
-    if path.is_dir():
-        return any(path.rglob("*.parquet"))
-    with path.open("rb") as file:
-        start = file.read(5)
-    # A CSV file's header may start with these letters too.
-    return start[:4] == b"PAR1" and (start[4:] < b" " or path.suffix == ".parquet")
 
 
 def _distinct(names: Iterable[Any]) -> list[str]:
@@ -133,13 +122,7 @@ def _dataset_rows(dataset: Any, name_labels: bool) -> Iterator[Row]:
 
 
 def rows_of(table: Any, name_labels: bool = False) -> Iterable[Any]:
-    """`table` may be a Parquet file or folder. Raises ValueError with what is wrong."""
-    if isinstance(table, Path):
-        with needs_extra("parquet"):
-            import pyarrow.dataset
-        dataset = pyarrow.dataset.dataset(table, format="parquet", partitioning="hive")
-        batches = dataset.to_batches(batch_size=BATCH_ROWS, use_threads=False)
-        return _arrow_rows(dataset.schema, batches, name_labels)
+    """Raises ValueError with what is wrong."""
     if _is(table, "pandas", "DataFrame"):
         return _frame_rows(table)
     if _is(table, "pyarrow", "Table"):

@@ -6,6 +6,7 @@
 
 #include "common/job_states.h"
 #include "common/status.h"
+#include "core/data/token_ids.h"
 #include "core/tasks/common/text.h"
 
 namespace rankfold {
@@ -13,13 +14,18 @@ namespace {
 
 // Each part of a text is followed by the token that its last one predicts.
 struct ContinuationEncoder {
-  EncodedRow operator()(const Row& row) {
+  absl::StatusOr<EncodedRow> operator()(const Row& row) {
     EncodedRow encoded{.tokens = row.follows ? last : tokenizer.frame.before,
                        .lookahead = 1};
     Ids& tokens = encoded.tokens;
-    const Ids text = tokenizer.Tokenize(row.fields[0]);
-    tokens.insert(tokens.end(), text.begin(), text.end());
-    if (!row.partial && !scoring && end_id) tokens.push_back(*end_id);
+    ASSIGN_OR_RETURN(std::optional<Ids> given, GivenIds(tokenizer, row));
+    if (given) {
+      tokens = *std::move(given);
+    } else {
+      const Ids text = tokenizer.Tokenize(row.fields[0]);
+      tokens.insert(tokens.end(), text.begin(), text.end());
+      if (!row.partial && !scoring && end_id) tokens.push_back(*end_id);
+    }
     last.assign(tokens.end() - (tokens.empty() ? 0 : 1), tokens.end());
     encoded.examples = SplitEvenly(std::max<int64_t>(std::ssize(tokens) - 1, 0),
                                    max_length, scoring);

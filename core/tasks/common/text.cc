@@ -9,8 +9,52 @@
 #include "common/hash.h"
 #include "common/job_states.h"
 #include "common/status.h"
+#include "core/data/token_ids.h"
 
 namespace rankfold {
+namespace {
+
+// These settings work on texts, or change what an id means.
+absl::Status CheckTakesIds(const EncoderSources& sources) {
+  const v1::JobSpec& spec = sources.spec;
+  FieldErrors errors;
+  const auto refuse = [&](bool set, const char* field, const char* remedy) {
+    if (set) {
+      errors.Add(field, absl::StrCat("needs texts, and the rows have only "
+                                     "input_ids; add a text column, or ",
+                                     remedy));
+    }
+  };
+  refuse(!spec.data().prompt().empty(), "data.prompt", "remove it");
+  if (!Trains(spec)) return errors.ToStatus();
+  const bool trims = sources.pretrained != nullptr && spec.output().trim();
+  refuse(trims, "output.trim", "set it to false");
+  refuse(!trims && sources.pretrained != nullptr &&
+             spec.data().has_vocabulary_size(),
+         "data.vocabulary_size", "remove it");
+  refuse(spec.distillation().augmented_copies() > 0,
+         "distillation.augmented_copies", "set it to 0");
+  return errors.ToStatus();
+}
+
+// A long row keeps the special tokens at its end.
+Encoding CutIds(const Tokenizer& tokenizer, Ids ids, int first_length,
+                int max_length) {
+  Encoding encoding{.ids = std::move(ids)};
+  Ids& own = encoding.ids;
+  const bool pair = first_length < std::ssize(own);
+  if (std::ssize(own) > max_length) {
+    encoding.uncut_length = static_cast<int>(own.size());
+    const auto kept =
+        std::min<int64_t>(std::ssize(tokenizer.frame.after), max_length);
+    own.erase(own.begin() + max_length - kept, own.end() - kept);
+  }
+  encoding.first_length =
+      std::min(pair ? first_length : max_length, static_cast<int>(own.size()));
+  return encoding;
+}
+
+}  // namespace
 
 std::vector<std::string_view> TextKeys(
     std::initializer_list<std::string_view> more) {
@@ -48,6 +92,7 @@ void ResolveText(RowFormat format, v1::JobSpec& spec, SpecChecks& checks) {
 absl::StatusOr<Tokenizer> PrepareTokenizer(const EncoderSources& sources,
                                            TokenizerStyle style,
                                            internal::CorpusInfo& info) {
+  if (HasTokenIds(sources.spec.data())) RETURN_IF_ERROR(CheckTakesIds(sources));
   ASSIGN_OR_RETURN(Tokenizer tokenizer, ChooseTokenizer(sources, style, info));
   const StoredConfig none;
   const StoredConfig& stored =
@@ -109,7 +154,13 @@ int64_t CountUnknown(const Tokenizer& tokenizer, const Ids& ids) {
 
 absl::StatusOr<EncodedRow> EncodeSequence(const Tokenizer& tokenizer,
                                           const Row& row, int max_length) {
-  Encoding encoding = tokenizer.Encode(row.fields, max_length);
+  ASSIGN_OR_RETURN(std::optional<Ids> given, GivenIds(tokenizer, row));
+  if (given && given->empty())
+    return absl::InvalidArgumentError(
+        "has no token ids; add some, or remove the row");
+  Encoding encoding =
+      given ? CutIds(tokenizer, *std::move(given), row.first_length, max_length)
+            : tokenizer.Encode(row.fields, max_length);
   if (encoding.ids.empty()) {
     return absl::InvalidArgumentError(
         "has no tokens; use a tokenizer that starts each text with one, as "

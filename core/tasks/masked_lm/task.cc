@@ -4,19 +4,32 @@
 #include <cmath>
 #include <utility>
 
+#include "common/errors.h"
 #include "common/hash.h"
 #include "common/job_states.h"
 #include "common/status.h"
+#include "core/data/token_ids.h"
 #include "core/tasks/common/text.h"
 
 namespace rankfold {
 namespace {
 
+Ids WithoutFrame(Ids ids, const Frame& frame) {
+  if (std::ranges::mismatch(frame.before, ids).in1 == frame.before.end())
+    ids.erase(ids.begin(), ids.begin() + std::ssize(frame.before));
+  if (ids.size() >= frame.after.size() &&
+      std::ranges::equal(frame.after, std::span(ids).last(frame.after.size())))
+    ids.resize(ids.size() - frame.after.size());
+  return ids;
+}
+
 // A long text makes several examples, each with the tokenizer's frame.
-EncodedRow Encode(const Tokenizer& tokenizer, const Row& row, int max_length,
-                  bool scoring) {
-  const Ids text = tokenizer.Tokenize(row.fields[0]);
+absl::StatusOr<EncodedRow> Encode(const Tokenizer& tokenizer, const Row& row,
+                                  int max_length, bool scoring) {
   const Frame& frame = tokenizer.frame;
+  ASSIGN_OR_RETURN(std::optional<Ids> given, GivenIds(tokenizer, row));
+  const Ids text = given ? WithoutFrame(*std::move(given), frame)
+                         : tokenizer.Tokenize(row.fields[0]);
   const auto framing =
       static_cast<int32_t>(frame.before.size() + frame.after.size());
   EncodedRow encoded{
@@ -84,6 +97,13 @@ class MaskedLm : public Task {
   absl::StatusOr<RowEncoder> MakeEncoder(
       const EncoderSources& sources,
       internal::CorpusInfo& info) const override {
+    const v1::DataSpec& data = sources.spec.data();
+    if (HasTokenIds(data) && data.tokenizer().empty() &&
+        sources.pretrained == nullptr) {
+      return FieldError("data.tokenizer",
+                        "is required with input_ids, for the id of the mask; "
+                        "name the one that made them");
+    }
     ASSIGN_OR_RETURN(Tokenizer tokenizer,
                      PrepareTokenizer(sources, {.byte_pairs = true}, info));
     RETURN_IF_ERROR(RequireMaskToken(info));

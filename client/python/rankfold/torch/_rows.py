@@ -15,6 +15,7 @@ Row = list[str]
 
 # The keys of so many rows are a table's columns.
 PREVIEW_ROWS = 200
+ID_COLUMNS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def data_error(message: str) -> InputError:
@@ -29,6 +30,34 @@ def text_of(value: Any) -> str:
     except (TypeError, UnicodeError):
         pass
     raise data_error(f"a cell holds {value!r:.60}; give a single text or number")
+
+
+class TokenIds(str):
+    """A row that came tokenised, without its padding."""
+
+    ids: list[int]
+    types: list[int]
+
+
+def _whole_numbers(value: Any) -> list[int]:
+    try:
+        plain = cell(value)
+        items = re.findall(r"[^][,\s]+", plain) if isinstance(plain, str) else plain or []
+        return [int(str(item)) for item in items]
+    except (TypeError, ValueError):
+        raise data_error(f"a cell holds {value!r:.60}; give a list of whole numbers") from None
+
+
+def _token_ids(row: Any) -> TokenIds:
+    cells = _cells(row, ID_COLUMNS, False) if isinstance(row, Mapping) else [row, None, None]
+    ids, mask, types = map(_whole_numbers, cells)
+    if any(other and len(other) != len(ids) for other in (mask, types)):
+        raise data_error("a row's lists differ in length; tokenise it again")
+    tokens = TokenIds()
+    tokens.ids, tokens.types = (
+        list(itertools.compress(own, mask or itertools.repeat(1))) for own in (ids, types)
+    )
+    return tokens
 
 
 def category_of(text: str) -> str:
@@ -86,5 +115,11 @@ def read_rows(
     preview = list(itertools.islice(remaining, PREVIEW_ROWS))
     if mappings := [row for row in preview if isinstance(row, Mapping)]:
         columns = _choose_columns(set().union(*mappings), [columns, *other_columns])
+    takes_ids = list(map(_folded, columns)) == [_folded(ID_COLUMNS[0])]
     for row in itertools.chain(preview, remaining):
-        yield [text_of(value) for value in _cells(row, columns, needs_keys)]
+        if takes_ids and not isinstance(row, str):
+            if isinstance(row, Mapping):
+                _cells(row, columns, needs_keys)
+            yield [_token_ids(row)]
+        else:
+            yield [text_of(value) for value in _cells(row, columns, needs_keys)]

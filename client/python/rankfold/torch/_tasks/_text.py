@@ -14,10 +14,11 @@ from rankfold.torch._architectures import (
     make_transformer,
     transformers_config,
 )
-from rankfold.torch._rows import Row, data_error
+from rankfold.torch._rows import Row, TokenIds, data_error
 from rankfold.torch._tasks._task import Batch, Task
 
 NO_LABEL = -100
+SPECIAL_TOKENS = 5
 # One sequence, as lists of equal length under the names of a batch.
 Example = dict[str, list[int]]
 
@@ -60,17 +61,52 @@ class TextTask(Task):
         # The special tokens around a single text.
         self.prefix: list[int] = ids[: special.index(0)]
         self.suffix: list[int] = ids[len(ids) - special[::-1].index(0) :]
+        # Rows of ids that came with no tokenizer leave one of numbers, and five special tokens.
+        numbers = len(self.tokenizer) - SPECIAL_TOKENS
+        ends = self.tokenizer.convert_ids_to_tokens([0, max(numbers - 1, 0)])
+        self._numbers = numbers if ends == ["0", str(numbers - 1)] else None
 
     @abstractmethod
     def examples(self, row: Row, training: bool) -> list[Example]:
         """One for most tasks. A language model splits a long text, and has none for no text."""
 
+    def given_ids(self, text: str) -> list[int] | None:
+        """None for a text that the tokenizer can take."""
+        if not isinstance(text, TokenIds):
+            if self._numbers:
+                raise data_error("the model has learnt from ids with no tokenizer; give input_ids")
+            return None
+        size = len(self.tokenizer)
+        if any(id < 0 or (id >= size and not self._numbers) for id in text.ids):
+            raise data_error(f"a token id is not below {size}; use the model's tokenizer")
+        return [
+            id if id < (self._numbers or size) else self.tokenizer.unk_token_id for id in text.ids
+        ]
+
     def tokens(self, text: str) -> list[int]:
         """Without special ones."""
-        return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+        if (ids := self.given_ids(text)) is None:
+            return list(self.tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+        if ids[: len(self.prefix)] == self.prefix:
+            ids = ids[len(self.prefix) :]
+        end = len(ids) - len(self.suffix)
+        return ids[:end] if ids[end:] == self.suffix else ids
+
+    def _given_sequence(self, ids: list[int], types: list[int]) -> Example:
+        """A long row keeps the special tokens at its end."""
+        if not ids:
+            raise data_error("a row has no token ids; add some, or remove it")
+        if len(ids) > self.max_length:
+            ids = ids[: self.max_length - len(self.suffix)] + ids[len(ids) - len(self.suffix) :]
+        if self.config.get("type_vocab_size", 1) == 1:
+            return {"input_ids": ids}
+        return {"input_ids": ids, "token_type_ids": types[: len(ids)] or [0] * len(ids)}
 
     def sequence(self, row: Row) -> Example:
         """A text or a pair, with its special tokens, and cut to fit."""
+        ids = self.given_ids(row[0])
+        if isinstance(row[0], TokenIds):
+            return self._given_sequence(ids or [], row[0].types)
         encoded = self.tokenizer(
             *([text] for text in row),
             truncation="longest_first",
@@ -82,6 +118,8 @@ class TextTask(Task):
 
     def is_too_long(self, row: Row) -> bool:
         """For `sequence`."""
+        if isinstance(row[0], TokenIds):
+            return len(row[0].ids) > self.max_length
         ids = self.tokenizer(*([text] for text in row), verbose=False)["input_ids"]
         return len(ids[0]) > self.max_length
 

@@ -9,10 +9,11 @@ LONGEST_ROW = 8192
 
 class CausalLm(LanguageModel):
     def examples(self, row: Row, training: bool) -> list[Example]:
-        ids = self.prefix + self.tokens(row[0])
+        given = self.given_ids(row[0])
+        ids = self.prefix + self.tokens(row[0]) if given is None else given
         if not ids:
             return []
-        end_id = self.config["eos_token_id"] if training else None
+        end_id = self.config["eos_token_id"] if training and given is None else None
         if isinstance(end_id, list):
             end_id = end_id[0]
         # A text's later tokens are scored with all that the model can see.

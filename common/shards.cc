@@ -1,9 +1,10 @@
-#include "client/shards.h"
+#include "common/shards.h"
 
 #include <glob.h>
 
 #include <algorithm>
 #include <functional>
+#include <ranges>
 #include <set>
 #include <vector>
 
@@ -11,7 +12,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "common/status.h"
 #include "common/text.h"
 
 namespace rankfold {
@@ -24,7 +24,9 @@ using Paths = std::vector<fs::path>;
 bool IsData(const fs::path& path) {
   const std::string name = absl::AsciiStrToLower(path.filename().native());
   return !name.starts_with('.') && !name.starts_with('_') &&
-         !name.starts_with("readme") && !name.starts_with("license");
+         !name.starts_with("readme") && !name.starts_with("license") &&
+         name != "dataset_info.json" && name != "dataset_dict.json" &&
+         name != "state.json";
 }
 
 Paths FilesIn(const fs::path& folder) {
@@ -66,25 +68,29 @@ std::set<std::string> SplitsNamedBy(const fs::path& path) {
   return splits;
 }
 
-absl::StatusOr<Paths> Expand(const std::string& name,
-                             const fs::path& directory) {
+}  // namespace
+
+Paths ExpandName(const std::string& name, const fs::path& directory) {
   std::error_code ignored;
   const bool folder = fs::is_directory(directory / name, ignored);
   if (!folder && (fs::exists(directory / name, ignored) ||
                   name.find_first_of("*?[") == std::string::npos))
-    return Paths{directory / name};
+    return {directory / name};
   Paths files =
       folder ? FilesIn(directory / name) : FilesMatching(name, directory);
-  if (files.empty()) {
-    return absl::NotFoundError(
-        absl::StrCat("there is no file to read in ",
-                     Printable((directory / name).native(), 300),
-                     "; paths are relative to the spec"));
-  }
   std::ranges::sort(files);
+  return files;
+}
+
+absl::Status CheckOneSplit(const std::string& name, const Paths& files) {
+  if (files.empty()) return absl::OkStatus();
+  // The folders that all have in common say nothing.
+  const auto shared = std::distance(
+      files[0].begin(), std::ranges::mismatch(files[0], files.back()).in1);
   const auto splits = [&](const fs::path& file) {
-    return SplitsNamedBy(
-        file.lexically_proximate(folder ? directory / name : directory));
+    fs::path own;
+    for (const fs::path& part : file | std::views::drop(shared)) own /= part;
+    return SplitsNamedBy(own);
   };
   for (const fs::path& file : files) {
     if (splits(file) == splits(files[0])) continue;
@@ -94,23 +100,7 @@ absl::StatusOr<Paths> Expand(const std::string& name,
         Quote(file.filename().native()),
         "; give a pattern for one, such as train-*"));
   }
-  return files;
-}
-
-}  // namespace
-
-absl::StatusOr<std::map<std::string, fs::path>> FindShards(
-    const std::string& name, const fs::path& directory) {
-  std::map<std::string, fs::path> shards;
-  for (const std::string_view part : absl::StrSplit(name, '\n')) {
-    ASSIGN_OR_RETURN(const Paths files, Expand(std::string(part), directory));
-    if (files[0] == directory / name) return shards;
-    for (const fs::path& file : files)
-      shards[fs::path(part).is_absolute()
-                 ? file
-                 : file.lexically_proximate(directory)] = file;
-  }
-  return shards;
+  return absl::OkStatus();
 }
 
 }  // namespace rankfold
