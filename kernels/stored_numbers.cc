@@ -31,6 +31,18 @@ Tensor StoredWeights::Read() const {
 }
 
 void StoredWeights::Write(const Tensor& exact) const {
+  // In halves, so that splitting a large table makes no copies of the whole.
+  constexpr int64_t kMostAtOnce = 1 << 18;
+  if (IsLowPart(rest) && values.is_cpu() && values.numel() > kMostAtOnce &&
+      values.size(0) > 1 && exact.sizes() == values.sizes()) {
+    for (int half = 0; half < 2; ++half) {
+      const auto part = [half](const Tensor& whole) {
+        return whole.chunk(2)[half];
+      };
+      StoredWeights{part(values), part(rest)}.Write(part(exact));
+    }
+    return;
+  }
   values.copy_(exact);
   if (IsLowPart(rest)) {
     rest.copy_(Split(exact).low);

@@ -4,6 +4,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/zeros.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <array>
@@ -35,6 +36,9 @@ at::Tensor Flatten(const std::vector<Parameter*>& members, at::ScalarType type,
     if (tensor.defined()) view.copy_(tensor.detach());
     tensor = view.detach();
   }
+  // No later buffer would fit the holes that the members have left in the heap.
+  constexpr size_t kLargeBytes = 1 << 20;
+  if (flat.is_cpu() && flat.nbytes() >= kLargeBytes) malloc_trim(0);
   return flat;
 }
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 
+from tests.support.clicks import write_clicks
 from tests.support.harness import ENDLESS, FROM_BASE, predictions, sets, write_spec
 from tests.support.hugging_face import tiny_model
 
@@ -52,6 +53,18 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
         held[run["method"]] = sum(parts) / result["parameters"]
     assert (held["dense"], held["bf16"]) == (16, 8)
     assert 4 < held["adalomo"] < 4.2
+
+
+@pytest.mark.parametrize(
+    "setting", ["precision=fp32", "precision=collage_plus", "optimizer.kind=sgd"]
+)
+def test_a_large_dense_table_stays_within_the_estimate(service, tmp_path, setting):
+    write_clicks(tmp_path / "a.csv", 500, seed=1)
+    data = {"train": "a.csv", "table_rows": [10, 1_000_000]}
+    spec = write_spec(tmp_path, task="click_prediction", data=data, method="dense")
+    arguments = ("--out", tmp_path / "out", *sets(setting, "training.max_steps=3"))
+    result = service.json("run", spec, *arguments)["result"]
+    assert 100 << 20 < result["peak_memory_bytes"] <= result["estimated_memory_bytes"]
 
 
 def test_narrower_activations_take_less_memory_and_stay_within_the_estimate(service, plain):
