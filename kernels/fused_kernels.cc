@@ -1,6 +1,7 @@
 // Makes the Kernels out of the registered operators.
 
 #include <ATen/TensorOperators.h>
+#include <ATen/core/grad_mode.h>
 #include <ATen/ops/cat.h>
 
 #include <algorithm>

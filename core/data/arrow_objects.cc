@@ -26,8 +26,9 @@ const char* ArrowFormatOf(const InputFile& file) {
   // A CSV file's header may start with these letters too.
   if (start.starts_with("PAR1") && ((start[4] < ' ' && start[4] != '\t' &&
                                      start[4] != '\r' && start[4] != '\n') ||
-                                    file.name.ends_with(".parquet")))
+                                    file.name.ends_with(".parquet"))) {
     return "parquet";
+  }
   if (start == std::string_view("ARROW1\0\0", 8)) return "file";
   return start.starts_with("\xFF\xFF\xFF\xFF") ? "stream" : nullptr;
 }
@@ -55,8 +56,9 @@ class ArrowObjects : public JsonObjects {
   // The first is the columns' names.
   absl::StatusOr<std::string_view> Next() override {
     if (ended_) return std::string_view();
-    if (++number_ > kMaxLines)
+    if (++number_ > kMaxLines) {
       return DataError(name_, "has more than a billion rows; use fewer");
+    }
     size_t end = text_.find('\n', next_);
     while (end == std::string::npos) {
       text_.erase(0, std::exchange(next_, 0));
@@ -71,8 +73,9 @@ class ArrowObjects : public JsonObjects {
     const std::string_view line =
         std::string_view(text_).substr(next_, end - next_);
     next_ = end + 1;
-    if (line.starts_with('!'))
+    if (line.starts_with('!')) {
       return DataError(name_, Printable(line.substr(1), 400));
+    }
     ended_ = line == ".";
     return ended_ ? std::string_view() : line;
   }
@@ -94,7 +97,8 @@ class ArrowObjects : public JsonObjects {
                        "file again, or give it as JSON Lines");
     }
     text_.append(bytes.data(), count);
-    if ((bytes_left_ -= count) >= 0) return absl::OkStatus();
+    bytes_left_ -= count;
+    if (bytes_left_ >= 0) return absl::OkStatus();
     return DataError(name_,
                      "unpacks to more than 64 MiB and 1,000 times its size; if "
                      "that is meant, give it as CSV or JSON Lines");

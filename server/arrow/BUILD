@@ -8,6 +8,7 @@ unity_binary(
     ]),
     visibility = ["//:__pkg__"],
     deps = [
+        "//common:base",
         "@env//:absl",
         "@env//:arrow",
         "@env//:json",

@@ -13,6 +13,7 @@
 #include <memory>
 #include <string_view>
 
+#include "common/version.h"
 #include "server/arrow/rows.h"
 
 namespace rankfold {
@@ -84,6 +85,10 @@ arrow::Status Read(std::string_view format, const RowOptions& options) {
 // Arguments: parquet, file or stream; names or numbers; and the partitions. The
 // last line of the output is "." or else "!" and what went wrong.
 int main(int argc, char** argv) {
+  if (argc == 2 && argv[1] == std::string_view("--version")) {
+    std::cout << rankfold::kVersion << '\n';
+    return 0;
+  }
   if (argc < 3) {
     std::cerr << "rankfold-arrow is started by rankfold-server; run that\n";
     return 2;

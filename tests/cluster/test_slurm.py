@@ -171,4 +171,5 @@ def test_what_slurm_refuses_or_cannot_start_ends_by_name(launch, spec):
     service.stop()
     service = launch("--slurm-option=--partition=absent")
     service.run("submit", spec, "--id=b")
-    service.await_reason("b", "invalid partition")
+    error = service.json("wait", "b", status=1)["error"]
+    assert error["reason"] == "CLUSTER_REFUSED" and "invalid partition" in error["message"]

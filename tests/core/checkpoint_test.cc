@@ -125,12 +125,13 @@ TEST(CheckpointTest, AnyDamageToItsHeaderIsReadOrRefused) {
       SmallPlan(
           "training { batch_size: 8 max_steps: 2 checkpoint_every_steps: 1 }"),
       "", host);
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed)
   int refused = 0;
   for (int round = 0; round < 3000; ++round) {
     std::string bytes = host.checkpoints.at(1);
-    for (int edit = 0; edit <= round % 3; ++edit)
+    for (int edit = 0; edit <= round % 3; ++edit) {
       bytes[random() % 2000] = static_cast<char>(random());
+    }
     refused += ReadCheckpoint(bytes).ok() ? 0 : 1;
   }
   EXPECT_GT(refused, 0);

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests.support.environments import run_script, virtual_environment, without_environment
@@ -47,9 +48,11 @@ def test_the_unpacked_archive_trains_with_its_own_libraries(built, spec, tmp_pat
     subprocess.run(
         [*run, "--set=method=galore", "--set=resources.replicas=2"], cwd=tmp_path, check=True
     )
-    subprocess.run([*run, "--overwrite"], cwd=tmp_path, check=True)
+    pd.read_json(spec.parent / "rows.jsonl", lines=True).to_parquet(tmp_path / "rows.parquet")
+    parquet = f"--set=data.train={tmp_path}/rows.parquet"
+    subprocess.run([*run, parquet, "--overwrite"], cwd=tmp_path, check=True)
     files = json.loads((tmp_path / "model" / "result.json").read_text())["files"]
-    usual = json.loads(rankfold("run", spec, "--json", "--out", tmp_path / "usual").stdout)
+    usual = json.loads(rankfold("run", spec, parquet, "--json", "--out", tmp_path / "usual").stdout)
     assert files == usual["result"]["files"]
     with Service(tmp_path, programs=root / "bin") as service:
         service.run("submit", spec, "--id=a", "--set=resources.threads=2", *ENDLESS)

@@ -7,7 +7,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from tests.support.environments import installed, run_script, virtual_environment
@@ -60,13 +59,6 @@ def test_the_command_trains_as_the_checkouts_does(venv, spec, tmp_path):
     run_bare(*run, "two", "--set=resources.replicas=2", folder=tmp_path)
     workers = [venv / "rankfold-worker", venv / "rankfold-worker-cuda"]
     assert len({run_bare(one, "--version", folder=tmp_path).stdout for one in workers}) == 1
-
-
-def test_the_command_reads_parquet_with_no_pyarrow(venv, spec, tmp_path):
-    pd.read_json(spec.parent / "rows.jsonl", lines=True).to_parquet(tmp_path / "rows.parquet")
-    plan = (venv / "rankfold", "plan", spec, "--json")
-    given = run_bare(*plan, f"--set=data.train={tmp_path}/rows.parquet", folder=tmp_path).stdout
-    assert json.loads(given)["data"] == json.loads(run_bare(*plan, folder=tmp_path).stdout)["data"]
 
 
 def test_python_trains_with_no_program_on_the_path(venv, spec, tmp_path):

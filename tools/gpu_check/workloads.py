@@ -100,7 +100,7 @@ class Workloads:
 
     def forward_only(self, model: Path) -> Spec:
         """From the model of `roberta`."""
-        spec = self.roberta() | {"model": {"pretrained": str(model)}, "method": "low_rank_lr"}
+        spec: Spec = self.roberta() | {"model": {"pretrained": str(model)}, "method": "low_rank_lr"}
         del spec["data"]["tokenizer"]
         return spec
 

@@ -5,7 +5,15 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from tools.package.layout import CPU_PROGRAMS, CUDA_WORKER, LIBRARIES, LICENCES, lay_out, output
+from tools.package.layout import (
+    ARROW_READER,
+    CPU_PROGRAMS,
+    CUDA_WORKER,
+    LIBRARIES,
+    LICENCES,
+    lay_out,
+    output,
+)
 
 COMPLETIONS = {
     "bash": "share/bash-completion/completions/rankfold",
@@ -31,7 +39,7 @@ def install(prefix: Path, cuda: bool) -> None:
             LIBRARIES,
             LICENCES,
             *COMPLETIONS.values(),
-            *(f"bin/{program.name}" for program in (*CPU_PROGRAMS, CUDA_WORKER)),
+            *(f"bin/{program.name}" for program in (*CPU_PROGRAMS, ARROW_READER, CUDA_WORKER)),
         ]
         for number, part in enumerate(parts):
             (prefix / part).parent.mkdir(parents=True, exist_ok=True)

@@ -36,7 +36,8 @@ def lay_out_tests(root: Path) -> None:
 def gpu_bundle(out: Path) -> Path:
     with tempfile.TemporaryDirectory(prefix=".rankfold-", dir=out) as scratch:
         bundle, tests = Path(scratch, "bundle"), Path(scratch, "tests")
-        full_wheel(bundle)
+        # Arrow's libraries would take a third of what a test machine accepts.
+        full_wheel(bundle, variables={layout.WITHOUT_ARROW: "1"})
         lay_out_tests(tests)
         with tarfile.open(bundle / TESTS_ARCHIVE, "w:xz", preset=3) as file:
             file.add(tests, ".", filter=anonymous)

@@ -15,9 +15,11 @@ BUILT = ROOT / "bazel-bin"
 CPU_PROGRAMS = (
     BUILT / "client/cli/rankfold",
     BUILT / "server/rankfold-server",
-    BUILT / "server/arrow/rankfold-arrow",
     BUILT / "server/worker/rankfold-worker",
 )
+ARROW_READER = BUILT / "server/arrow/rankfold-arrow"
+# A variable, because it has to pass through pip.
+WITHOUT_ARROW = "RANKFOLD_PACKAGE_WITHOUT_ARROW"
 CUDA_WORKER = BUILT / "server/worker/rankfold-worker-cuda"
 CUDA_KERNELS = BUILT / "kernels/librankfold_cuda.so"
 LIBRARIES = "lib/rankfold"
@@ -115,6 +117,8 @@ def copy_licences(files: Sequence[Path], folder: Path) -> None:
 def lay_out(root: Path, cuda: bool, with_torch: bool) -> None:
     """Without PyTorch's libraries, the programs need LD_LIBRARY_PATH to name their folders."""
     programs = [*CPU_PROGRAMS, *([CUDA_WORKER] if cuda else [])]
+    if WITHOUT_ARROW not in os.environ:
+        programs.append(ARROW_READER)
     libraries = [MPI_LIBRARY]
     if cuda and with_torch:
         libraries += [
