@@ -161,8 +161,9 @@ absl::Status Client::AddInput(const std::string& key, const fs::path& path,
 absl::Status Client::UploadAll(const Inputs& inputs) {
   for (const auto& [key, sha256] :
        std::map<std::string, std::string>(inputs.begin(), inputs.end())) {
-    if (input_paths_.contains(sha256))
+    if (input_paths_.contains(sha256)) {
       RETURN_IF_ERROR(Upload(key, input_paths_[sha256], sha256));
+    }
   }
   return absl::OkStatus();
 }
@@ -176,12 +177,14 @@ absl::Status Client::AddModel(const v1::JobSpec& spec, const std::string& model,
       const std::string key = absl::StrCat(model, "/", name);
       if (own.contains(key)) continue;
       absl::Status added = AddInput(key, path, own);
-      if (added.ok())
+      if (added.ok()) {
         added = CheckAgainstResult(directory / model, name, own[key]);
-      if (!added.ok())
+      }
+      if (!added.ok()) {
         return FieldError(
             "model.pretrained", added.message(),
             absl::IsDataLoss(added) ? "INVALID_DATA" : "INVALID_SPEC");
+      }
     }
     return absl::OkStatus();
   };
@@ -212,13 +215,15 @@ absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
     return found;
   };
   const auto add = [&](const SpecFile& named) -> absl::Status {
-    if (named.field == "data.tokenizer")
+    if (named.field == "data.tokenizer") {
       return AddInput(named.name, directory / named.name, inputs);
+    }
     ASSIGN_OR_RETURN(const auto files, FindDataFiles(named, directory, find));
     for (const auto& [key, file] : files) {
       inputs[key] = file.reference;
-      if (file.reference.empty())
+      if (file.reference.empty()) {
         RETURN_IF_ERROR(AddInput(key, file.path, inputs));
+      }
     }
     return absl::OkStatus();
   };

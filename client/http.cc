@@ -29,8 +29,9 @@ size_t OnHeader(char* data, size_t, size_t size, void* own) {
   Transfer& transfer = *static_cast<Transfer*>(own);
   const std::string_view line(data, size);
   if (line.starts_with("HTTP/") &&
-      !absl::SimpleAtoi(line.substr(line.find(' ') + 1, 3), &transfer.status))
+      !absl::SimpleAtoi(line.substr(line.find(' ') + 1, 3), &transfer.status)) {
     return 0;
+  }
   if (absl::StripAsciiWhitespace(line).empty()) {
     // A large file's storage may refuse a HEAD.
     transfer.answered = transfer.body == nullptr &&
@@ -50,8 +51,9 @@ size_t OnBody(char* data, size_t, size_t size, void* own) {
   if (transfer.status / 100 != 2) return size;
   // A server may send the whole file in place of the rest.
   if (!std::exchange(transfer.begun, true) && transfer.status == 200 &&
-      ftruncate(transfer.body->number(), 0) != 0)
+      ftruncate(transfer.body->number(), 0) != 0) {
     return 0;
+  }
   transfer.written = transfer.body->Write({data, size});
   return transfer.written.ok() ? size : 0;
 }

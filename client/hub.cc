@@ -209,8 +209,9 @@ absl::StatusOr<std::optional<fs::path>> HubModel::Get(
   ASSIGN_OR_RETURN(HttpResponse head, Request(commit_, file));
   if (head.status == 404) {
     // A cache that cannot be written only costs the question again.
-    if (CreateDirectories(absent.parent_path()).ok())
+    if (CreateDirectories(absent.parent_path()).ok()) {
       Descriptor::Create(absent).IgnoreError();
+    }
     return std::nullopt;
   }
   const std::string tag = TagOf(head);

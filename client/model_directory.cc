@@ -155,8 +155,9 @@ void RemoveOtherDownloads(const fs::path& directory, const fs::path& own) {
 // The id may have gone to another job between two files.
 absl::Status CheckOneJob(const fs::path& staging, const Manifest& incoming) {
   bool same = ReadManifest(staging).files == incoming.files;
-  for (const auto& [name, sha256] : incoming.files)
+  for (const auto& [name, sha256] : incoming.files) {
     same &= Sha256OfFile(staging / name).value_or("") == sha256;
+  }
   if (same) return absl::OkStatus();
   return Error(
       absl::StatusCode::kAborted, "CHECKSUM_MISMATCH",
@@ -199,8 +200,9 @@ absl::Status CheckAgainstResult(const fs::path& directory,
                                 const std::string& sha256) {
   const Manifest manifest = ReadManifest(directory);
   const auto found = manifest.files.find(name);
-  if (found == manifest.files.end() || found->second == sha256)
+  if (found == manifest.files.end() || found->second == sha256) {
     return absl::OkStatus();
+  }
   return absl::DataLossError(absl::StrCat(
       Printable((directory / name).native(), 300),
       " does not have the hash that result.json gives; download the model "

@@ -66,8 +66,9 @@ bool LooksLikePath(const std::string& model, const fs::path& directory) {
   if (fs::exists(directory / *fs::path(model).begin(), ignored)) return true;
   std::vector<std::string> models;
   for (const auto& entry : fs::directory_iterator(directory / ".", ignored)) {
-    if (fs::exists(entry.path() / "config.json", ignored))
+    if (fs::exists(entry.path() / "config.json", ignored)) {
       models.push_back(entry.path().filename());
+    }
   }
   return Nearest(model, models) != nullptr;
 }

@@ -158,8 +158,9 @@ std::string PathOfKey(const google::protobuf::Descriptor& type,
     const Field& field = *type.field(i);
     // Each method has its own keys, so another's would be a wrong guess.
     if (field.message_type() == nullptr || field.is_map() ||
-        field.real_containing_oneof() != nullptr)
+        field.real_containing_oneof() != nullptr) {
       continue;
+    }
     const std::string inner = PathOfKey(*field.message_type(), key);
     if (!inner.empty()) return absl::StrCat(field.name(), ".", inner);
   }
@@ -172,8 +173,9 @@ class SpecReader {
   void ReadDocument(const YAML::Node& root, const std::string& file,
                     const std::vector<std::string>& overrides,
                     v1::JobSpec& spec) {
-    for (const std::string& setting : overrides)
+    for (const std::string& setting : overrides) {
       replaced_.insert(setting.substr(0, setting.find('=')));
+    }
     file_ = file;
     ReadMessage(root, "", spec);
     file_.clear();
@@ -398,8 +400,9 @@ absl::StatusOr<v1::JobSpec> ReadSpec(
   }
   v1::JobSpec spec;
   SpecReader reader;
-  if (!documents.empty())
+  if (!documents.empty()) {
     reader.ReadDocument(documents[0], name, overrides, spec);
+  }
   RETURN_IF_ERROR(reader.status());
   return Override(std::move(spec), overrides);
 }

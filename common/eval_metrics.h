@@ -13,8 +13,11 @@ namespace rankfold {
 struct EvalMetric {
   // Nothing if the task has no such figure.
   std::optional<double> In(const v1::Evaluation& evaluation) const {
-    return (evaluation.*has)() ? std::optional((evaluation.*value)())
-                               : std::nullopt;
+    if (!(evaluation.*has)() ||
+        (same_as != nullptr && (evaluation.*same_as)())) {
+      return std::nullopt;
+    }
+    return (evaluation.*value)();
   }
 
   bool (v1::Evaluation::*has)() const;
@@ -28,6 +31,8 @@ struct EvalMetric {
   const char* title = nullptr;
   const char* gauge;
   const char* help;
+  // It is not shown beside this one.
+  bool (v1::Evaluation::*same_as)() const = nullptr;
 };
 
 inline constexpr auto kEvalMetrics = std::to_array<EvalMetric>({
@@ -76,7 +81,31 @@ inline constexpr auto kEvalMetrics = std::to_array<EvalMetric>({
      .title = "Spearman",
      .gauge = "job_eval_spearman",
      .help = "The same correlation, of their ranks."},
+    {.has = &v1::Evaluation::has_macro_f1,
+     .value = &v1::Evaluation::macro_f1,
+     .before = "macro F1 ",
+     .gauge = "job_eval_macro_f1_ratio",
+     .help = "The mean F1 of the labels in the latest evaluation."},
+    {.has = &v1::Evaluation::has_micro_f1,
+     .value = &v1::Evaluation::micro_f1,
+     .before = "micro F1 ",
+     .title = "Micro F1",
+     .gauge = "job_eval_micro_f1_ratio",
+     .help = "The F1 of all labels together, for several labels a row.",
+     .same_as = &v1::Evaluation::has_accuracy},
+    {.has = &v1::Evaluation::has_entity_f1,
+     .value = &v1::Evaluation::entity_f1,
+     .before = "entity F1 ",
+     .title = "Entity F1",
+     .gauge = "job_eval_entity_f1_ratio",
+     .help = "The F1 of whole entities in the latest evaluation."},
 });
+
+// These are large, and quote the data.
+inline void ClearDetails(v1::Evaluation& evaluation) {
+  evaluation.clear_classes();
+  evaluation.clear_mistakes();
+}
 
 }  // namespace rankfold
 

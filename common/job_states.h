@@ -17,6 +17,15 @@ inline bool Trains(const v1::JobSpec& spec) {
   return spec.operation() <= v1::OPERATION_TRAIN;
 }
 
+// Whether its rows have labels, if the task has any.
+inline bool ReadsLabels(const v1::JobSpec& spec) {
+  return Trains(spec) || spec.operation() == v1::OPERATION_EVALUATE;
+}
+
+inline bool KeepsBest(const v1::JobSpec& spec) {
+  return spec.training().keep() == v1::TrainingSpec::KEEP_BEST;
+}
+
 // Whether weights and gradients are BF16.
 inline bool IsNarrow(v1::Precision precision) {
   return precision > v1::PRECISION_FP32;

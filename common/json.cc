@@ -87,7 +87,8 @@ Json Convert(const pb::Message& message) {
     if (field->is_repeated()) {
       object[name] = Repeated(message, field);
       // So that a script can ask whether a result has any.
-      if (field->full_name() == "rankfold.v1.Result.warnings" &&
+      if ((field->full_name() == "rankfold.v1.Result.warnings" ||
+           &type == v1::Evaluation::descriptor()) &&
           object[name].empty()) {
         object.erase(name);
       }

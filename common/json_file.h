@@ -69,8 +69,9 @@ auto TrustingJson(std::string_view name, const Read& read) -> decltype(read()) {
 template <typename Read>
 auto ReadJson(std::string_view name, std::string_view text, const Read& read)
     -> decltype(read(Json())) {
-  if (IsNestedTooDeeply(text))
+  if (IsNestedTooDeeply(text)) {
     return UnreadableJson(name, "it is nested too deeply");
+  }
   return TrustingJson(name, [&] { return read(Json::parse(text)); });
 }
 

@@ -54,8 +54,10 @@ absl::StatusOr<ChildProcess> ChildProcess::Start(Options options) {
                                      O_WRONLY | O_CREAT | O_APPEND, 0600);
     posix_spawn_file_actions_adddup2(&files, 1, 2);
   }
-  if (options.output)
+  if (options.output) {
     posix_spawn_file_actions_adddup2(&files, *options.output, 1);
+    if (options.two_way) posix_spawn_file_actions_adddup2(&files, 1, 0);
+  }
   sigset_t unblocked;
   sigemptyset(&unblocked);
   posix_spawnattr_t attributes;
@@ -140,8 +142,9 @@ CgroupLimits ReadCgroupLimits(const std::filesystem::path& root) {
       std::ifstream(group / "cpu.cfs_quota_us") >> quota;
       std::ifstream(group / "cpu.cfs_period_us") >> period;
     }
-    if (quota > 0 && period > 0)
+    if (quota > 0 && period > 0) {
       limits.cores = std::min(limits.cores, quota / period);
+    }
     for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
       if (int64_t bytes = 0; std::ifstream(group / file) >> bytes) {
         limits.bytes = std::min(limits.bytes, bytes);

@@ -29,6 +29,8 @@ class ChildProcess {
     std::filesystem::path input = "/dev/null";
     // If set, standard output goes to this descriptor instead.
     std::optional<int> output;
+    // Whether standard input comes from that descriptor too.
+    bool two_way = false;
   };
 
   static absl::StatusOr<ChildProcess> Start(Options options);

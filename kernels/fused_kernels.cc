@@ -10,8 +10,10 @@
 #include <utility>
 
 #include "kernels/kernels.h"
+#include "kernels/library/padded_attention.h"
 #include "kernels/operators/call.h"
 #include "kernels/operators/devices.h"
+#include "kernels/stored_numbers.h"
 
 namespace rankfold {
 namespace {
@@ -114,6 +116,15 @@ class Fused : public Kernels {
   Tensor Attention(const Tensor& queries, const Tensor& keys,
                    const Tensor& values, const AttentionLayout& layout,
                    const Dropout& dropout) const override {
+    if (layout.reach > 0) {
+      // No fused pass has a window. Only the reference draws seeded masks.
+      const Tensor q = Widened(queries);
+      const Tensor k = Widened(keys);
+      const Tensor v = Widened(values);
+      return dropout.probability == 0
+                 ? PaddedAttention(q, k, v, layout, 0)
+                 : ReferenceKernels().Attention(q, k, v, layout, dropout);
+    }
     return Run({.name = "attention",
                 .integers = {layout.heads, layout.first_only ? 1 : 0,
                              dropout.site, layout.causal ? 1 : 0},

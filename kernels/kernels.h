@@ -86,6 +86,9 @@ struct AttentionLayout {
   // Whether a token sees only itself and those before it. Not with
   // `first_only`, and not in AttentionSublayer.
   bool causal = false;
+  // If positive, a token sees only this many on each side. Only in Attention,
+  // and not with `first_only` or `causal`.
+  int64_t reach = 0;
 };
 
 struct AttentionFactors {

@@ -101,8 +101,9 @@ void AddEach(at::TensorList terms, at::TensorList sums) {
   cpu::InParallel(count, 1 + count * kLeastAdditions / (entries + 1),
                   [&](int, fused::Range own) {
                     cpu::Buffer buffer;
-                    for (int64_t i = own.begin; i < own.end(); ++i)
+                    for (int64_t i = own.begin; i < own.end(); ++i) {
                       additions[i].Run(buffer);
+                    }
                   });
 }
 

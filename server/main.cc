@@ -282,8 +282,9 @@ int Main(int argc, char** argv) {
     int signal = 0;
     sigwait(&signals, &signal);
     // Its state is about to be removed.
-    if (options.is_private && signal == SIGINT)
+    if (options.is_private && signal == SIGINT) {
       options.drain = absl::ZeroDuration();
+    }
   });
   if (status.ok()) return 0;
   std::cerr << "rankfold-server: " << status.message() << '\n';

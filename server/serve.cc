@@ -223,8 +223,9 @@ absl::Status Serve(const ServerOptions& options,
       ServerSnapshot now = scheduler.Snapshot();
       now.watchers = watchers.count();
       now.max_disk_bytes = quotas.limit();
-      for (const auto& [owner, bytes] : quotas.Usage())
+      for (const auto& [owner, bytes] : quotas.Usage()) {
         now.owners[owner].disk_bytes = bytes;
+      }
       return now;
     };
     ASSIGN_OR_RETURN(endpoint, MetricsEndpoint::Start(

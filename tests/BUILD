@@ -22,6 +22,7 @@ cc_library(
     deps = [
         ":checks",
         "//core/plan",
+        "//core/tasks",
     ],
 )
 
@@ -118,6 +119,7 @@ cc_test(
         ":plans",
         "//client",
         "//common:base",
+        "//common:hashed_file",
         "//common:messages",
         "//core/data",
         "//core/plan",

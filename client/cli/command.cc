@@ -97,8 +97,9 @@ absl::StatusOr<v1::Job> Command::Follow(const v1::Job& job) {
       job.job_id(), arguments_.after,
       [&](const v1::Event& event) {
         if (event.state_change().state() == v1::Job::STATE_SUCCEEDED &&
-            !arguments_.out.empty())
+            !arguments_.out.empty()) {
           interrupts_.NoteSucceeded();
+        }
         view_->Show(event);
       },
       show_wait);

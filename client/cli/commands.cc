@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/comparison.h"
@@ -89,11 +90,23 @@ class SpecCommands : public Command {
     if (!job.has_result()) {
       std::cerr << FormatJob(job);
     } else if (absl::Status printed = PrintPredictions(job); !printed.ok()) {
-      if (!arguments_.server.empty())
+      if (!arguments_.server.empty()) {
         Say(absl::StrCat(
             "The predictions are kept. Fetch them with `rankfold download ",
             job.job_id(), " --out DIR`."));
+      }
       return printed;
+    }
+    client_->Delete(job.job_id()).IgnoreError();
+    return ExitCodeOf(job);
+  }
+
+  Outcome Evaluate() {
+    ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
+    if (job.has_result()) {
+      Print(job.result().eval(), FormatEvaluationInFull(job.result().eval()));
+    } else {
+      Print(job, FormatJob(job));
     }
     client_->Delete(job.job_id()).IgnoreError();
     return ExitCodeOf(job);
@@ -188,8 +201,11 @@ class SpecCommands : public Command {
   }
 
   absl::StatusOr<v1::JobSpec> Spec() const {
-    const bool predict = arguments_.command == "predict";
-    if (!predict && arguments_.command != "export") {
+    // The commands that do not train are named as their operations.
+    v1::Operation operation = v1::OPERATION_TRAIN;
+    if (!v1::Operation_Parse(
+            "OPERATION_" + absl::AsciiStrToUpper(arguments_.command),
+            &operation)) {
       ASSIGN_OR_RETURN(v1::JobSpec spec,
                        arguments_.command == "shrink"
                            ? ShrinkSpec(arguments_)
@@ -198,11 +214,12 @@ class SpecCommands : public Command {
       return spec;
     }
     v1::JobSpec spec;
-    spec.set_operation(predict ? v1::OPERATION_PREDICT : v1::OPERATION_EXPORT);
+    spec.set_operation(operation);
     std::vector<std::string> settings = {"model.pretrained=" + arguments_.model,
                                          "data.eval=" + arguments_.file};
-    if (arguments_.top)
+    if (arguments_.top) {
       settings.push_back(absl::StrCat("output.top=", *arguments_.top));
+    }
     settings.insert(settings.end(), arguments_.overrides.begin(),
                     arguments_.overrides.end());
     return Override(spec, settings);
@@ -269,11 +286,13 @@ class SpecCommands : public Command {
       const std::string& job_id = earlier.jobs(0).job_id();
       absl::StatusOr<v1::Job> job =
           client_->Create(upload.spec, upload.inputs, job_id);
-      if (job.ok() && job->state() == v1::Job::STATE_FAILED)
+      if (job.ok() && job->state() == v1::Job::STATE_FAILED) {
         return client_->Resume(job_id, std::nullopt);
+      }
       if (job.ok() ? job->state() != v1::Job::STATE_CANCELLED
-                   : !absl::IsAlreadyExists(job.status()))
+                   : !absl::IsAlreadyExists(job.status())) {
         return job;
+      }
       // The data has changed since, perhaps by mistake.
       if (earlier.jobs(0).has_result()) {
         return Error(absl::StatusCode::kAlreadyExists, "OUTPUT_EXISTS",
@@ -321,10 +340,14 @@ Outcome Call(Outcome (Commands::*command)(), const Arguments& arguments) {
 
 Outcome Dispatch(const Arguments& arguments) {
   const std::map<std::string, Outcome (SpecCommands::*)()> with_spec = {
-      {"run", &SpecCommands::Run},        {"submit", &SpecCommands::Submit},
-      {"plan", &SpecCommands::Plan},      {"predict", &SpecCommands::Predict},
-      {"export", &SpecCommands::Convert}, {"shrink", &SpecCommands::Shrink},
-      {"compare", &SpecCommands::Compare}};
+      {"run", &SpecCommands::Run},
+      {"submit", &SpecCommands::Submit},
+      {"plan", &SpecCommands::Plan},
+      {"predict", &SpecCommands::Predict},
+      {"export", &SpecCommands::Convert},
+      {"shrink", &SpecCommands::Shrink},
+      {"compare", &SpecCommands::Compare},
+      {"evaluate", &SpecCommands::Evaluate}};
   const std::map<std::string, Outcome (JobCommands::*)()> with_job = {
       {"watch", &JobCommands::Watch},       {"wait", &JobCommands::Wait},
       {"get", &JobCommands::Get},           {"list", &JobCommands::List},

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "client/cli/comparison.h"
+#include "client/report/class_tables.h"
 #include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/json.h"
@@ -19,8 +20,6 @@
 
 namespace rankfold {
 namespace {
-
-using Table = std::vector<std::vector<std::string>>;
 
 std::string Align(const Table& table) {
   std::vector<size_t> widths;
@@ -99,6 +98,11 @@ Table DescribeData(const v1::Plan& plan) {
                              FormatCount(data.eval_rows()),
                              spec.eval().empty() ? " held out" : " to evaluate")
               : FormatCount(data.eval_rows()) + " to score"}};
+  if (data.has_selection_rows()) {
+    absl::StrAppend(&table[0][1], ", ", FormatCount(data.selection_rows()),
+                    " to choose the ",
+                    KeepsBest(plan.spec()) ? "best model" : "threshold", " on");
+  }
   if (!data.table_rows().empty()) {
     table.push_back({"Numbers", spec.numeric_columns().empty()
                                     ? "none"
@@ -123,11 +127,18 @@ Table DescribeData(const v1::Plan& plan) {
              FormatCount(data.vocabulary_size()),
              built ? " built from them)" : ")")});
   }
-  if (trains && !spec.label_column().empty()) {
+  if (plan.spec().task() == v1::TASK_INSTRUCTION_TUNING) {
+    if (!spec.label_column().empty()) {
+      table.push_back({"Answer", Quote(spec.label_column())});
+    }
+  } else if (trains &&
+             (!spec.label_column().empty() || !data.labels().empty())) {
     table.push_back(
-        {"Label", absl::StrCat(Quote(spec.label_column()), ": ",
-                               data.labels().empty() ? "numbers"
-                                                     : Quoted(data.labels()))});
+        {"Label",
+         absl::StrCat(
+             spec.label_column().empty() ? "a column for each"
+                                         : Quote(spec.label_column()),
+             ": ", data.labels().empty() ? "numbers" : Quoted(data.labels()))});
   }
   if (data.has_unlabelled_rows()) {
     std::string text =
@@ -210,6 +221,10 @@ void AddResult(const v1::Result& result, Table& table) {
     absl::StrAppendFormat(&time, ", %.1f ms a step",
                           1e3 * result.step_seconds());
   }
+  if (result.has_best_step()) {
+    absl::StrAppend(&time, "; kept the model of step ",
+                    FormatCount(result.best_step()));
+  }
   table.push_back({"Training", time});
   if (result.has_peak_memory_bytes()) {
     table.push_back({"Peak memory", FormatBytes(result.peak_memory_bytes())});
@@ -231,6 +246,17 @@ std::string FormatEvaluation(const v1::Evaluation& evaluation) {
   }
   return absl::StrFormat("%sloss %.4f on %s rows", out, evaluation.loss(),
                          FormatCount(evaluation.rows()));
+}
+
+std::string FormatEvaluationInFull(const v1::Evaluation& evaluation) {
+  constexpr int kWidestMatrix = 12;
+  std::string out = FormatEvaluation(evaluation) + "\n";
+  for (const Table& table :
+       {ClassTable(evaluation), ConfusionTable(evaluation, kWidestMatrix),
+        MistakeTable(evaluation)}) {
+    if (!table.empty()) out += "\n" + Align(table);
+  }
+  return out;
 }
 
 std::string FormatMethodFigures(const v1::Progress& progress) {
@@ -316,8 +342,10 @@ std::string FormatPlan(const v1::Plan& plan) {
          FormatCount(layer.parameters()), Printable(layer.note(), 200)});
   }
   const v1::JobSpec& spec = plan.spec();
+  const Table counts = LabelCountTable(plan.data());
   return absl::StrCat(
-      FormatData(plan), "\n", Align(layers), "\n",
+      FormatData(plan), "\n", counts.empty() ? "" : Align(counts) + "\n",
+      Align(layers), "\n",
       Align({{"Method", DescribeMethod(spec)},
              {"At the start", FormatSize(plan.size())},
              {"Training",

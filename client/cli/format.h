@@ -16,6 +16,8 @@ std::string FormatWaiting(const v1::Waiting& waiting);
 std::string FormatGpuCheck(const v1::GpuCheck& check);
 std::string FormatWarmStart(const v1::WarmStart& start);
 std::string FormatEvaluation(const v1::Evaluation& evaluation);
+// With the figures of each class, and the confusion matrix if it is small.
+std::string FormatEvaluationInFull(const v1::Evaluation& evaluation);
 
 // Of the precision and the low-rank method. It may be empty.
 std::string FormatMethodFigures(const v1::Progress& progress);

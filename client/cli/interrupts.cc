@@ -50,9 +50,10 @@ void Interrupts::Await() {
   const absl::MutexLock lock(mutex_);
   if (finished_) return;
   if (server_ != nullptr) {
-    if (!job_id_.empty())
+    if (!job_id_.empty()) {
       server_->set_kept(succeeded_ ||
                         (signal != SIGINT && server_->resumable()));
+    }
     const bool kept = server_->kept();
     const std::string advice = server_->resumable()
                                    ? "The same command goes on from"

@@ -45,10 +45,11 @@ absl::StatusOr<std::unique_ptr<PrivateServer>> PrivateServer::Start(
   ASSIGN_OR_RETURN(const auto program, SiblingProgram("rankfold-server"));
   const std::filesystem::path parent = Variable("TMPDIR", "/tmp");
   std::unique_ptr<PrivateServer> server;
-  if (!key.empty())
+  if (!key.empty()) {
     server = InKnownDirectory(
         parent / ("rankfold-" +
                   Sha256Of(absl::StrCat(geteuid(), " ", key)).substr(0, 16)));
+  }
   if (server == nullptr) {
     ASSIGN_OR_RETURN(ScratchDirectory directory,
                      ScratchDirectory::Create(parent, "rankfold-"));

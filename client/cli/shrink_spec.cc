@@ -18,7 +18,8 @@ void DropEmptyLists(nlohmann::ordered_json& object) {
     if (entry->is_object()) DropEmptyLists(*entry);
     // An empty section, such as `distillation`, says something.
     const bool is_list = entry->is_array() || entry.key() == "labels" ||
-                         entry.key() == "label_words";
+                         entry.key() == "label_words" ||
+                         entry.key() == "class_weights";
     entry = is_list && entry->empty() ? object.erase(entry) : std::next(entry);
   }
 }

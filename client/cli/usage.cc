@@ -11,8 +11,8 @@ namespace rankfold {
 namespace {
 
 constexpr char kFooter[] =
-    "Without a server, `shrink`, `run`, `plan`, `compare`, `predict` and\n"
-    "`export` use a private one.\n"
+    "Without a server, `shrink`, `run`, `plan`, `compare`, `predict`,\n"
+    "`evaluate` and `export` use a private one.\n"
     "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size\n"
     "target missed, 75 server unreachable or full, 77 not permitted.\n"
     "`rankfold COMMAND --help` has options and examples.";
@@ -82,6 +82,7 @@ void AddExamples(CLI::App& app) {
       {"download",
        {"first --out first-model", "first --out model --overwrite"}},
       {"predict", {"model rows.csv", "job:first rows.csv"}},
+      {"evaluate", {"model rows.csv", "job:first rows.csv --json"}},
       {"export", {"model --format hf --out dense"}},
       {"completion", {"bash > rankfold.bash"}}};
   for (CLI::App* command : app.get_subcommands({})) {
@@ -198,6 +199,9 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
   predict
       ->add_option("--top", arguments.top, "Give only the N likeliest labels")
       ->type_name("N");
+  with_model("evaluate", "Print a model's metrics on a labelled file")
+      ->add_option("FILE", arguments.file, "The labelled rows")
+      ->required();
   CLI::App* convert =
       with_model("export", "Write a dense copy for transformers");
   convert->add_option("--format", "The layout. Default hf")

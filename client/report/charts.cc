@@ -12,6 +12,7 @@
 #include "client/report/html.h"
 #include "common/arithmetic.h"
 #include "common/json.h"
+#include "common/text.h"
 
 namespace rankfold {
 namespace {
@@ -123,7 +124,7 @@ std::string Line(const Series& series, const char* colour, double width,
     if (series.points.size() > 40) continue;
     absl::StrAppendFormat(
         &dots,
-        R"(<circle cx="%.1f" cy="%.1f" r="2.5"><title>step %.0f: %.6g</title></circle>)",
+        R"(<circle cx="%.1f" cy="%.1f" r="2.5"><title>step %.0f: %.4g</title></circle>)",
         x.At(point.step), y.At(point.value), point.step, point.value);
   }
   return absl::StrFormat(
@@ -175,30 +176,30 @@ std::string BondRow(const History& history, const std::string& layer, int bond,
   return out + "</g>";
 }
 
-}  // namespace
+void DropUnmeasured(Series& series) {
+  std::erase_if(series.points,
+                [](const Point& point) { return !std::isfinite(point.value); });
+}
 
-std::string LineChart(std::string_view title, std::vector<Series> series,
-                      const std::vector<v1::StageChange>& stages) {
+// Its `low` is above its `high` if there are no points.
+Axis ValueAxis(const std::vector<Series>& series) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Axis x{0, 1, 52, 540};
   Axis y{kInfinity, -kInfinity, 196, 22};
-  for (Series& one : series) {
-    std::erase_if(one.points, [](const Point& point) {
-      return !std::isfinite(point.value);
-    });
-    one.points = Thinned(one.points);
+  for (const Series& one : series) {
     for (const Point& point : one.points) {
-      x.high = std::max(x.high, point.step);
       y.low = std::min(y.low, point.value);
       y.high = std::max(y.high, point.value);
     }
   }
-  if (y.low > y.high) return "";
+  if (y.low > y.high) return y;
   const double margin =
       0.05 * std::max({y.high - y.low, 0.02 * std::abs(y.high), 1e-6});
   y.low = y.low >= 0 ? std::max(0.0, y.low - margin) : y.low - margin;
   y.high += margin;
+  return y;
+}
 
+std::string Grid(const Axis& x, const Axis& y) {
   std::string drawing;
   for (const double value : y.Ticks()) {
     absl::StrAppendFormat(
@@ -206,7 +207,56 @@ std::string LineChart(std::string_view title, std::vector<Series> series,
         y.At(value), x.to,
         Text(x.from - 6, y.At(value) + 4, "end", absl::StrCat(value)));
   }
-  drawing += StepAxis(x, y.to, y.from, stages);
+  return drawing;
+}
+
+}  // namespace
+
+std::string SizeChart(std::string_view title, std::vector<Series> series) {
+  // In powers of 2.
+  Axis x{64, 0, 52, 540};
+  for (Series& one : series) {
+    DropUnmeasured(one);
+    for (const Point& point : one.points) {
+      x.low = std::min(x.low, std::floor(std::log2(point.step) - 0.1));
+      x.high = std::max(x.high, std::ceil(std::log2(point.step) + 0.1));
+    }
+  }
+  const Axis y = ValueAxis(series);
+  if (y.low > y.high) return "";
+  std::string drawing = Grid(x, y) + Text((x.from + x.to) / 2, y.from + 32,
+                                          "middle", "model size");
+  for (const double power : x.Ticks(1)) {
+    drawing +=
+        Text(x.At(power), y.from + 16, power == x.high ? "end" : "middle",
+             FormatBytes(std::llround(std::exp2(power))));
+  }
+  std::string keys;
+  for (size_t i = 0; i < series.size(); ++i) {
+    for (const auto [bytes, value] : series[i].points) {
+      const char* colour = kColours[i % kColours.size()];
+      absl::StrAppendFormat(
+          &drawing,
+          R"(<circle cx="%.1f" cy="%.1f" r="5" fill="%s"><title>%s: %.4g in %s</title></circle>)",
+          x.At(std::log2(bytes)), y.At(value), colour, Escape(series[i].name),
+          value, FormatBytes(std::llround(bytes)));
+      keys += Key(colour, series[i].name);
+    }
+  }
+  return Figure(title, keys, 560, y.from + 38, drawing);
+}
+
+std::string LineChart(std::string_view title, std::vector<Series> series,
+                      const std::vector<v1::StageChange>& stages) {
+  Axis x{0, 1, 52, 540};
+  for (Series& one : series) {
+    DropUnmeasured(one);
+    one.points = Thinned(one.points);
+    for (const Point& point : one.points) x.high = std::max(x.high, point.step);
+  }
+  const Axis y = ValueAxis(series);
+  if (y.low > y.high) return "";
+  std::string drawing = Grid(x, y) + StepAxis(x, y.to, y.from, stages);
   std::string keys;
   for (size_t i = 0; i < series.size(); ++i) {
     if (series[i].points.empty()) continue;
@@ -251,8 +301,11 @@ std::string RankHeatMap(const History& history) {
   }
   std::string keys;
   for (const double rank : Axis{0, static_cast<double>(most), 0, 1}.Ticks(1)) {
-    keys += Key(Shade(static_cast<int>(rank), most), absl::StrCat(rank));
+    if (rank < most) {
+      keys += Key(Shade(static_cast<int>(rank), most), absl::StrCat(rank));
+    }
   }
+  keys += Key(Shade(most, most), absl::StrCat(most));
   return Figure("Ranks: a stripe for each bond", keys, 1180, top + 38,
                 drawing + StepAxis(x, kTop, top, history.stages));
 }

@@ -24,6 +24,9 @@ struct Series {
 std::string LineChart(std::string_view title, std::vector<Series> series,
                       const std::vector<v1::StageChange>& stages);
 
+// Each series is one point, with a model's bytes in place of its step.
+std::string SizeChart(std::string_view title, std::vector<Series> series);
+
 // A row for each bond of each layer, in the model's order.
 std::string RankHeatMap(const History& history);
 

@@ -15,7 +15,8 @@ constexpr char kHead[] = R"html(<!DOCTYPE html>
 <style>
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430; background: #fff;
   max-width: 1180px; margin: 0 auto; padding: 12px 24px 48px; }
-h1, h2, p, td { overflow-wrap: anywhere; }
+h1, h2, p { overflow-wrap: anywhere; }
+td { overflow-wrap: break-word; max-width: 40em; }
 h2 { margin-top: 36px; }
 figure { margin: 12px 0; }
 figcaption, summary { font-weight: 600; }
@@ -24,6 +25,9 @@ svg { display: block; width: 100%; }
 svg text { font-size: 12px; fill: #566273; }
 .charts { display: grid; gap: 0 28px;
   grid-template-columns: repeat(auto-fill, minmax(min(420px, 100%), 1fr)); }
+.tables { display: flex; flex-wrap: wrap; gap: 0 44px; align-items: flex-start; }
+.tables section { max-width: 100%; }
+h3 { margin: 18px 0 0; font-size: 1em; }
 .key { margin-left: 12px; white-space: nowrap; display: inline-block; }
 .table { overflow-x: auto; margin: 12px 0; }
 table { border-collapse: collapse; }

@@ -13,6 +13,7 @@
 #include "absl/strings/str_format.h"
 #include "client/report/charts.h"
 #include "client/report/html.h"
+#include "client/report/sections.h"
 #include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/json.h"
@@ -82,6 +83,18 @@ std::string MemoryByPart(const History& job) {
                    job.stages);
 }
 
+std::string QualityAgainstSize(const EvalMetric& metric, Jobs jobs) {
+  std::vector<Series> series;
+  for (const History& one : jobs) {
+    const v1::Result& result = one.job.result();
+    series.push_back({one.job.job_id(),
+                      {{static_cast<double>(result.model_bytes()),
+                        ValueOf(metric, result.eval())}}});
+  }
+  return SizeChart(absl::StrCat(metric.title, ", against size"),
+                   std::move(series));
+}
+
 std::string Charts(Jobs jobs) {
   std::string out = R"(<div class="charts">)";
   if (const History& job = jobs[0]; jobs.size() == 1) {
@@ -91,6 +104,9 @@ std::string Charts(Jobs jobs) {
                    SeriesOf("evaluation", job.evaluations, &Evaluation::loss)},
                   job.stages);
   } else {
+    for (const EvalMetric& metric : kEvalMetrics) {
+      if (metric.title != nullptr) out += QualityAgainstSize(metric, jobs);
+    }
     out += Chart("Training loss", jobs, &History::progress, &Progress::loss);
     out += Chart("Evaluation loss", jobs, &History::evaluations,
                  &Evaluation::loss);
@@ -179,9 +195,13 @@ std::string Summary(Jobs jobs) {
             [](const Result& r) { return FormatSeconds(r.train_seconds()); });
   std::string out = HtmlTable(rows);
   for (const History& one : jobs) {
-    for (const std::string& warning : one.job.result().warnings()) {
-      absl::StrAppend(&out, "<p><strong>Warning for ", Escape(one.job.job_id()),
-                      ":</strong> ", Escape(warning), "</p>\n");
+    for (const auto* warnings :
+         {&one.job.plan().warnings(), &one.job.result().warnings()}) {
+      for (const std::string& warning : *warnings) {
+        absl::StrAppend(&out, "<p><strong>Warning for ",
+                        Escape(one.job.job_id()), ":</strong> ",
+                        Escape(warning), "</p>\n");
+      }
     }
     if (one.job.state_reason().empty()) continue;
     absl::StrAppend(&out, "<p>", Escape(one.job.job_id()), ": ",
@@ -197,6 +217,9 @@ void Flatten(const nlohmann::json& value, const std::string& key,
   if (value.empty() && !key.starts_with("method.")) return;
   if (!value.is_object() || value.empty()) {
     settings[key] = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_number_float()) {
+      settings[key] = absl::StrFormat("%.5g", value.get<double>());
+    }
     return;
   }
   for (const auto& [name, inner] : value.items()) {
@@ -241,10 +264,11 @@ std::string ReportPage(const std::vector<History>& jobs) {
     if (several) {
       absl::StrAppend(&body, "<h2>", Escape(one.job.job_id()), "</h2>\n");
     }
-    absl::StrAppend(&body, Charts({&one, 1}), RankHeatMap(one),
-                    several ? "<details>" : "<details open>",
-                    "<summary>Spec</summary>", SpecTable({&one, 1}),
-                    "</details>\n");
+    absl::StrAppend(
+        &body, ComparisonSection(one.job.result()), Charts({&one, 1}),
+        RankHeatMap(one), ClassSections(one.job.result()),
+        DataSection(one.job.plan()), several ? "<details>" : "<details open>",
+        "<summary>Spec</summary>", SpecTable({&one, 1}), "</details>\n");
   }
   return HtmlPage(several ? absl::StrCat("Comparison of ", jobs.size(), " jobs")
                           : "Job " + jobs[0].job.job_id(),

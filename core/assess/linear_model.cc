@@ -8,6 +8,8 @@
 
 #include "common/hash.h"
 #include "core/data/batches.h"
+#include "core/tasks/multi_label_classification/label_set.h"
+#include "core/tasks/registry.h"
 
 namespace rankfold {
 namespace {
@@ -37,10 +39,34 @@ LinearModel::LinearModel(const Corpus& corpus)
       rows_(corpus.LabelledRows()),
       pairs_(corpus.info.detected().text_columns_size() == 2 &&
              corpus.info.detected().prompt().empty()),
+      sets_(TaskOf(corpus.info.task()).row_format().label ==
+            RowFormat::Label::kSet),
       prior_(std::max(corpus.info.summary().labels_size(), 1)) {
   if (outputs() == 1) return;
-  for (const Example& row : rows_) ++prior_[row.label];
-  for (float& count : prior_) count = std::log(count + 0.5F);
+  for (const Example& row : rows_) {
+    for (const int32_t label : LabelsOf(row)) ++prior_[label];
+  }
+  for (float& count : prior_) {
+    count =
+        std::log((count + 0.5F) /
+                 (sets_ ? static_cast<float>(rows_.size()) - count + 0.5F : 1));
+  }
+}
+
+std::span<const int32_t> LinearModel::LabelsOf(const Example& row) const {
+  return sets_ ? LabelSetOf(corpus_, row).value_or(std::span<const int32_t>())
+               : std::span(&row.label, 1);
+}
+
+std::vector<float> LinearModel::Residuals(std::vector<float> scores,
+                                          const Example& row) const {
+  if (sets_) {
+    for (float& score : scores) score = 1 / (1 + std::exp(-score));
+  } else {
+    Softmax(scores);
+  }
+  for (const int32_t label : LabelsOf(row)) scores[label] -= 1;
+  return scores;
 }
 
 // In units of the labels' deviation, from their mean.
@@ -145,8 +171,7 @@ void LinearModel::Train(std::span<const Example> rows, int64_t most_visits,
       // A step of a squared error must not overshoot.
       errors[0] = (errors[0] - TargetOf(row)) / 32;
     } else {
-      Softmax(errors);
-      errors[row.label] -= 1;
+      errors = Residuals(std::move(errors), row);
     }
     const float step =
         rate * static_cast<float>(visits - visit) / static_cast<float>(visits);
@@ -165,6 +190,12 @@ double LinearModel::Error(std::span<const Example> rows) const {
     std::vector<float> scores = Score(FeaturesOf(row));
     if (outputs() == 1) {
       sum += std::pow(scores[0] - TargetOf(row), 2);
+      continue;
+    }
+    if (sets_) {
+      for (const float error : Residuals(std::move(scores), row)) {
+        sum -= std::log(1 - std::abs(error) + 1e-3);
+      }
       continue;
     }
     Softmax(scores);

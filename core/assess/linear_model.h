@@ -35,12 +35,18 @@ class LinearModel {
   std::vector<float> Score(std::span<const Feature> features) const;
   size_t PlaceOf(const Feature& feature) const;
   float TargetOf(const Example& row) const;
+  std::span<const int32_t> LabelsOf(const Example& row) const;
+  // The probabilities less the true ones.
+  std::vector<float> Residuals(std::vector<float> scores,
+                               const Example& row) const;
   void Train(std::span<const Example> rows, int64_t most_visits, float rate);
   double Error(std::span<const Example> rows) const;
 
   const Corpus& corpus_;
   std::span<const Example> rows_;
   bool pairs_;
+  // Whether a row has any number of labels.
+  bool sets_;
   std::vector<float> prior_;
   // Both are hashed.
   std::vector<float> weights_, inverse_frequencies_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -32,12 +33,17 @@ Figure FigureOf(const Evaluation& evaluation) {
   if (evaluation.has_perplexity()) {
     return {-loss, 0.3, 0.1, "perplexity", evaluation.perplexity()};
   }
-  if (!evaluation.has_accuracy()) {
+  if (!evaluation.has_accuracy() && !evaluation.has_micro_f1()) {
     return {-std::log(std::max(loss, 1e-30)), std::log(1.5), std::log(1.15),
             "squared error", loss};
   }
-  const double share =
+  const bool by_f1 = evaluation.has_entity_f1() || !evaluation.has_accuracy();
+  double share =
       evaluation.has_auc() ? evaluation.auc() : evaluation.accuracy();
+  if (by_f1) {
+    share = evaluation.has_entity_f1() ? evaluation.entity_f1()
+                                       : evaluation.micro_f1();
+  }
   // About two standard errors.
   const double noise =
       2 * std::sqrt(share * (1 - share) /
@@ -45,6 +51,7 @@ Figure FigureOf(const Evaluation& evaluation) {
   if (evaluation.has_auc()) {
     return {share, 0.03 + noise, 0.01 + noise, "AUC", share};
   }
+  if (by_f1) return {share, 0.05 + noise, 0.02 + noise, "F1", share};
   return {share, 0.05 + noise, 0.02 + noise, "accuracy", 100 * share, "%"};
 }
 
@@ -98,7 +105,8 @@ absl::Status CheckNotDiverged(const v1::Result& result, double training_loss,
       data.labels().empty() ? data.vocabulary_size() : data.labels_size();
   // Training standardises real labels, and evaluation does not.
   const bool real = data.has_label_deviation();
-  const double chance = real ? 1 : std::log(outputs);
+  double chance = real ? 1 : std::log(outputs);
+  if (result.eval().has_threshold()) chance = outputs * std::numbers::ln2;
   const double usual =
       std::max(real ? std::pow(data.label_deviation(), 2) : chance,
                result.initial_eval().loss());
@@ -119,7 +127,8 @@ std::vector<std::string> WarningsOfResult(const v1::Result& result) {
   std::vector<std::string> warnings;
   // With rare clicks, the likelier label is rightly always the same.
   const bool one_answer = own.commonest_prediction_share() >= 0.98 &&
-                          !own.has_auc() && own.accuracy() < 1;
+                          !own.has_auc() && own.entity_f1() == 0 &&
+                          own.accuracy() < 1;
   if (one_answer && (!IsBetter(own, baseline) ||
                      baseline.commonest_prediction_share() < 0.9)) {
     warnings.push_back(

@@ -75,6 +75,7 @@ class BytePairs : public SubwordModel {
 
   void Append(std::string_view text, Ids& ids) const override {
     if (text.empty()) return;
+    if (options_.characters) return AppendWord(text, ids);
     AppendPiece(options_.compose ? std::string_view(Composed(text)) : text, 0,
                 ids);
   }
@@ -84,6 +85,7 @@ class BytePairs : public SubwordModel {
   }
 
   std::optional<int> BytesOf(std::string_view token) const override {
+    if (options_.characters) return std::nullopt;
     return std::ssize(token) - std::ranges::count_if(token, IsContinuationByte);
   }
 
@@ -108,10 +110,31 @@ class BytePairs : public SubwordModel {
     }
   }
 
+  Ids Unmerged(std::string_view word) const {
+    Ids ids;
+    if (!options_.characters) {
+      for (const uint8_t byte : word) {
+        if (byte_ids_[byte] != kNone) ids.push_back(byte_ids_[byte]);
+      }
+      return ids;
+    }
+    while (!word.empty()) {
+      const std::string_view character = word.substr(0, CharacterBytes(word));
+      if (const auto found = ids_.find(character); found != ids_.end()) {
+        ids.push_back(found->second);
+      } else {
+        options_.characters->Append(character, options_.fuses_unknown, ids);
+      }
+      word.remove_prefix(character.size());
+    }
+    return ids;
+  }
+
   // A queue and a linked list keep a very long word from taking quadratic time.
   void AppendWord(std::string_view word, Ids& ids) const {
     if (options_.whole_words) {
-      if (const auto found = ids_.find(ToByteAlphabet(word));
+      if (const auto found = ids_.find(
+              options_.characters ? std::string(word) : ToByteAlphabet(word));
           found != ids_.end()) {
         ids.push_back(found->second);
         return;
@@ -121,10 +144,9 @@ class BytePairs : public SubwordModel {
       int32_t id, previous, next;
     };
     std::vector<Symbol> symbols;
-    for (const char byte : word) {
+    for (const int32_t id : Unmerged(word)) {
       const auto at = static_cast<int32_t>(symbols.size());
-      const int32_t id = byte_ids_[static_cast<uint8_t>(byte)];
-      if (id != kNone) symbols.push_back({id, at - 1, at + 1});
+      symbols.push_back({id, at - 1, at + 1});
     }
     const auto size = static_cast<int32_t>(symbols.size());
     const auto merge_at = [&](int32_t at) -> const Merge* {
@@ -172,6 +194,24 @@ class BytePairs : public SubwordModel {
 std::string ToByteAlphabet(std::string_view bytes) {
   std::string text;
   for (const char byte : bytes) text += Alphabet()[static_cast<uint8_t>(byte)];
+  return text;
+}
+
+std::string FromByteAlphabet(std::string_view token) {
+  static const auto* const bytes = [] {
+    auto* all = new absl::flat_hash_map<std::string_view, char>();
+    for (int byte = 0; byte < 256; ++byte) {
+      (*all)[Alphabet()[byte]] = static_cast<char>(byte);
+    }
+    return all;
+  }();
+  std::string text;
+  while (!token.empty()) {
+    const auto found = bytes->find(token.substr(0, 2));
+    const bool two = found != bytes->end();
+    text += two ? found->second : token[0];
+    token.remove_prefix(two ? found->first.size() : 1);
+  }
   return text;
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/data/sentencepiece.h"
 #include "core/data/splitter.h"
 #include "core/data/tokenizer.h"
 #include "core/data/vocabulary.h"
@@ -15,6 +16,8 @@ namespace rankfold {
 
 // Writes each byte as the printable character that byte-level vocabularies use.
 std::string ToByteAlphabet(std::string_view bytes);
+// The inverse. Any other character stays as it is.
+std::string FromByteAlphabet(std::string_view token);
 
 struct BytePairOptions {
   // Whether text is first put in Unicode's form NFC.
@@ -29,9 +32,13 @@ struct BytePairOptions {
   bool whole_words = false;
   // For a byte that the vocabulary lacks. Without one, the byte is left out.
   std::optional<int32_t> unknown_id;
+  // If set, the text is one word, whose merges start from its characters and
+  // not from bytes. This takes those that are no token.
+  std::optional<UnknownText> characters;
+  bool fuses_unknown = false;
 };
 
-// Byte-level BPE. `merges` are in order of precedence.
+// BPE. `merges` are in order of precedence.
 absl::StatusOr<std::shared_ptr<const SubwordModel>> MakeBytePairs(
     const Vocabulary& vocabulary, const Merges& merges,
     BytePairOptions options);

@@ -57,16 +57,18 @@ bool IsRowNumber(const std::string& column) {
 Names Present(const Names& columns, std::span<const char* const> names) {
   Names found;
   for (const char* name : names) {
-    if (const auto at = FindColumn(columns, name))
+    if (const auto at = FindColumn(columns, name)) {
       found.push_back(columns[*at]);
+    }
   }
   return found;
 }
 
 Names LabelCandidates(const Names& columns, const v1::DataSpec& data,
                       Label kind) {
-  if (!data.label_column().empty())
+  if (!data.label_column().empty()) {
     return Present(columns, std::array{data.label_column().c_str()});
+  }
   const bool number = kind == Label::kNumber;
   Names sure = number ? Present(columns, kSureNumberNames)
                       : Present(columns, kSureClassNames);
@@ -85,11 +87,13 @@ Names TextLayout(const Names& columns, bool pairs) {
     Names found;
     const Names wanted = absl::StrSplit(layout, ',');
     for (const std::string& name : wanted) {
-      if (const auto at = FindColumn(columns, name))
+      if (const auto at = FindColumn(columns, name)) {
         found.push_back(columns[*at]);
+      }
     }
-    if (found.size() == wanted.size() && (pairs || found.size() == 1))
+    if (found.size() == wanted.size() && (pairs || found.size() == 1)) {
       return found;
+    }
   }
   return {};
 }
@@ -176,8 +180,9 @@ Names ProseColumns(TableReader& table, const Names& candidates) {
     const bool varied =
         2 * static_cast<double>(sample.distinct.size()) > sample.values;
     if (sample.words > 0 &&
-        (named || sample.words >= (varied ? 3 : 5) * sample.values))
+        (named || sample.words >= (varied ? 3 : 5) * sample.values)) {
       prose.push_back(name);
+    }
   }
   return prose;
 }
@@ -224,11 +229,14 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
   // A column such as label_text gives the answer away.
   std::erase_if(others, [&](const std::string& name) {
     return IsRowNumber(name) || FoldedName(name).starts_with("label") ||
-           FoldedName(name) == FoldedName(data.label_column());
+           FoldedName(name) == FoldedName(data.label_column()) ||
+           std::ranges::count(data.label_columns(), name) > 0;
   });
   const Names known = Present(others, kTextNames);
-  if (!known.empty() && (!guess || (!pairs && FoldedName(known[0]) == "text")))
+  if (!known.empty() &&
+      (!guess || (!pairs && FoldedName(known[0]) == "text"))) {
     return Names{known[0]};
+  }
   if (!guess) return Undetected(kField, file, table.columns());
   if (table.columns().size() == 1 && known.empty() && table.delimiter() != 0 &&
       data.column_names().empty()) {
@@ -241,9 +249,11 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
   if (others.size() == 1) return others;
   Names texts = ProseColumns(table, others);
   // A tokenised data set often keeps its texts, which serve every model.
-  if (texts.empty() && known.empty()) {
-    if (Names ids = Present(others, std::array{+kIdsColumn}); !ids.empty())
-      return ids;
+  if (Names ids = Present(others, std::array{+kIdsColumn});
+      !ids.empty() && known.empty()) {
+    if (texts.empty()) return ids;
+    texts.push_back(ids[0]);
+    return Ambiguous(kField, file, texts);
   }
   if (texts.empty() || (!known.empty() && FoldedName(known[0]) == "text")) {
     const Names prose = std::exchange(texts, {});
@@ -252,8 +262,9 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
                                        : name == known[0];
       if (named || std::ranges::count(prose, name) > 0) texts.push_back(name);
     }
-    if (prose.empty() && texts.size() > 1)
+    if (prose.empty() && texts.size() > 1) {
       return Ambiguous(kField, file, texts);
+    }
   }
   if (texts.empty()) return Undetected(kField, file, table.columns());
   if (texts.size() > (pairs ? 2 : 1)) return Ambiguous(kField, file, texts);
@@ -276,8 +287,9 @@ absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,
   if (!data.label_column().empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto table, OpenTable(file, data, kind));
   const Names found = LabelCandidates(table->columns(), data, kind);
-  if (found.empty())
+  if (found.empty()) {
     return Undetected("data.label_column", file, table->columns());
+  }
   if (found.size() > 1) return Ambiguous("data.label_column", file, found);
   data.set_label_column(found[0]);
   return absl::OkStatus();

@@ -31,7 +31,11 @@ absl::StatusOr<Corpus> OpenCorpus(const std::filesystem::path& path) {
   const auto* first = reinterpret_cast<const Example*>(bytes.data() + examples);
   corpus.tokens = file->As<const int32_t>().first(footer.tokens);
   corpus.train = std::span(first, footer.train);
-  corpus.eval = std::span(first + footer.train, footer.eval);
+  const int64_t selected = corpus.info.summary().selection_rows();
+  if (selected < 0 || selected > footer.eval) return damaged;
+  const std::span held_out(first + footer.train, footer.eval);
+  corpus.eval = held_out.first(footer.eval - selected);
+  corpus.selection = held_out.last(selected);
   return corpus;
 }
 

@@ -60,6 +60,9 @@ struct Corpus {
   std::shared_ptr<const void> storage;
   // If set, adds fields to each training batch, such as a teacher's answers.
   std::function<void(std::span<const Example>, PackedBatch&)> add_targets;
+  // See `DataSummary.selection_rows`. In the file, they end the evaluation
+  // rows.
+  std::span<const Example> selection;
 };
 
 // A corpus's file has the tokens, padded to 8 bytes, the training and

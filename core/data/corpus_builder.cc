@@ -15,10 +15,12 @@
 #include "common/text.h"
 #include "core/data/augmenter.h"
 #include "core/data/batches.h"
+#include "core/data/conversation_rows.h"
 #include "core/data/disk_array.h"
 #include "core/data/label_checks.h"
 #include "core/data/rows.h"
 #include "core/data/split.h"
+#include "core/data/table_reader.h"
 
 namespace rankfold {
 namespace {
@@ -30,17 +32,30 @@ double Share(int64_t part, int64_t whole) {
                     : static_cast<double>(part) / static_cast<double>(whole);
 }
 
-// The folders such as `year=2024` between `folder` and a shard in it.
-std::vector<std::string> PartitionsOf(const std::filesystem::path& shard,
-                                      const std::filesystem::path& folder) {
+// The folders such as `year=2024` in its name.
+std::vector<std::string> PartitionsOf(const std::filesystem::path& shard) {
   std::vector<std::string> partitions;
-  for (const std::string name :
-       shard.parent_path().lexically_normal().lexically_relative(
-           folder.lexically_normal())) {
-    if (name == "..") return {};
-    if (absl::StrContains(name, '=')) partitions.push_back(name);
+  for (const std::filesystem::path& name : shard.parent_path()) {
+    if (absl::StrContains(name.native(), '=')) partitions.push_back(name);
   }
   return partitions;
+}
+
+// Spark and Dask write empty ones.
+InputFile FirstShardWithRows(const InputFile& file) {
+  const auto is_empty = [](const InputFile& shard) {
+    const auto table = OpenJson(shard, /*has_column_names=*/false);
+    return table.ok() && *table != nullptr && !(*table)->Next().value_or(true);
+  };
+  if (file.more_shards.empty() || !is_empty(file)) return file;
+  const auto found = std::ranges::find_if_not(file.more_shards, is_empty);
+  return found == file.more_shards.end() ? file : *found;
+}
+
+void SortByContent(std::span<Example> rows) {
+  std::ranges::sort(rows, {}, [](const Example& row) {
+    return std::pair(row.hash, row.label);
+  });
 }
 
 class CorpusBuilder {
@@ -59,32 +74,49 @@ class CorpusBuilder {
     RETURN_IF_ERROR(ChooseColumns());
     info_.set_task(spec_.task());
     *info_.mutable_hold_out() = sources_.hold_out;
-    if (pretrained_ != nullptr)
+    if (pretrained_ != nullptr) {
       info_.set_pretrained_config(pretrained_->config().text);
-    if (Trains(spec_)) RETURN_IF_ERROR(SplitRows());
+    }
+    if (ReadsLabels(spec_)) RETURN_IF_ERROR(SplitRows());
     *info_.mutable_detected() = data();
     RETURN_IF_ERROR(ChooseUnlabelledColumns());
     RETURN_IF_ERROR(MakeEncoder());
     ASSIGN_OR_RETURN(auto train, DiskArray<Example>::Create(scratch_, "train"));
     ASSIGN_OR_RETURN(auto eval, DiskArray<Example>::Create(scratch_, "eval"));
-    int64_t row = 0;
+    ASSIGN_OR_RETURN(auto selection,
+                     DiskArray<Example>::Create(scratch_, "selection"));
+    train_ = &train;
+    int64_t row = -1;
     RETURN_IF_ERROR(Encode(data().train(), [&]() -> auto& {
-      return split_->IsHeldOut(row++) ? eval : train;
+      if (split_->IsHeldOut(++row)) return eval;
+      return split_->IsForSelection(row) ? selection : train;
     }));
     RETURN_IF_ERROR(Encode(data().eval(), [&]() -> auto& { return eval; }));
+    const int64_t labelled = train_examples_;
     RETURN_IF_ERROR(EncodeUnlabelled(train));
     RETURN_IF_ERROR(EncodeAugmented(train));
+    if (train_examples_ > labelled) {
+      summary().set_unlabelled_rows(train_examples_ - labelled);
+    }
     ASSIGN_OR_RETURN(const std::span<Example> train_rows, train.Map());
     ASSIGN_OR_RETURN(const std::span<Example> eval_rows, eval.Map());
+    ASSIGN_OR_RETURN(const std::span<Example> selected, selection.Map());
     if (Trains(spec_)) RETURN_IF_ERROR(PrepareToTrain(train_rows, eval_rows));
+    RETURN_IF_ERROR(PrepareToSelect(selected));
     Summarise(train_rows, eval_rows);
-    return Finish(train_rows, eval_rows);
+    return Finish(train_rows, eval_rows, selected);
   }
 
  private:
   const v1::DataSpec& data() const { return spec_.data(); }
   v1::DataSummary& summary() { return *info_.mutable_summary(); }
+  const std::string& main_file() const {
+    return Trains(spec_) ? data().train() : data().eval();
+  }
   bool has_classes() const { return format_.label == RowFormat::Label::kClass; }
+  bool has_conversations() const {
+    return format_.inputs == RowFormat::Inputs::kConversation;
+  }
   InputFile File(const std::string& name) const {
     InputFile file{
         .name = name,
@@ -107,7 +139,7 @@ class CorpusBuilder {
       if (!key.starts_with(prefix)) continue;
       file.name = key.substr(prefix.size());
       file.path = path;
-      file.partitions = PartitionsOf(file.name, name);
+      file.partitions = PartitionsOf(file.name);
       shards.push_back(file);
     }
     file = shards.at(0);
@@ -117,22 +149,30 @@ class CorpusBuilder {
 
   absl::Status ReadSplit() {
     split_.reset();
-    ASSIGN_OR_RETURN(Split split, Split::Read(spec_, format_,
-                                              File(data().train()), scratch_));
+    ASSIGN_OR_RETURN(Split split,
+                     Split::Read(spec_, format_, File(main_file()), scratch_));
     split_.emplace(std::move(split));
     return absl::OkStatus();
   }
 
   absl::Status SplitRows() {
     RETURN_IF_ERROR(ReadSplit());
-    if (data().labels().empty() && MinusOneMeansNoLabel(split_->label_uses())) {
+    if (has_classes() && data().labels().empty() &&
+        MinusOneMeansNoLabel(split_->label_uses())) {
       spec_.mutable_data()->add_missing_labels("-1");
       RETURN_IF_ERROR(ReadSplit());
     }
-    RETURN_IF_ERROR(CheckLabels(split_->label_uses(), data()));
-    if (const auto warning = RareLabelWarning(split_->label_uses()))
-      info_.add_warnings(*warning);
-    return split_->Decide(data(), *info_.mutable_hold_out());
+    // Tags may be any marks, and a column's name is no mistake.
+    if (format_.label != RowFormat::Label::kTags &&
+        data().label_columns().empty() && !data().multi_hot()) {
+      RETURN_IF_ERROR(CheckLabels(split_->label_uses(), data()));
+      if (const auto warning = RareLabelWarning(split_->label_uses());
+          warning && Trains(spec_)) {
+        info_.add_warnings(*warning);
+      }
+    }
+    return Trains(spec_) ? split_->Decide(data(), *info_.mutable_hold_out())
+                         : absl::OkStatus();
   }
 
   absl::Status ChooseColumns() {
@@ -144,7 +184,8 @@ class CorpusBuilder {
     if (!Trains(spec_)) {
       const auto& trained = pretrained_->config().spec.data().text_columns();
       if (!given) *spec_.mutable_data()->mutable_text_columns() = trained;
-      if (!trained.empty() && trained.size() != data().text_columns_size()) {
+      if (!trained.empty() && trained.size() != data().text_columns_size() &&
+          !has_conversations()) {
         return FieldError(
             "data.text_columns",
             absl::StrCat("the model was trained on ",
@@ -152,7 +193,7 @@ class CorpusBuilder {
                          "; name as many"));
       }
     }
-    const std::string name = Trains(spec_) ? data().train() : data().eval();
+    const std::string name = main_file();
     if (name.empty()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec_, format_, File(name)));
     if (plain && given) {
@@ -162,10 +203,21 @@ class CorpusBuilder {
                                      "remove it, or check the header"));
     }
     if (plain) spec_.mutable_data()->clear_text_columns();
-    if (!Trains(spec_) && !given && !data().text_columns().empty()) {
-      spec_ = WithOtherNames(spec_, File(name));
+    if (!Trains(spec_) && !given && !data().text_columns().empty() &&
+        has_conversations()) {
+      // This file may have another layout, or an `input` that training lacked.
+      v1::JobSpec unlabelled = spec_;
+      unlabelled.set_operation(v1::OPERATION_PREDICT);
+      if (IsUsualPromptColumn(data().text_columns(0)) ||
+          !CanRead(unlabelled, File(name))) {
+        spec_.mutable_data()->clear_text_columns();
+      }
+    } else if (!Trains(spec_) && !given && !data().text_columns().empty()) {
+      v1::JobSpec unlabelled = spec_;
+      unlabelled.set_operation(v1::OPERATION_PREDICT);
+      *spec_.mutable_data() = WithOtherNames(unlabelled, File(name)).data();
     }
-    return DetectColumns(File(name), format_, spec_);
+    return DetectColumns(FirstShardWithRows(File(name)), format_, spec_);
   }
 
   bool CanRead(const v1::JobSpec& spec, const InputFile& file) const {
@@ -227,11 +279,10 @@ class CorpusBuilder {
   }
 
   absl::Status EncodeUnlabelled(DiskArray<Example>& train) {
-    RETURN_IF_ERROR(ForEachUnlabelledRow([&](const Row& row) {
-      summary().set_unlabelled_rows(summary().unlabelled_rows() + 1);
-      return Add(row, train);
-    }));
-    if (unlabelled().empty() || summary().has_unlabelled_rows()) {
+    const int64_t before = train_examples_;
+    RETURN_IF_ERROR(
+        ForEachUnlabelledRow([&](const Row& row) { return Add(row, train); }));
+    if (unlabelled().empty() || train_examples_ > before) {
       return absl::OkStatus();
     }
     return DataError(
@@ -251,7 +302,6 @@ class CorpusBuilder {
         RETURN_IF_ERROR(Add(augmenter.Copy(row, copy), train));
       }
       summary().set_augmented_rows(summary().augmented_rows() + copies);
-      summary().set_unlabelled_rows(summary().unlabelled_rows() + copies);
       return absl::OkStatus();
     });
   }
@@ -259,7 +309,7 @@ class CorpusBuilder {
   absl::Status MakeEncoder() {
     EncoderSources sources{spec_, paths_, pretrained_};
     if (split_) {
-      if (split_->empty()) return NoRows(data().train());
+      if (split_->empty()) return NoRows(main_file());
       sources.training_classes = split_->Labels();
       sources.training_rows = [this](RowVisitor visit) {
         return ForEachRowToLearn(visit);
@@ -268,24 +318,33 @@ class CorpusBuilder {
     ASSIGN_OR_RETURN(encode_, task_.MakeEncoder(sources, info_));
     for (int id = 0; id < summary().labels_size(); ++id) {
       label_ids_[summary().labels(id)] = id;
+      if (Trains(spec_)) summary().add_label_counts(0);
     }
     return absl::OkStatus();
   }
 
   absl::Status NoRows(const std::string& name) const {
-    return DataError(name,
-                     format_.label == RowFormat::Label::kNone || !Trains(spec_)
-                         ? "has no text; add some, or check data.text_columns"
-                         : "has no row with both a text and a label; add some, "
-                           "or check data.label_column");
+    if (has_conversations() && ReadsLabels(spec_)) {
+      return DataError(name,
+                       "has no row with both a prompt and an answer; add some, "
+                       "or check data.label_column");
+    }
+    return DataError(
+        name, format_.label == RowFormat::Label::kNone || !ReadsLabels(spec_)
+                  ? "has no text; add some, or check data.text_columns"
+                  : "has no row with both a text and a label; add some, "
+                    "or check data.label_column");
   }
 
   // The training rows that are not held out, and the unlabelled ones.
   absl::Status ForEachRowToLearn(RowVisitor visit) const {
-    int64_t number = 0;
+    int64_t number = -1;
     RETURN_IF_ERROR(
         ForEachRow(spec_, format_, File(data().train()), [&](const Row& row) {
-          return split_->IsHeldOut(number++) ? absl::OkStatus() : visit(row);
+          ++number;
+          return split_->IsHeldOut(number) || split_->IsForSelection(number)
+                     ? absl::OkStatus()
+                     : visit(row);
         }).status());
     return ForEachUnlabelledRow(visit);
   }
@@ -318,7 +377,9 @@ class CorpusBuilder {
     const auto label = label_ids_.find(row.label);
     if (has_classes() && !row.label.empty() && label == label_ids_.end()) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "no training row has the label ", Quote(row.label), "; ",
+          Trains(spec_) ? "no training row has the label "
+                        : "the model has no label ",
+          Quote(row.label), "; ",
           Suggest(row.label,
                   {summary().labels().begin(), summary().labels().end()}),
           " (data.missing_labels would skip such rows)"));
@@ -332,8 +393,9 @@ class CorpusBuilder {
                           .subspan(example.begin, example.length + targets))),
           example.first_length);
       // A language model cuts no row, and draws its masks from the hash.
-      if (!Trains(spec_) && format_.inputs != RowFormat::Inputs::kDocument)
+      if (!Trains(spec_) && format_.inputs != RowFormat::Inputs::kDocument) {
         example.hash = encoded.uncut_length > 0 ? 1 : 0;
+      }
       example.begin += written_;
       if (label != label_ids_.end()) {
         example.label = label->second;
@@ -345,8 +407,20 @@ class CorpusBuilder {
       }
       example.line = static_cast<int32_t>(row.lines_before + row.line);
       RETURN_IF_ERROR(examples.Add(example));
+      tokens_ += example.length;
     }
-    tokens_ += std::ssize(encoded.tokens);
+    if (&examples == train_) {
+      train_examples_ += std::ssize(encoded.examples);
+      if (encoded.words > 0) {
+        summary().set_train_words(summary().train_words() + encoded.words);
+      }
+      if (label != label_ids_.end()) {
+        ++summary().mutable_label_counts()->at(label->second);
+      }
+      for (const int32_t id : encoded.classes) {
+        ++summary().mutable_label_counts()->at(id);
+      }
+    }
     written_ += std::ssize(encoded.tokens) + std::ssize(encoded.targets);
     summary().set_unknown_tokens(summary().unknown_tokens() + encoded.unknown);
     summary().set_truncated_rows(summary().truncated_rows() +
@@ -386,9 +460,7 @@ class CorpusBuilder {
     if (eval.empty() && !data().eval().empty()) return NoRows(data().eval());
     if (eval.empty()) return DataError(data().train(), WhyNoHoldOut());
     for (const std::span<Example> rows : {train, without_label, eval}) {
-      std::ranges::sort(rows, {}, [](const Example& row) {
-        return std::pair(row.hash, row.label);
-      });
+      SortByContent(rows);
     }
     const auto is_seen = [&](const Example& row) {
       return std::ranges::binary_search(train, row.hash, {}, &Example::hash) ||
@@ -399,6 +471,20 @@ class CorpusBuilder {
         std::ranges::partition(eval, std::not_fn(is_seen));
     summary().set_overlap_rows(std::ssize(seen));
     return CheckEvaluatedClasses(eval);
+  }
+
+  absl::Status PrepareToSelect(std::span<Example> rows) {
+    if (rows.empty() && KeepsBest(spec_)) {
+      return FieldError(
+          "training.keep",
+          absl::StrCat(
+              Quote(data().train()),
+              " has too few rows to set some aside, on which to choose the "
+              "best model; add rows, or keep the last"));
+    }
+    if (!rows.empty()) summary().set_selection_rows(std::ssize(rows));
+    SortByContent(rows);
+    return absl::OkStatus();
   }
 
   absl::Status CheckEvaluatedClasses(std::span<const Example> eval) const {
@@ -442,14 +528,17 @@ class CorpusBuilder {
   }
 
   absl::Status Finish(std::span<const Example> train,
-                      std::span<const Example> eval) {
+                      std::span<const Example> eval,
+                      std::span<const Example> selection) {
     pending_.append(written_ % 2 * sizeof(int32_t), '\0');
     const std::string info = StableBytes(info_);
-    const CorpusFooter footer{written_, std::ssize(train), std::ssize(eval),
+    const CorpusFooter footer{written_, std::ssize(train),
+                              std::ssize(eval) + std::ssize(selection),
                               std::ssize(info)};
     for (const std::string_view part :
          {std::string_view(pending_), BytesOf(train), BytesOf(eval),
-          std::string_view(info), BytesOf(std::span(&footer, 1))}) {
+          BytesOf(selection), std::string_view(info),
+          BytesOf(std::span(&footer, 1))}) {
       RETURN_IF_ERROR(write_(part));
     }
     return absl::OkStatus();
@@ -474,6 +563,9 @@ class CorpusBuilder {
   // The tokens and the targets.
   int64_t written_ = 0;
   int64_t file_rows_ = 0;
+  // While the rows are encoded.
+  const DiskArray<Example>* train_ = nullptr;
+  int64_t train_examples_ = 0;
 };
 
 }  // namespace

@@ -163,17 +163,20 @@ class DelimitedReader : public TableReader {
       const std::string_view field = fields_[column];
       const auto breaks = std::ranges::count(field, '\n');
       if (breaks == 0 || separators == 0 ||
-          std::ranges::count(field, delimiter_) != breaks * separators)
+          std::ranges::count(field, delimiter_) != breaks * separators) {
         continue;
+      }
       // Its first line would be the rest of a row.
       const std::string_view first =
           field.substr(0, field.find_first_of("\r\n"));
       if (std::ranges::count(first, delimiter_) != separators - column ||
-          first.ends_with(delimiter_))
+          first.ends_with(delimiter_)) {
         continue;
+      }
       // In prose, a space follows a comma or a semicolon.
-      if (spaced_ || !absl::StrContains(field, std::string{delimiter_, ' '}))
+      if (spaced_ || !absl::StrContains(field, std::string{delimiter_, ' '})) {
         return true;
+      }
     }
     return false;
   }

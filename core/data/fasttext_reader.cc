@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
+#include "common/json_file.h"
 #include "common/status.h"
 #include "core/data/table_reader.h"
 
@@ -22,18 +23,25 @@ class FastTextReader : public TableReader {
       if (!more) return false;
     } while (absl::StripAsciiWhitespace(lines_.line()).empty());
     text_ = absl::StripLeadingAsciiWhitespace(lines_.line());
-    label_ = {};
-    if (!absl::ConsumePrefix(&text_, kFastTextLabel)) return true;
-    label_ = text_.substr(0, text_.find_first_of(" \t"));
-    text_ = absl::StripLeadingAsciiWhitespace(text_.substr(label_.size()));
-    if (!text_.starts_with(kFastTextLabel)) return true;
-    return Fault(
-        "has several labels, and a classifier gives one; keep one label in "
-        "each row");
+    labels_.clear();
+    while (absl::ConsumePrefix(&text_, kFastTextLabel)) {
+      labels_.emplace_back(text_.substr(0, text_.find_first_of(" \t")));
+      text_ = absl::StripLeadingAsciiWhitespace(
+          text_.substr(labels_.back().size()));
+    }
+    return true;
   }
 
   absl::StatusOr<std::string> Field(size_t column) const override {
-    return std::string(column == 0 ? label_ : text_);
+    if (column == 1) return std::string(text_);
+    if (labels_.size() <= 1) return labels_.empty() ? "" : labels_[0];
+    return Fault(
+        "has several labels, and a classifier gives one; use the task "
+        "multi_label_classification");
+  }
+
+  absl::StatusOr<std::string> ListField(size_t column) const override {
+    return column == 0 ? Json(labels_).dump() : Field(column);
   }
 
   int64_t line() const override { return lines_.number(); }
@@ -43,7 +51,8 @@ class FastTextReader : public TableReader {
   LineReader lines_;
   const std::vector<std::string> columns_ = {"label", "text"};
   bool on_first_line_ = true;
-  std::string_view label_, text_;
+  std::vector<std::string> labels_;
+  std::string_view text_;
 };
 
 }  // namespace

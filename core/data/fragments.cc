@@ -47,8 +47,9 @@ void FragmentFinder::Search(Words words,
       } else if (lengths >> i == 0) {
         break;
       }
-      if ((lengths >> i & 1) != 0 && keys_[Mix64(state) & (keys_.size() - 1)])
+      if ((lengths >> i & 1) != 0 && keys_[Mix64(state) & (keys_.size() - 1)]) {
         visit(Mix64(state));
+      }
     }
   }
 }

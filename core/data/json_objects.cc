@@ -57,8 +57,9 @@ class ObjectsInStream : public JsonObjects {
         ASSIGN_OR_RETURN(rest_, text_.NextPart());
       }
       if (rest_.empty() && object_.empty() && !in_array_) return object_;
-      if (rest_.empty())
+      if (rest_.empty()) {
         return Fault("the file is cut short; write or copy it again");
+      }
       const char c = rest_.front();
       rest_.remove_prefix(1);
       if (object_.empty() && c != '{') {
@@ -126,8 +127,9 @@ class Unfolder {
                          table.begin().value().get(list) == simdjson::SUCCESS);
     const bool made = listed && !list.at(0).is_string() ? FromList(table, list)
                                                         : FromParts(table);
-    if (!made || rows_.empty() || bytes_ > 4 * kMaxDocumentBytes)
+    if (!made || rows_.empty() || bytes_ > 4 * kMaxDocumentBytes) {
       return std::nullopt;
+    }
     return std::move(rows_);
   }
 
@@ -153,8 +155,9 @@ class Unfolder {
       }
       dom::array cells;
       if (!named || item.get(cells) != simdjson::SUCCESS ||
-          cells.size() != names.size())
+          cells.size() != names.size()) {
         return false;
+      }
       const size_t row = rows_.size();
       auto name = names.begin();
       for (const dom::element cell : cells) {
@@ -236,8 +239,9 @@ absl::StatusOr<std::unique_ptr<JsonObjects>> JsonObjects::Open(
     if (!document.ok() || *document != nullptr) return document;
   }
   ASSIGN_OR_RETURN(LineReader text, LineReader::Open(file));
-  if (array || indented)
+  if (array || indented) {
     return std::make_unique<ObjectsInStream>(std::move(text), kMaxRowBytes);
+  }
   return std::make_unique<ObjectsOnLines>(std::move(text));
 }
 

@@ -58,11 +58,13 @@ class JsonTableReader : public TableReader {
       // Two keys of one row are two columns, however alike.
       const size_t known = columns_.size();
       for (const auto& [key, value] : row_) {
-        if (columns_.size() < kMostColumns && !seen.contains(FoldedName(key)))
+        if (columns_.size() < kMostColumns && !seen.contains(FoldedName(key))) {
           columns_.emplace_back(key);
+        }
       }
-      for (size_t i = known; i < columns_.size(); ++i)
+      for (size_t i = known; i < columns_.size(); ++i) {
         seen.insert(FoldedName(columns_[i]));
+      }
     }
     return absl::OkStatus();
   }
@@ -125,8 +127,9 @@ class JsonTableReader : public TableReader {
 
   std::optional<simdjson::dom::element> Find(size_t column) const {
     simdjson::dom::element value;
-    if (row_.at_key(columns_[column]).get(value) == simdjson::SUCCESS)
+    if (row_.at_key(columns_[column]).get(value) == simdjson::SUCCESS) {
       return value;
+    }
     if (folded_.empty()) {
       for (const auto& [key, own] : row_) folded_.emplace(FoldedName(key), own);
     }
@@ -151,8 +154,9 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenJson(const InputFile& file,
   if (IsArrowTable(file)) {
     std::vector<std::string> columns;
     ASSIGN_OR_RETURN(auto objects, OpenArrowTable(file, columns));
-    if (columns.size() > kMostColumns)
+    if (columns.size() > kMostColumns) {
       return DataError(file.name, "has more than 10,000 columns; drop some");
+    }
     return std::make_unique<JsonTableReader>(file.name, std::move(objects),
                                              std::move(columns));
   }

@@ -66,8 +66,9 @@ absl::Status Doubt(const LabelUses::value_type& entry,
 
 absl::Status CheckAgainst(const LabelUses& labels, const v1::DataSpec& data) {
   std::vector<std::string> listed;
-  for (const std::string& label : data.labels())
+  for (const std::string& label : data.labels()) {
     listed.push_back(NormaliseLabel(label));
+  }
   for (const auto& [label, use] : labels) {
     if (std::ranges::count(listed, label) > 0) continue;
     return DataError(
@@ -116,9 +117,10 @@ absl::Status CheckLabels(const LabelUses& labels, const v1::DataSpec& data) {
                    "data.missing_labels");
     }
     if (IsList(entry.first, labels)) {
-      return Doubt(entry,
-                   "is a list, which makes this multi-label classification; "
-                   "keep one label in each row");
+      return Doubt(
+          entry,
+          "is a list, for which the task is multi_label_classification; "
+          "use that, or keep one label in each row");
     }
     const auto* other = spellings.try_emplace(folded, &entry).first->second;
     if (other == &entry) continue;

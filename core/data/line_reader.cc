@@ -19,11 +19,13 @@ namespace {
 constexpr unsigned kReadBytes = 256 << 10;
 
 // Formats that people pass by mistake, by their first bytes.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 6>
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7>
     kOtherFormats = {
         {{"PK\x03\x04", "a ZIP archive or an Excel workbook"},
          {"PAR1\x15",
           "a Parquet file, which is read only as a table, and not gzipped"},
+         {std::string_view("FEA1\0", 5),
+          "a Feather file of version 1, and not 2"},
          {"BZh91AY", "a bzip2 file"},
          {"\xFD\x37zXZ", "an xz file"},
          {"\x28\xB5\x2F\xFD", "a Zstandard file"},

@@ -29,15 +29,17 @@ void NumberColumn::Read(std::string& cell, const TableReader& table) {
     static const auto* const by_commas =
         new Splitter(*Splitter::Compile(R"(^-?\d{1,3}(,\d{3})+(\.\d*)?$)"));
     const bool comma = decimal_ == v1::DataSpec::DECIMAL_COMMA;
-    if ((comma ? by_points : by_commas)->Matches(cell))
+    if ((comma ? by_points : by_commas)->Matches(cell)) {
       std::erase(cell, comma ? '.' : ',');
+    }
     if (comma) absl::StrReplaceAll({{",", "."}}, &cell);
     return;
   }
   semicolons_ = table.delimiter() == ';';
   if (absl::StrContains(cell, '.')) {
-    if (point_.doubt.ok() || !point_.is_decimal)
+    if (point_.doubt.ok() || !point_.is_decimal) {
       point_.Note(MayBeThousands(cell), cell, table);
+    }
     return;
   }
   std::string pointed = absl::StrReplaceAll(cell, {{",", "."}});
@@ -48,8 +50,9 @@ void NumberColumn::Read(std::string& cell, const TableReader& table) {
 
 absl::Status NumberColumn::Check() const {
   // Semicolons come from places where a point may separate thousands.
-  if (comma_.is_decimal || (semicolons_ && !point_.is_decimal))
+  if (comma_.is_decimal || (semicolons_ && !point_.is_decimal)) {
     RETURN_IF_ERROR(point_.doubt);
+  }
   return comma_.is_decimal && !point_.is_decimal ? absl::OkStatus()
                                                  : comma_.doubt;
 }

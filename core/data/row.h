@@ -20,17 +20,38 @@ struct RowFormat {
     // One text as it is. The whole file may be plain text.
     kDocument,
     // Numbers and categories.
-    kFeatures
+    kFeatures,
+    // The words of one text.
+    kWords,
+    // Prompts and answers.
+    kConversation
   };
   enum class Label : uint8_t {
     kNone,
     // One of a few values, by which the hold-out is stratified.
     kClass,
-    kNumber
+    kNumber,
+    // Any number of classes.
+    kSet,
+    // A class for each word.
+    kTags
   };
+
+  bool HasOneLabel() const {
+    return label == Label::kClass || label == Label::kNumber;
+  }
+  bool HasClasses() const {
+    return label != Label::kNone && label != Label::kNumber;
+  }
 
   Inputs inputs = Inputs::kTextOrPair;
   Label label = Label::kClass;
+};
+
+struct Message {
+  // "system", "user", "assistant" or "tool".
+  std::string role;
+  std::string content;
 };
 
 struct Row {
@@ -50,6 +71,13 @@ struct Row {
   // If it came tokenised: its ids, and how many are of the first text.
   std::optional<std::vector<int32_t>> ids;
   int first_length = 0;
+  // In place of `label`: its set of labels, or its words' tags.
+  std::optional<std::vector<std::string>> labels;
+  // If it came in words. Its text is then those, with a space between two.
+  std::vector<std::string> words;
+  // Of a conversation, which ends with an answer unless it is to get one. Its
+  // text is then what leads up to that.
+  std::vector<Message> messages;
 };
 
 // An error is reported with the row's file and line.

@@ -14,8 +14,11 @@
 #include "common/status.h"
 #include "core/data/arrow_objects.h"
 #include "core/data/columns.h"
+#include "core/data/conversation_rows.h"
+#include "core/data/label_sets.h"
 #include "core/data/table_reader.h"
 #include "core/data/table_rows.h"
+#include "core/data/word_rows.h"
 #include "core/data/words.h"
 
 namespace rankfold {
@@ -41,7 +44,7 @@ size_t CutAfter(std::string_view line, size_t least) {
 // unless a short text would then have too few to hold a tenth out.
 absl::StatusOr<size_t> StretchBytes(const v1::JobSpec& spec,
                                     const InputFile& file) {
-  if (!Trains(spec)) return 0;
+  if (!ReadsLabels(spec)) return 0;
   constexpr size_t kLeastStretches = 20;
   const size_t length = spec.data().max_length();
   ASSIGN_OR_RETURN(LineReader text, LineReader::Open(file));
@@ -59,7 +62,7 @@ absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
                                           RowVisitor visit) {
   ASSIGN_OR_RETURN(const size_t stretch, StretchBytes(spec, file));
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
-  Row row{.fields = {""}, .line = 1, .partial = Trains(spec)};
+  Row row{.fields = {""}, .line = 1, .partial = ReadsLabels(spec)};
   std::string& text = row.fields[0];
   // The latest stretch, which takes in a scrap at the end. That may be one
   // byte, and must not be a whole hold-out.
@@ -109,6 +112,7 @@ absl::StatusOr<ReadReport> ForEachStretch(const v1::JobSpec& spec,
 // Any table is also a text, so here the name has a say.
 absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
                                  const InputFile& file) {
+  if (format.inputs == Inputs::kWords) return HasTextsOnLines(spec, file);
   const std::string lower = absl::AsciiStrToLower(file.name);
   const std::string_view name = absl::StripSuffix(lower, ".gz");
   if (!spec.data().column_names().empty() || name.ends_with(".csv") ||
@@ -117,9 +121,10 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
       IsArrowTable(file)) {
     return false;
   }
-  const bool lines_to_score =
-      format.inputs == Inputs::kTextOrPair && !Trains(spec) &&
-      spec.data().text_columns_size() < 2 && name.ends_with(".txt");
+  const bool lines_to_score = !ReadsLabels(spec) && name.ends_with(".txt") &&
+                              (format.inputs == Inputs::kConversation ||
+                               (format.inputs == Inputs::kTextOrPair &&
+                                spec.data().text_columns_size() < 2));
   if (format.inputs != Inputs::kDocument && !lines_to_score) return false;
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
   do {
@@ -147,14 +152,20 @@ absl::Status DetectColumns(const InputFile& file, RowFormat format,
                            v1::JobSpec& spec) {
   ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, format, file));
   if (plain) return absl::OkStatus();
+  if (format.inputs == Inputs::kWords) return DetectWordColumns(file, spec);
+  if (format.inputs == Inputs::kConversation) {
+    return DetectConversationColumns(file, spec);
+  }
   v1::DataSpec& data = *spec.mutable_data();
-  if (Trains(spec) && format.label != RowFormat::Label::kNone) {
+  if (ReadsLabels(spec) && format.label == RowFormat::Label::kSet) {
+    RETURN_IF_ERROR(DetectLabelSets(file, data));
+  } else if (ReadsLabels(spec) && format.HasOneLabel()) {
     RETURN_IF_ERROR(DetectLabelColumn(file, format.label, data));
   }
   if (format.inputs != Inputs::kFeatures) {
     // A guess could take a headerless file's first row from its predictions.
     return DetectTextColumns(file, format.inputs == Inputs::kTextOrPair,
-                             Trains(spec) || !data.column_names().empty(),
+                             ReadsLabels(spec) || !data.column_names().empty(),
                              data);
   }
   return spec.model().pretrained().empty() ? DetectFeatureColumns(file, data)
@@ -169,6 +180,10 @@ absl::StatusOr<ReadReport> ForEachRowOfShard(const v1::JobSpec& spec,
                                              RowVisitor visit) {
   ASSIGN_OR_RETURN(const bool plain, IsPlainText(spec, format, file));
   if (plain) return ForEachStretch(spec, file, visit);
+  if (format.inputs == Inputs::kWords) return ForEachWordRow(spec, file, visit);
+  if (format.inputs == Inputs::kConversation) {
+    return ForEachConversation(spec, file, visit);
+  }
   // The training file may have been plain text.
   v1::JobSpec own = spec;
   if (format.inputs == Inputs::kDocument) {

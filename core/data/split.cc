@@ -10,8 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/hash.h"
+#include "common/job_states.h"
 #include "common/text.h"
 #include "core/data/rows.h"
+#include "core/data/token_ids.h"
 #include "core/data/values.h"
 #include "core/data/words.h"
 
@@ -23,6 +25,8 @@ constexpr size_t kMaxLabelBytes = 200;
 // Bounds the memory of the search for fragments.
 constexpr size_t kMostRowsSearched = 4'000'000;
 constexpr int kMostRecordedFiles = 64;
+constexpr double kSelectionShare = 0.1;
+constexpr double kEnoughSelectionRows = 2000;
 
 auto LabelOrder(const std::string& label) {
   int64_t number = 0;
@@ -42,12 +46,14 @@ int64_t ShareOf(int64_t rows, double share) {
 std::vector<uint32_t> WordsOf(const std::string& text) {
   std::vector<uint32_t> words;
   ForEachWord(FoldUnicode(text), {}, [&](std::string_view word) {
-    if (!IsPunctuationMark(word))
+    if (!IsPunctuationMark(word)) {
       words.push_back(static_cast<uint32_t>(HashText(word)));
+    }
   });
-  if (words.empty())
+  if (words.empty()) {
     words.push_back(
         static_cast<uint32_t>(HashText(absl::StripAsciiWhitespace(text))));
+  }
   return words;
 }
 
@@ -65,6 +71,18 @@ uint64_t KeyOfFeatures(const Row& row, int numbers) {
   return key;
 }
 
+absl::Status CountLabel(const std::string& label, const Row& row,
+                        LabelUses& uses) {
+  LabelUse& use = uses[label];
+  if (++use.rows == 1) use.place = row.place();
+  if (uses.size() <= kMaxLabels && label.size() <= kMaxLabelBytes) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "the label ", Quote(label), " is past the limit of ", kMaxLabels,
+      " labels of ", kMaxLabelBytes, " bytes; check data.label_column"));
+}
+
 // Rounded down, so that JSON holds it exactly.
 double ShareOfKeys(uint64_t key) { return std::ldexp(key >> 12, -52); }
 
@@ -77,19 +95,22 @@ absl::StatusOr<Split> Split::Read(const v1::JobSpec& spec, RowFormat format,
   ASSIGN_OR_RETURN(auto words, DiskArray<uint32_t>::Create(scratch, "words"));
   Split split(format, std::move(rows), std::move(words));
   split.check_cancelled_ = file.check_cancelled;
+  split.selects_ = KeepsBest(spec) || format.label == RowFormat::Label::kSet;
   const absl::Status read = ForEachRow(spec, format, file, [&](const Row& row) {
                               return split.Add(spec.data(), row);
                             }).status();
   // That would say better why there are so many.
-  if (split.uses_.size() > kMaxLabels)
+  if (split.uses_.size() > kMaxLabels) {
     RETURN_IF_ERROR(CheckLabels(split.uses_, spec.data()));
+  }
   RETURN_IF_ERROR(read);
   ASSIGN_OR_RETURN(split.rows_, split.row_storage_.Map());
   ASSIGN_OR_RETURN(split.words_, split.word_storage_.Map());
   std::vector<int16_t> ranks(split.uses_.size() + 1);
   int16_t rank = 0;
-  for (const auto& [label, use] : split.uses_)
+  for (const auto& [label, use] : split.uses_) {
     ranks[split.label_ids_[label]] = rank++;
+  }
   for (Entry& entry : split.rows_) entry.label = ranks[entry.label];
   return split;
 }
@@ -99,12 +120,11 @@ absl::Status Split::Add(const v1::DataSpec& data, const Row& row) {
   if (format_.label == RowFormat::Label::kClass) {
     entry.label =
         label_ids_.try_emplace(row.label, label_ids_.size()).first->second;
-    LabelUse& use = uses_[row.label];
-    if (++use.rows == 1) use.place = row.place();
-    if (uses_.size() > kMaxLabels || row.label.size() > kMaxLabelBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the label ", Quote(row.label), " is past the limit of ", kMaxLabels,
-          " labels of ", kMaxLabelBytes, " bytes; check data.label_column"));
+    RETURN_IF_ERROR(CountLabel(row.label, row, uses_));
+  }
+  if (row.labels) {
+    for (const std::string& label : *row.labels) {
+      RETURN_IF_ERROR(CountLabel(label, row, member_uses_));
     }
   }
   if (format_.inputs == RowFormat::Inputs::kFeatures) {
@@ -122,7 +142,8 @@ absl::Status Split::Add(const v1::DataSpec& data, const Row& row) {
     words.insert(words.end(), other.begin(), other.end());
   }
   entry.key = KeyOfWords(words);
-  if (format_.inputs == RowFormat::Inputs::kTextOrPair && data.eval().empty()) {
+  if (format_.inputs != RowFormat::Inputs::kDocument &&
+      (data.eval().empty() || selects_)) {
     for (const uint32_t word : words) RETURN_IF_ERROR(word_storage_.Add(word));
     entry.words = static_cast<int32_t>(words.size());
     word_count_ += entry.words;
@@ -132,7 +153,7 @@ absl::Status Split::Add(const v1::DataSpec& data, const Row& row) {
 
 std::vector<std::string> Split::Labels() const {
   std::vector<std::string> labels;
-  for (const auto& [label, use] : uses_) labels.push_back(label);
+  for (const auto& [label, use] : label_uses()) labels.push_back(label);
   std::ranges::sort(labels, {}, LabelOrder);
   return labels;
 }
@@ -166,8 +187,9 @@ void Split::ForEachFragment(absl::FunctionRef<bool(const Entry&)> within,
   bool cancelled = false;
   ForEachSetOfCopies([&](Copies copies) {
     // The next reading of the file reports it.
-    if (++searched % 4096 == 0 && check_cancelled_)
+    if (++searched % 4096 == 0 && check_cancelled_) {
       cancelled = !check_cancelled_().ok();
+    }
     if (cancelled || !within(copies[0])) return;
     finder.Search(words_of(copies[0]), [&](uint64_t key) {
       const Copies found =
@@ -205,8 +227,9 @@ void Split::HoldOutEachLabel(double share, internal::HoldOut& record) {
   for (const auto& [label, use] : uses_) strata.push_back({label});
   if (strata.empty()) strata.emplace_back();
   for (Stratum& stratum : strata) {
-    if (record.cuts().contains(stratum.label))
+    if (record.cuts().contains(stratum.label)) {
       stratum.cut = record.cuts().at(stratum.label);
+    }
   }
   ForEachSetOfCopies([&](Copies copies) {
     if (!copies[0].fragment) strata[copies[0].label].rows += std::ssize(copies);
@@ -230,9 +253,10 @@ void Split::HoldOutEachLabel(double share, internal::HoldOut& record) {
     own.taken += size;
     for (Entry& entry : copies) entry.held_out = true;
   });
-  for (const Stratum& stratum : strata)
+  for (const Stratum& stratum : strata) {
     (*record.mutable_cuts())[stratum.label] =
         std::min(stratum.cut, stratum.passed);
+  }
 }
 
 void Split::KeepEveryLabel() {
@@ -242,8 +266,9 @@ void Split::KeepEveryLabel() {
   }
   ForEachSetOfCopies([&](Copies copies) {
     if (std::ranges::all_of(
-            copies, [&](const Entry& entry) { return trained[entry.label]; }))
+            copies, [&](const Entry& entry) { return trained[entry.label]; })) {
       return;
+    }
     for (Entry& entry : copies) {
       entry.held_out = false;
       trained[entry.label] = true;
@@ -256,11 +281,23 @@ absl::Status Split::Decide(const v1::DataSpec& data,
   uint64_t digest = 0;
   for (const Entry& entry : rows_) digest += Combine(entry.key, entry.label);
   const std::string suffix = absl::StrCat(":", absl::Hex(digest));
-  const std::string own = (!data.eval().empty()  ? "whole"
-                           : data.holdout_last() ? "last"
-                                                 : "cut") +
-                          suffix;
+  const std::string_view kind = HasTokenIds(data) ? "ids-" : "";
+  const std::string own = absl::StrCat(kind,
+                                       !data.eval().empty()  ? "whole"
+                                       : data.holdout_last() ? "last"
+                                                             : "cut",
+                                       suffix);
   auto& files = *record.mutable_files();
+  if (data.eval().empty() &&
+      std::ranges::any_of(files, [&](const std::string& file) {
+        return file.starts_with("ids-") == kind.empty();
+      })) {
+    return FieldError(
+        "data.eval",
+        "texts cannot be matched with token ids, so the pretrained model may "
+        "have "
+        "trained on any row that would be held out; name a file of other rows");
+  }
   if (data.eval().empty() &&
       std::ranges::any_of(files, [&](const std::string& file) {
         return file.ends_with(suffix) && file != own;
@@ -272,18 +309,38 @@ absl::Status Split::Decide(const v1::DataSpec& data,
   }
   if (std::ranges::count(files, own) == 0) files.Add(std::string(own));
   if (files.size() > kMostRecordedFiles) files.erase(files.begin());
-  if (!data.eval().empty()) return absl::OkStatus();
-  if (data.holdout_last()) {
-    for (Entry& entry : rows_.last(ShareOf(row_count_, data.holdout())))
-      entry.held_out = true;
-    KeepEveryLabel();
-    return absl::OkStatus();
+  if (!data.eval().empty() && !selects_) return absl::OkStatus();
+  if (!data.holdout_last()) {
+    SortByKey();
+    if (format_.inputs == RowFormat::Inputs::kFeatures) SeparateEvents();
+    ForEachFragment([](const Entry&) { return true; },
+                    [](Copies found) { found[0].fragment = true; });
   }
-  SortByKey();
-  if (format_.inputs == RowFormat::Inputs::kFeatures) SeparateEvents();
-  ForEachFragment([](const Entry&) { return true; },
-                  [](Copies found) { found[0].fragment = true; });
-  HoldOutEachLabel(data.holdout(), record);
+  // The rows that a larger hold-out would add, so that the evaluation rows are
+  // those of any other job.
+  if (internal::HoldOut unrecorded; selects_) {
+    const double more =
+        std::min(kSelectionShare, kEnoughSelectionRows / row_count_);
+    MarkHeldOut(data.holdout_last(), data.holdout() + more, unrecorded);
+    for (Entry& entry : rows_) {
+      entry.selected = std::exchange(entry.held_out, false);
+    }
+  }
+  if (data.eval().empty()) {
+    MarkHeldOut(data.holdout_last(), data.holdout(), record);
+  }
+  std::ranges::sort(rows_, {}, &Entry::row);
+  return absl::OkStatus();
+}
+
+void Split::MarkHeldOut(bool last, double share, internal::HoldOut& record) {
+  if (last) {
+    for (Entry& entry : rows_.last(ShareOf(row_count_, share))) {
+      entry.held_out = true;
+    }
+    return KeepEveryLabel();
+  }
+  HoldOutEachLabel(share, record);
   // A fragment is trained on only if a row that contains it is.
   ForEachSetOfCopies(
       [](Copies copies) { copies[0].held_out |= copies[0].fragment; });
@@ -294,8 +351,6 @@ absl::Status Split::Decide(const v1::DataSpec& data,
     for (Entry& entry : copies) entry.held_out = copies[0].held_out;
   });
   KeepEveryLabel();
-  std::ranges::sort(rows_, {}, &Entry::row);
-  return absl::OkStatus();
 }
 
 }  // namespace rankfold

@@ -39,9 +39,15 @@ class Split {
 
   // `row` counts the rows that are not skipped, from 0.
   bool IsHeldOut(int64_t row) const { return rows_[row].held_out; }
+  // See `DataSummary.selection_rows`.
+  bool IsForSelection(int64_t row) const {
+    return rows_[row].selected && !IsHeldOut(row);
+  }
 
   // Empty unless the rows have classes.
-  const LabelUses& label_uses() const { return uses_; }
+  const LabelUses& label_uses() const {
+    return format_.HasOneLabel() ? uses_ : member_uses_;
+  }
   // Whole numbers by value, then the rest. Each has a row that is trained on.
   std::vector<std::string> Labels() const;
 
@@ -58,6 +64,7 @@ class Split {
     bool held_out;
     // Whether a longer row has all its words, in a run.
     bool fragment;
+    bool selected;
   };
   using Copies = std::span<Entry>;
 
@@ -76,13 +83,17 @@ class Split {
   void SeparateEvents();
   void HoldOutEachLabel(double share, internal::HoldOut& record);
   void KeepEveryLabel();
+  void MarkHeldOut(bool last, double share, internal::HoldOut& record);
 
   RowFormat format_;
   DiskArray<Entry> row_storage_;
   DiskArray<uint32_t> word_storage_;
   std::span<Entry> rows_;
   Words words_;
+  bool selects_ = false;
   LabelUses uses_;
+  // Of rows with several labels, which are not stratified.
+  LabelUses member_uses_;
   // In the order of first use.
   absl::flat_hash_map<std::string, int16_t> label_ids_;
   std::function<absl::Status()> check_cancelled_;

@@ -52,6 +52,19 @@ void Splitter::Split(std::string_view text,
   if (at < text.size()) visit(text.substr(at));
 }
 
+void Splitter::ForEachMatch(
+    std::string_view text,
+    absl::FunctionRef<void(std::string_view, bool)> visit) const {
+  const Match match = NewMatch();
+  const size_t* bounds = pcre2_get_ovector_pointer(match.get());
+  size_t at = 0;
+  while (at < text.size() && Find(code_.get(), text, at, match)) {
+    visit(text.substr(at, bounds[0] - at), true);
+    at = bounds[1];
+  }
+  visit(text.substr(at), false);
+}
+
 bool Splitter::Matches(std::string_view text) const {
   return Find(code_.get(), text, 0, NewMatch());
 }

@@ -24,6 +24,12 @@ class Splitter {
   void Split(std::string_view text,
              absl::FunctionRef<void(std::string_view)> visit) const;
 
+  // Visits what comes before each match, which may be empty, and then the rest.
+  void ForEachMatch(
+      std::string_view text,
+      absl::FunctionRef<void(std::string_view before, bool matched)> visit)
+      const;
+
   bool Matches(std::string_view text) const;
 
  private:

@@ -13,6 +13,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/columns.h"
+#include "core/data/label_sets.h"
 #include "core/data/number_column.h"
 #include "core/data/table_reader.h"
 #include "core/data/token_ids.h"
@@ -106,22 +107,27 @@ class TotalFinder {
 class RowReader {
  public:
   RowReader(const v1::JobSpec& spec, RowFormat format, TableReader& table,
-            std::vector<size_t> places)
+            std::vector<size_t> places, std::optional<LabelSetReader> sets)
       : data_(spec.data()),
-        trains_(Trains(spec)),
-        label_(trains_ ? format.label : RowFormat::Label::kNone),
+        skips_(ReadsLabels(spec)),
+        label_(skips_ && format.HasOneLabel() ? format.label
+                                              : RowFormat::Label::kNone),
         // A tokenizer may give the space around a text ids, as it will in use.
         trims_(format.inputs == RowFormat::Inputs::kFeatures ||
                !data_.prompt().empty()),
         table_(table),
         places_(std::move(places)),
+        sets_(std::move(sets)),
         numbers_(data_.numeric_columns_size() + 1,
                  NumberColumn(data_.decimal())) {
-    if (HasTokenIds(data_))
-      ids_.emplace(table, format.label == RowFormat::Label::kNone);
+    if (HasTokenIds(data_)) {
+      ids_.emplace(
+          table, ReadsLabels(spec) && format.label == RowFormat::Label::kNone);
+    }
     row_.place = [&table] { return table.Place(); };
-    for (const std::string& label : data_.missing_labels())
+    for (const std::string& label : data_.missing_labels()) {
       missing_.insert(NormaliseLabel(label));
+    }
     // GLUE writes this where the annotators did not agree.
     if (FoldedName(data_.label_column()) == "goldlabel") missing_.insert("-");
   }
@@ -137,7 +143,10 @@ class RowReader {
       if (IsHeader()) continue;
       if (ids_) RETURN_IF_ERROR(ids_->Read(row_));
       ReadNumbersAndLabel();
-      if (trains_ && IsIncomplete()) {
+      if (sets_) {
+        ASSIGN_OR_RETURN(row_.labels, sets_->Read());
+      }
+      if (skips_ && IsIncomplete()) {
         ++report.skipped;
         continue;
       }
@@ -179,7 +188,7 @@ class RowReader {
   }
 
   bool IsHeader() const {
-    return labelled() &&
+    return (labelled() || (sets_ && sets_->IsHeader())) &&
            std::ranges::equal(row_.fields, places_,
                               [&](const std::string& field, size_t place) {
                                 return absl::StripAsciiWhitespace(field) ==
@@ -188,15 +197,17 @@ class RowReader {
   }
 
   void ReadNumbersAndLabel() {
-    for (int i = 0; i < data_.numeric_columns_size(); ++i)
+    for (int i = 0; i < data_.numeric_columns_size(); ++i) {
       numbers_[i].Read(row_.fields[i], table_);
+    }
     if (!labelled()) return;
     std::string& label = row_.label = std::move(row_.fields.back());
     row_.fields.pop_back();
     const bool number = label_ == RowFormat::Label::kNumber;
     if (missing_.contains(NormaliseLabel(label)) ||
-        (number && IsMissing(label)))
+        (number && IsMissing(label))) {
       label.clear();
+    }
     if (number) {
       numbers_.back().Read(label, table_);
     } else {
@@ -213,11 +224,13 @@ class RowReader {
   }
 
   const v1::DataSpec& data_;
-  const bool trains_;
+  // Whether an incomplete row is left out.
+  const bool skips_;
   const RowFormat::Label label_;
   const bool trims_;
   TableReader& table_;
   const std::vector<size_t> places_;
+  const std::optional<LabelSetReader> sets_;
   absl::flat_hash_set<std::string> missing_;
   // The features', then the label's.
   std::vector<NumberColumn> numbers_;
@@ -235,8 +248,8 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
                                            const InputFile& file,
                                            RowVisitor visit) {
   const v1::DataSpec& data = spec.data();
-  const std::vector<Wanted> wanted = WantedColumns(
-      data, Trains(spec) && format.label != RowFormat::Label::kNone);
+  const std::vector<Wanted> wanted =
+      WantedColumns(data, ReadsLabels(spec) && format.HasOneLabel());
   ASSIGN_OR_RETURN(
       const auto table,
       TableReader::Open(
@@ -247,7 +260,14 @@ absl::StatusOr<ReadReport> ForEachTableRow(const v1::JobSpec& spec,
           }));
   ASSIGN_OR_RETURN(std::vector<size_t> places,
                    Locate(table->columns(), wanted, file));
-  return RowReader(spec, format, *table, std::move(places)).Visit(visit);
+  std::optional<LabelSetReader> sets;
+  if (ReadsLabels(spec) && format.label == RowFormat::Label::kSet) {
+    ASSIGN_OR_RETURN(LabelSetReader reader,
+                     LabelSetReader::Open(*table, file, data));
+    sets.emplace(std::move(reader));
+  }
+  return RowReader(spec, format, *table, std::move(places), std::move(sets))
+      .Visit(visit);
 }
 
 }  // namespace rankfold

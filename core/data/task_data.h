@@ -34,6 +34,10 @@ struct EncodedRow {
   int64_t unknown = 0;
   // If it was cut: its tokens before that.
   int uncut_length = 0;
+  // If it has several labels or tags: their places among the model's.
+  std::vector<int32_t> classes;
+  // If each word has an answer: their number.
+  int64_t words = 0;
 };
 
 // Rows come in the order of their file. In a file to score, they have no label.
@@ -45,8 +49,8 @@ struct EncoderSources {
   const InputPaths& paths;
   // May be null.
   const Pretrained* pretrained;
-  // If the job trains: the classes of the rows that are not held out, and a
-  // way to visit those rows. Unlabelled ones come last.
+  // The classes of the labelled file. If the job trains: a way to visit the
+  // rows that are not held out. Unlabelled ones come last.
   std::vector<std::string> training_classes;
   std::function<absl::Status(RowVisitor)> training_rows;
 };
@@ -67,6 +71,12 @@ class TaskData {
   // Describes the encoder in `info`: its files, ids, labels and sizes.
   virtual absl::StatusOr<RowEncoder> MakeEncoder(
       const EncoderSources& sources, internal::CorpusInfo& info) const = 0;
+
+  // The rows of logits that it makes, where a teacher may answer them.
+  virtual int64_t AnswersIn(const Corpus& corpus,
+                            const Example& example) const {
+    return 1;
+  }
 
   // There is at least one example. Every batch of a job has the same fields.
   virtual PackedBatch Pack(const Corpus& corpus,

@@ -47,7 +47,9 @@ absl::StatusOr<Ids> TokenIdReader::List(std::optional<size_t> column,
   for (const std::string_view item :
        absl::StrSplit(text, absl::ByAnyChar("[], \t\r\n"), absl::SkipEmpty())) {
     int32_t number = 0;
-    if (!absl::SimpleAtoi(item, &number)) {
+    if (bool flag = false; column == mask_ && absl::SimpleAtob(item, &flag)) {
+      number = flag ? 1 : 0;
+    } else if (!absl::SimpleAtoi(item, &number)) {
       return table_.Fault(absl::StrCat(name, " holds ", Quote(item),
                                        "; give a list of whole numbers"));
     }
@@ -63,7 +65,11 @@ absl::Status TokenIdReader::Read(Row& row) const {
   ASSIGN_OR_RETURN(const Ids mask, List(mask_, {}));
   ASSIGN_OR_RETURN(Ids ids, List(ids_, mask));
   ASSIGN_OR_RETURN(const Ids types, List(types_, mask));
-  ASSIGN_OR_RETURN(const Ids labels, List(labels_, mask));
+  // A single label is for another task.
+  const bool listed =
+      labels_ && table_.ListField(*labels_).value_or("").starts_with('[');
+  ASSIGN_OR_RETURN(const Ids labels,
+                   List(listed ? labels_ : std::nullopt, mask));
   if (!labels.empty() && labels != ids) {
     return table_.Fault(
         "has labels that differ from input_ids, and a language model learns "
@@ -92,15 +98,18 @@ absl::Status TokenIdReader::Read(Row& row) const {
 absl::StatusOr<Vocabulary> NumberedVocabulary(const EncoderSources& sources) {
   int32_t largest = 0;
   RETURN_IF_ERROR(sources.training_rows([&](const Row& row) {
-    for (const int32_t id : row.ids.value_or(Ids()))
+    for (const int32_t id : row.ids.value_or(Ids())) {
       largest = std::max(largest, id);
+    }
     return absl::OkStatus();
   }));
   Vocabulary vocabulary;
-  for (int32_t id = 0; id <= largest; ++id)
+  for (int32_t id = 0; id <= largest; ++id) {
     vocabulary.push_back(absl::StrCat(id));
-  for (const std::string_view token : kSpecialTokens)
+  }
+  for (const std::string_view token : kSpecialTokens) {
     vocabulary.emplace_back(token);
+  }
   return vocabulary;
 }
 

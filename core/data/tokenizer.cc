@@ -49,8 +49,9 @@ void AddedTokenTrie::Add(const AddedToken& token, std::string_view text) {
   if (text.empty()) return;
   starts_.set(static_cast<uint8_t>(text.front()));
   int node = 0;
-  for (const char c : text)
+  for (const char c : text) {
     node = edges_.try_emplace({node, c}, edges_.size() + 1).first->second;
+  }
   ends_.emplace(node, token);
 }
 
@@ -79,8 +80,9 @@ void AddedTokenTrie::Split(
     between(longest->strips_left ? WithoutTrailingSpace(before) : before);
     ids.push_back(longest->id);
     text.remove_prefix(end);
-    while (longest->strips_right && SpaceLength(text) > 0)
+    while (longest->strips_right && SpaceLength(text) > 0) {
       text.remove_prefix(SpaceLength(text));
+    }
   }
   between(text);
 }
@@ -97,7 +99,9 @@ void Tokenizer::IndexAddedTokens() {
 
 Ids Tokenizer::Tokenize(std::string_view text) const {
   Ids ids;
-  const auto append = [&](std::string_view part) { model->Append(part, ids); };
+  const auto append = [&](std::string_view part) {
+    ids.empty() ? model->Append(part, ids) : model->AppendLater(part, ids);
+  };
   in_raw_text.Split(text, ids, [&](std::string_view part) {
     if (in_normalised_text.empty()) return append(part);
     in_normalised_text.Split(model->Normalise(part), ids, append);
@@ -116,8 +120,9 @@ Encoding Tokenizer::Encode(std::span<const std::string> texts,
                             : frame.after.size());
   Encoding encoding;
   const size_t whole = first.size() + second.size() + max_length - room;
-  if (CutToFit(first, second, room))
+  if (CutToFit(first, second, room)) {
     encoding.uncut_length = static_cast<int>(whole);
+  }
   const auto append = [&](const Ids& part) {
     encoding.ids.insert(encoding.ids.end(), part.begin(), part.end());
   };

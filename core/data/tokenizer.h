@@ -23,6 +23,10 @@ class SubwordModel {
  public:
   virtual ~SubwordModel() = default;
   virtual void Append(std::string_view text, Ids& ids) const = 0;
+  // The same for text that follows an added token.
+  virtual void AppendLater(std::string_view text, Ids& ids) const {
+    Append(text, ids);
+  }
   // Append does this first, and doing it twice changes nothing.
   virtual std::string Normalise(std::string_view text) const = 0;
   // The bytes of text that a token stands for, if tokens keep every byte.

@@ -162,8 +162,9 @@ class Chooser {
       if (!model.files().contains(name)) continue;
       ASSIGN_OR_RETURN(files_[name], Read(FileOf(model, name)));
     }
-    if (data_.has_vocabulary_size() || TrimsLength())
+    if (data_.has_vocabulary_size() || TrimsLength()) {
       RETURN_IF_ERROR(Trim(tokenizer));
+    }
     return tokenizer;
   }
 
@@ -259,8 +260,9 @@ class Chooser {
     files_["vocab.txt"] = FormatVocabulary(vocabulary);
     Json settings = {{"tokenizer_class", "BertTokenizer"},
                      {"do_lower_case", casing_.lowercase}};
-    if (casing_.strip_accents != casing_.lowercase)
+    if (casing_.strip_accents != casing_.lowercase) {
       settings["strip_accents"] = casing_.strip_accents;
+    }
     SaveSettings(settings);
     return BertTokenizer(vocabulary, casing_);
   }
@@ -299,11 +301,12 @@ class Chooser {
     WordCounts counts;
     RETURN_IF_ERROR(sources_.training_rows([&](const Row& row) {
       uint64_t hash = 0;
-      for (const std::string& text : row.fields)
-        hash = Combine(hash, HashText(text));
       for (const std::string& text : row.fields) {
-        split(text, [&](std::string_view word) { counts.Add(word, hash); });
+        hash = Combine(hash, HashText(text));
       }
+      const auto count = [&](std::string_view word) { counts.Add(word, hash); };
+      for (const std::string& text : row.fields) split(text, count);
+      if (!row.messages.empty()) split(row.messages.back().content, count);
       return absl::OkStatus();
     }));
     return counts;

@@ -6,6 +6,7 @@
 #include "common/json_file.h"
 #include "common/status.h"
 #include "core/data/byte_pairs.h"
+#include "core/data/sentencepiece.h"
 #include "core/data/wordpiece.h"
 
 namespace rankfold {
@@ -34,17 +35,14 @@ class JsonReader {
         model_.value("type", model_.contains("merges")       ? "BPE"
                              : model_.at("vocab").is_array() ? "Unigram"
                                                              : "WordPiece");
-    if (type != "BPE" && type != "WordPiece") {
+    if (type == "Unigram") {
+      RETURN_IF_ERROR(ReadUnigram());
+    } else if (type == "BPE" || type == "WordPiece") {
+      RETURN_IF_ERROR(ReadIds());
+      RETURN_IF_ERROR(type == "BPE" ? ReadBytePairs() : ReadWordPiece());
+    } else {
       return Unsupported("the model " + Quote(type));
     }
-    for (const auto& [token, id] :
-         model_.at("vocab").get_ref<const Json::object_t&>()) {
-      RETURN_IF_ERROR(Place(token, id));
-    }
-    const auto unknown =
-        model_["vocab"].find(ValueOr<std::string>(model_, "unk_token", ""));
-    if (unknown != model_["vocab"].end()) tokenizer_.unknown_id = *unknown;
-    RETURN_IF_ERROR(type == "BPE" ? ReadBytePairs() : ReadWordPiece());
     RETURN_IF_ERROR(ReadAddedTokens());
     for (const Json& step : StepsOf(json_, "post_processor", "processors")) {
       RETURN_IF_ERROR(ReadFrame(step));
@@ -59,7 +57,7 @@ class JsonReader {
         name_,
         absl::StrCat(
             what,
-            " is not supported; give a WordPiece or byte-level BPE tokenizer"));
+            " is not supported; give a WordPiece, BPE or Unigram tokenizer"));
   }
 
   absl::Status UnsupportedStep(const char* kind, const Json& step) const {
@@ -82,6 +80,59 @@ class JsonReader {
         std::max<size_t>(tokenizer_.tokens.size(), id + 1));
     tokenizer_.tokens[id] = token;
     return absl::OkStatus();
+  }
+
+  absl::Status ReadIds() {
+    for (const auto& [token, id] :
+         model_.at("vocab").get_ref<const Json::object_t&>()) {
+      RETURN_IF_ERROR(Place(token, id));
+    }
+    const auto unknown =
+        model_["vocab"].find(ValueOr<std::string>(model_, "unk_token", ""));
+    if (unknown != model_["vocab"].end()) tokenizer_.unknown_id = *unknown;
+    return absl::OkStatus();
+  }
+
+  UnknownText Unknown() const {
+    return {tokenizer_.tokens, tokenizer_.unknown_id,
+            ValueOr(model_, "byte_fallback", false)};
+  }
+
+  absl::Status UseMetaspace(std::shared_ptr<const SubwordModel> words) {
+    const std::vector<Json> normalizers =
+        StepsOf(json_, "normalizer", "normalizers");
+    auto model = WithMetaspace(normalizers,
+                               StepsOf(json_, "pre_tokenizer", "pretokenizers"),
+                               std::move(words));
+    if (!model.ok()) return Unsupported(model.status().message());
+    tokenizer_.model = *std::move(model);
+    // The text around such a token is normalised twice.
+    const auto prepends = [](const Json& step) {
+      return step["type"] == "Prepend";
+    };
+    if (std::ranges::none_of(normalizers, prepends)) return absl::OkStatus();
+    for (const Json& token : ValueOr(json_, "added_tokens", Json::array())) {
+      RETURN_IF_ERROR(Require(token, "normalized", false));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadUnigram() {
+    std::vector<double> scores;
+    for (const Json& piece :
+         model_.at("vocab").get_ref<const Json::array_t&>()) {
+      RETURN_IF_ERROR(Place(piece.at(0), std::ssize(scores)));
+      if (tokenizer_.tokens.back().size() > kMaxAddedBytes) {
+        return Unsupported("a token of more than 256 bytes");
+      }
+      scores.push_back(piece.at(1));
+    }
+    const int64_t unknown = ValueOr<int64_t>(model_, "unk_id", -1);
+    if (unknown < 0 || unknown >= std::ssize(scores)) {
+      return Unsupported("Unigram without an unk_id among its tokens");
+    }
+    tokenizer_.unknown_id = unknown;
+    return UseMetaspace(MakeUnigram(tokenizer_.tokens, scores, Unknown()));
   }
 
   absl::Status ReadAddedTokens() {
@@ -174,13 +225,25 @@ class JsonReader {
     BytePairOptions options{
         .whole_words = ValueOr(model_, "ignore_merges", false),
         .unknown_id = tokenizer_.unknown_id};
-    for (const Json& step : StepsOf(json_, "normalizer", "normalizers")) {
-      if (step.at("type") != "NFC") return UnsupportedStep("normalizer", step);
-      options.compose = true;
+    const std::vector<Json> splitters =
+        StepsOf(json_, "pre_tokenizer", "pretokenizers");
+    const bool metaspace = splitters.empty()
+                               ? ValueOr(model_, "byte_fallback", false)
+                               : splitters.back().at("type") == "Metaspace";
+    if (metaspace) {
+      options.characters = Unknown();
+      options.fuses_unknown = ValueOr(model_, "fuse_unk", false);
+    } else {
+      for (const Json& step : StepsOf(json_, "normalizer", "normalizers")) {
+        if (step.at("type") != "NFC") {
+          return UnsupportedStep("normalizer", step);
+        }
+        options.compose = true;
+      }
+      RETURN_IF_ERROR(ReadSplitters(options));
+      RETURN_IF_ERROR(Require(model_, "byte_fallback", false));
     }
-    RETURN_IF_ERROR(ReadSplitters(options));
     RETURN_IF_ERROR(Require(model_, "dropout", 0));
-    RETURN_IF_ERROR(Require(model_, "byte_fallback", false));
     RETURN_IF_ERROR(Require(model_, "continuing_subword_prefix", ""));
     RETURN_IF_ERROR(Require(model_, "end_of_word_suffix", ""));
     Merges merges;
@@ -193,6 +256,7 @@ class JsonReader {
     }
     auto model = MakeBytePairs(tokenizer_.tokens, merges, std::move(options));
     if (!model.ok()) return Unsupported(model.status().message());
+    if (metaspace) return UseMetaspace(*std::move(model));
     tokenizer_.model = *std::move(model);
     return absl::OkStatus();
   }

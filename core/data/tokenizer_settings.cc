@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/match.h"
+#include "core/data/sentencepiece.h"
 
 namespace rankfold {
 namespace {
@@ -62,16 +63,41 @@ Json ApplySettings(Json tokenizer, const Json& settings,
                setting);
     }
   }
+  // This class drops any step before the bytes, such as the splitting of
+  // digits.
+  if (absl::StartsWith(type, "GPT2Tokenizer") &&
+      ValueOr(tokenizer, "pre_tokenizer", Json::object())
+          .contains("pretokenizers")) {
+    tokenizer["pre_tokenizer"] = {{"type", "ByteLevel"},
+                                  {"add_prefix_space", false},
+                                  {"trim_offsets", true},
+                                  {"use_regex", true}};
+  }
   if (!generic && tokenizer.contains("pre_tokenizer")) {
     Overrule(tokenizer["pre_tokenizer"], "ByteLevel", "add_prefix_space",
              settings, "add_prefix_space");
   }
+  // This class takes only the model from the file.
+  if (absl::StartsWith(type, "LlamaTokenizer") &&
+      ValueOr(tokenizer.at("model"), "byte_fallback", false)) {
+    const char* scheme =
+        ValueOr(settings, "legacy", false) ? "always" : "first";
+    tokenizer["normalizer"] = nullptr;
+    tokenizer["pre_tokenizer"] = {
+        {"type", "Metaspace"},
+        {"replacement", kMetaspace},
+        {"prepend_scheme",
+         ValueOr(settings, "add_prefix_space", true) ? scheme : "never"},
+        {"split", false}};
+  }
   std::set<Json> known;
-  for (const Json& token : ValueOr(tokenizer, "added_tokens", Json::array()))
+  for (const Json& token : ValueOr(tokenizer, "added_tokens", Json::array())) {
     known.insert(token.at("content"));
+  }
   for (const Json& token : added_tokens) {
-    if (known.insert(token["content"]).second)
+    if (known.insert(token["content"]).second) {
       tokenizer["added_tokens"].push_back(token);
+    }
   }
   return tokenizer;
 }
@@ -81,8 +107,9 @@ Json BertTokenizerJson(const Vocabulary& vocabulary, Casing casing) {
   for (size_t id = 0; id < vocabulary.size(); ++id) ids[vocabulary[id]] = id;
   Json added = Json::array();
   for (const std::string_view token : kSpecialTokens) {
-    if (ids.contains(token))
+    if (ids.contains(token)) {
       added.push_back(AddedTokenEntry(ids[token], std::string(token), true));
+    }
   }
   const auto named = [&](const char* token) {
     return Json::array({token, ids.at(token)});

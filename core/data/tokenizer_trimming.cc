@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "core/data/sentencepiece.h"
 #include "core/data/vocabulary.h"
 #include "core/data/words.h"
 
@@ -22,10 +23,7 @@ std::vector<std::string_view> CharactersOf(std::string_view token) {
   token = absl::StripPrefix(token, kContinuation);
   std::vector<std::string_view> characters;
   while (!token.empty()) {
-    size_t length = 1;
-    while (length < token.size() && IsContinuationByte(token[length])) {
-      ++length;
-    }
+    const size_t length = CharacterBytes(token);
     characters.push_back(token.substr(0, length));
     token.remove_prefix(length);
   }
@@ -74,7 +72,9 @@ class Selection {
       return !tokens_[id].starts_with(kContinuation) &&
              CharactersOf(tokens_[id]).size() == 1;
     }
-    return absl::StripPrefix(tokens_[id], kContinuation).size() == 1;
+    const std::string& token = tokens_[id];
+    return absl::StripPrefix(token, kContinuation).size() == 1 ||
+           token == kMetaspace || token.starts_with("<0x");
   }
 
   // BERT's vocabulary has a thousand each of these before its commonest words.
@@ -161,9 +161,17 @@ Json KeepTokens(Json json, const Ids& kept) {
   };
   Json& model = json.at("model");
   Json vocabulary = Json::object();
-  for (const auto& [token, id] : model.at("vocab").items()) {
-    if (std::ranges::binary_search(kept, id.get<int32_t>())) {
-      renumber(vocabulary[token] = id);
+  if (const Json& pieces = model.at("vocab"); pieces.is_array()) {
+    vocabulary = Json::array();
+    for (const int32_t id : kept) {
+      if (id < std::ssize(pieces)) vocabulary.push_back(pieces[id]);
+    }
+    renumber(model.at("unk_id"));
+  } else {
+    for (const auto& [token, id] : pieces.items()) {
+      if (std::ranges::binary_search(kept, id.get<int32_t>())) {
+        renumber(vocabulary[token] = id);
+      }
     }
   }
   if (model.contains("merges")) {

@@ -140,8 +140,9 @@ class VocabularyBuilder {
     for (const size_t index : pairs_[pair].words) {
       const Word& word = words_[index];
       if (std::ranges::search(word.pieces, std::array{pair.first, pair.second})
-              .empty())
+              .empty()) {
         continue;
+      }
       for (const uint32_t row : word.rows->rows()) rows.Add(row);
       if (rows.full()) return true;
     }
@@ -171,8 +172,9 @@ class VocabularyBuilder {
   void Requeue() {
     for (const auto& [pair, change] : changes_) {
       const int64_t count = pairs_[pair].count;
-      if (change != 0 && std::cmp_greater_equal(count, kLeastRowsOfToken))
+      if (change != 0 && std::cmp_greater_equal(count, kLeastRowsOfToken)) {
         queue_.emplace(count, pair);
+      }
       if (count == 0) pairs_.erase(pair);
     }
     changes_ = {};
@@ -202,8 +204,9 @@ void WordCounts::Add(std::string_view word, uint64_t row) {
   // WordPiece knows no longer word. For BPE, its start will do.
   size_t end = 0;
   for (int count = 0; end < word.size() && (IsContinuationByte(word[end]) ||
-                                            ++count <= kMaxWordCharacters);)
+                                            ++count <= kMaxWordCharacters);) {
     ++end;
+  }
   word = word.substr(0, end);
   auto found = words_.find(word);
   if (found == words_.end()) {

@@ -75,8 +75,9 @@ void ForEachNormalised(std::string_view text, Casing casing,
             : 1;
     for (int i = 0; i < count; ++i) {
       if (!casing.strip_accents ||
-          utf8proc_category(parts[i]) != UTF8PROC_CATEGORY_MN)
+          utf8proc_category(parts[i]) != UTF8PROC_CATEGORY_MN) {
         lower(parts[i]);
+      }
     }
   }
 }
@@ -121,8 +122,9 @@ std::string NormaliseAsBert(std::string_view text, Casing casing) {
 }
 
 std::string FoldUnicode(const std::string& text) {
-  if (std::ranges::all_of(text, absl::ascii_isascii))
+  if (std::ranges::all_of(text, absl::ascii_isascii)) {
     return absl::AsciiStrToLower(text);
+  }
   const std::unique_ptr<uint8_t, void (*)(void*)> folded(
       utf8proc_NFKC_Casefold(reinterpret_cast<const uint8_t*>(text.c_str())),
       std::free);

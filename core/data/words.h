@@ -29,6 +29,13 @@ bool IsPunctuationMark(std::string_view word);
 
 inline bool IsContinuationByte(char c) { return (c & 0xC0) == 0x80; }
 
+// The bytes of the character that starts `text`, which is not empty.
+inline size_t CharacterBytes(std::string_view text) {
+  size_t bytes = 1;
+  while (bytes < text.size() && IsContinuationByte(text[bytes])) ++bytes;
+  return bytes;
+}
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_DATA_WORDS_H_

@@ -9,6 +9,7 @@ unity_library(
         "//core/data",
         "//core/layers",
         "//core/plan",
+        "//core/tasks",
         "//core/tasks:runtimes",
         "//kernels",
         "//proto:messages",

@@ -10,6 +10,7 @@
 
 #include "core/plan/planned_model.h"
 #include "core/plan/teacher.h"
+#include "core/tasks/registry.h"
 
 namespace rankfold {
 namespace {
@@ -67,10 +68,10 @@ TeacherAnswers::TeacherAnswers(const v1::Plan& plan, NamedTensors& tensors)
     return;
   }
   tensors[Key(field::kTeacherScores)] =
-      at::zeros({data.train_rows(), std::max(data.labels_size(), 1)});
+      at::zeros({AnswerRows(data), std::max(data.labels_size(), 1)});
   if (MatchesFeatures(plan)) {
     tensors[Key(field::kTeacherFeatures)] = at::zeros(
-        {data.train_rows(), plan.spec().model().width()}, at::kBFloat16);
+        {AnswerRows(data), plan.spec().model().width()}, at::kBFloat16);
   }
 }
 
@@ -117,25 +118,29 @@ void TeacherAnswers::AppendTopTokens(int64_t at, const LazyLogits& logits) {
 }
 
 Corpus WithAnswers(Corpus corpus, const NamedTensors& answers) {
-  const bool per_token = answers.contains(Key(field::kTeacherTokens));
-  // Where each row's tokens begin, and where its answers do.
+  const Task& task = TaskOf(corpus.info.task());
+  const bool per_token = answers.contains(Key(field::kTeacherTokens)) ||
+                         corpus.info.summary().has_train_words();
+  // Where each row's tokens begin, and where its answers end.
   const auto places =
       std::make_shared<std::vector<std::pair<int64_t, int64_t>>>();
   int64_t next = 0;
   for (const Example& row : InFileOrder(corpus)) {
+    next += task.AnswersIn(corpus, row);
     places->emplace_back(row.begin, next);
-    next += per_token ? row.length : 1;
   }
-  corpus.add_targets = [places, answers, per_token](
-                           std::span<const Example> rows, PackedBatch& batch) {
+  corpus.add_targets = [&task, tokens = Corpus{corpus.tokens}, places, answers,
+                        per_token](std::span<const Example> rows,
+                                   PackedBatch& batch) {
     std::vector<int64_t> wanted;
     for (const Example& row : rows) {
       // A row may be the end of one that was answered.
-      const auto [begin, place] = *std::prev(std::ranges::upper_bound(
-          *places, row.begin, {}, &std::pair<int64_t, int64_t>::first));
-      const int64_t first = place + (per_token ? row.begin - begin : 0);
-      for (int i = 0; i < (per_token ? row.length : 1); ++i) {
-        wanted.push_back(first + i);
+      const int64_t end = std::prev(std::ranges::upper_bound(
+                                        *places, row.begin, {},
+                                        &std::pair<int64_t, int64_t>::first))
+                              ->second;
+      for (int64_t i = end - task.AnswersIn(tokens, row); i < end; ++i) {
+        wanted.push_back(i);
       }
     }
     for (const auto& [name, all] : answers) {

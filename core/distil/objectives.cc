@@ -2,9 +2,11 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/softplus.h>
 
 #include "core/distil/answers.h"
 #include "core/plan/planned_model.h"
+#include "core/tasks/registry.h"
 #include "core/tasks/runtime.h"
 
 namespace rankfold {
@@ -12,13 +14,15 @@ namespace {
 
 using at::Tensor;
 
-// For a task with one answer for each row.
+// For a task with one answer for each row, or each word.
 class RowDistillation : public Objective {
  public:
   RowDistillation(const v1::Plan& plan, double feature_variance)
       : task_(RuntimeOf(plan.spec().task()).MakeObjective(plan)),
         settings_(plan.spec().distillation()),
         outputs_(std::max(plan.data().labels_size(), 1)),
+        sets_(TaskOf(plan.spec().task()).row_format().label ==
+              RowFormat::Label::kSet),
         deviation_(plan.data().label_deviation()),
         feature_variance_(feature_variance) {}
 
@@ -55,6 +59,12 @@ class RowDistillation : public Objective {
     if (outputs_ == 1) {
       return ((student - teacher) / deviation_).square().squeeze(1);
     }
+    if (sets_) {
+      const Tensor wanted = teacher.sigmoid();
+      return (at::softplus(student) - at::softplus(teacher) -
+              wanted * (student - teacher))
+          .sum(1);
+    }
     const double temperature = settings_.temperature();
     const Tensor wanted = (teacher / temperature).log_softmax(1);
     // The square keeps the gradient's size as the temperature changes.
@@ -66,6 +76,7 @@ class RowDistillation : public Objective {
   std::unique_ptr<Objective> task_;
   v1::DistillationSpec settings_;
   int64_t outputs_;
+  bool sets_;
   double deviation_;
   double feature_variance_;
 };

@@ -35,7 +35,8 @@ std::vector<Preset> Presets() {
 class Bert : public Family {
  public:
   Bert()
-      : Family({.heads = {HeadKind::kSequence, HeadKind::kMaskedLm},
+      : Family({.heads = {HeadKind::kSequence, HeadKind::kMaskedLm,
+                          HeadKind::kToken},
                 .keys = TransformerKeys({"norm_epsilon", "token_types"}),
                 .presets = Presets(),
                 .prefix = "bert."}) {}

@@ -34,6 +34,10 @@ struct StoredConfig {
   std::optional<HeadSpec> head;
   // Empty unless it gives one label out of several.
   std::vector<std::string> labels;
+  // The names of its outputs, whatever it does with them.
+  std::vector<std::string> output_names;
+  // See `Evaluation.threshold`.
+  double threshold = 0.5;
   std::map<std::string, v1::LayerPlan> tensorised;
   // Set for a sentence-embedding model that pools by its first token.
   bool embeds_by_first_token = false;

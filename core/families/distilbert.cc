@@ -14,7 +14,8 @@ constexpr SizeKeys kSizeKeys = {.width = "dim",
 class DistilBert : public Family {
  public:
   DistilBert()
-      : Family({.heads = {HeadKind::kSequence, HeadKind::kMaskedLm},
+      : Family({.heads = {HeadKind::kSequence, HeadKind::kMaskedLm,
+                          HeadKind::kToken},
                 .keys = TransformerKeys({}),
                 .prefix = "distilbert."}) {}
 

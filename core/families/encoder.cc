@@ -43,6 +43,13 @@ Head MeanHead(int width, const HeadSpec& spec) {
           .output_shift = spec.output_shift};
 }
 
+Head TokenHead(int width, const HeadSpec& spec) {
+  return {
+      .readout = Head::Readout::kTargetTokens,
+      .dropout_before_output = true,
+      .output = Matrix::Linear("classifier", width, spec.outputs).AsOutput()};
+}
+
 Head MaskedLmHead(int width, const HeadSpec& spec, const EncoderNames& names) {
   return {.readout = Head::Readout::kTargetTokens,
           // Its rank would bound that of the logits.
@@ -70,7 +77,7 @@ ModelGraph EncoderGraph(const v1::Plan& plan, const HeadSpec& head,
       // From random positions, attention takes thousands of steps to find a
       // token's neighbours, and until then a masked model learns nothing.
       .sinusoidal_start = masked,
-      .norm = {embeddings + "LayerNorm"}};
+      .norm = NormLayer{embeddings + "LayerNorm"}};
   if (model.has_token_types()) {
     input.token_types = {embeddings + "token_type_embeddings",
                          model.token_types()};
@@ -86,6 +93,8 @@ ModelGraph EncoderGraph(const v1::Plan& plan, const HeadSpec& head,
   ModelGraph graph{model.width(), model.norm_epsilon(), std::move(body)};
   if (masked) {
     graph.head = MaskedLmHead(model.width(), head, names);
+  } else if (head.kind == HeadKind::kToken) {
+    graph.head = TokenHead(model.width(), head);
   } else if (model.pooling() == v1::ModelSpec::POOLING_MEAN) {
     graph.head = MeanHead(model.width(), head);
   } else {

@@ -34,6 +34,8 @@ class Family {
     std::string_view prefix;
     // Rows of the position table that come before a text's first token.
     int reserved_positions = 0;
+    // Whether transformers' own head can pool by the mean.
+    bool pools_by_mean = false;
   };
 
   explicit Family(Traits traits) : traits_(std::move(traits)) {}

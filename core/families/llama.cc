@@ -1,4 +1,5 @@
-// LLaMA (arXiv 2302.13971).
+// LLaMA (arXiv 2302.13971), and Qwen2 (arXiv 2407.10671), which adds biases to
+// its queries, keys and values.
 
 #include <algorithm>
 
@@ -30,17 +31,18 @@ NormLayer RmsNorm(std::string name) {
   return {std::move(name), NormLayer::Kind::kRmsNorm};
 }
 
-TransformerBlock DecoderBlock(const v1::ModelSpec& model,
-                              const std::string& at) {
+TransformerBlock DecoderBlock(const v1::ModelSpec& model, const std::string& at,
+                              bool biases) {
   const int width = model.width();
   const int shared = width / model.heads() * model.key_value_heads();
-  const auto linear = [&](const char* name, int inputs, int outputs) {
-    return Matrix::Linear(at + name, inputs, outputs, /*bias=*/false);
+  const auto linear = [&](const char* name, int inputs, int outputs,
+                          bool bias = false) {
+    return Matrix::Linear(at + name, inputs, outputs, bias);
   };
   return {.kind = TransformerBlock::Kind::kPreNorm,
-          .query = linear("self_attn.q_proj", width, width),
-          .key = linear("self_attn.k_proj", width, shared),
-          .value = linear("self_attn.v_proj", width, shared),
+          .query = linear("self_attn.q_proj", width, width, biases),
+          .key = linear("self_attn.k_proj", width, shared, biases),
+          .value = linear("self_attn.v_proj", width, shared, biases),
           .attention_output = linear("self_attn.o_proj", width, width),
           .attention_norm = RmsNorm(at + "input_layernorm"),
           .gate = linear("mlp.gate_proj", width, model.feed_forward()),
@@ -49,18 +51,49 @@ TransformerBlock DecoderBlock(const v1::ModelSpec& model,
           .feed_forward_norm = RmsNorm(at + "post_attention_layernorm")};
 }
 
+absl::Status ReadRope(const ConfigFile& file, v1::ModelSpec& model) {
+  double theta = ValueOr(file.json(), "rope_theta", 10000.0);
+  // The second is the name since transformers 5.
+  for (const char* key : {"rope_scaling", "rope_parameters"}) {
+    const Json rope = ValueOr(file.json(), key, Json::object());
+    theta = ValueOr(rope, "rope_theta", theta);
+    const auto type = ValueOr(rope, "rope_type",
+                              ValueOr<std::string>(rope, "type", "default"));
+    if (type == "default") continue;
+    if (type != "llama3") {
+      return file.Unsupported(key, "unscaled rotary positions, and Llama 3's");
+    }
+    v1::RopeScaling& scaling = *model.mutable_rope_scaling();
+    scaling.set_factor(rope.at("factor"));
+    scaling.set_low_freq_factor(rope.at("low_freq_factor"));
+    scaling.set_high_freq_factor(rope.at("high_freq_factor"));
+    scaling.set_original_positions(rope.at("original_max_position_embeddings"));
+  }
+  model.set_rope_theta(theta);
+  return absl::OkStatus();
+}
+
+void CheckRopeScaling(const v1::RopeScaling& scaling, SpecChecks& checks) {
+  checks.Real("model.rope_scaling.factor", scaling.factor(), 1, 1e6);
+  checks.Real("model.rope_scaling.low_freq_factor", scaling.low_freq_factor(),
+              kTiny, 1e6);
+  checks.Real("model.rope_scaling.high_freq_factor", scaling.high_freq_factor(),
+              1.001 * scaling.low_freq_factor(), 1e7);
+  checks.Whole("model.rope_scaling.original_positions",
+               scaling.original_positions(), 1, 1 << 30);
+}
+
 class Llama : public Family {
  public:
-  Llama()
+  Llama(std::string_view class_name, bool biases, std::vector<Preset> presets)
       : Family({.heads = {HeadKind::kCausalLm},
                 .keys = TransformerKeys({"norm_epsilon", "key_value_heads",
-                                         "tie_embeddings", "rope_theta"}),
-                // But for the first, these are the sizes of the GaLore paper.
-                .presets = {LlamaPreset("llama-tiny", 4, 128, 4, 344, 28),
-                            LlamaPreset("llama-20m", 4, 256, 4, 688, 48),
-                            LlamaPreset("llama-60m", 8, 512, 8, 1376, 64),
-                            LlamaPreset("llama-100m", 12, 640, 10, 1708, 64)},
-                .prefix = "model."}) {}
+                                         "tie_embeddings", "rope_theta",
+                                         "rope_scaling"}),
+                .presets = std::move(presets),
+                .prefix = "model."}),
+        class_name_(class_name),
+        biases_(biases) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -71,13 +104,12 @@ class Llama : public Family {
     SET_DEFAULT(model, rope_theta, 10000);
     SET_DEFAULT(model, norm_epsilon, 1e-6);
     checks.Whole("model.key_value_heads", model.key_value_heads(), 1, 256);
-    checks.Real("model.rope_theta", model.rope_theta(), 1, 1e12);
+    CheckRotaryPositions(model, checks);
+    if (model.has_rope_scaling()) {
+      CheckRopeScaling(model.rope_scaling(), checks);
+    }
     checks.Divides("model.key_value_heads", model.key_value_heads(),
                    "model.heads", model.heads());
-    checks.RefuseIf(model.heads() > 0 && model.width() / model.heads() % 2 != 0,
-                    "model.heads",
-                    "rotary positions need an even width for each head; choose "
-                    "another number");
   }
 
   ModelGraph Graph(const v1::Plan& plan, const HeadSpec& spec) const override {
@@ -94,9 +126,10 @@ class Llama : public Family {
                      .head_before_blocks = true};
     for (int i = 0; i < model.blocks(); ++i) {
       body.blocks.push_back(
-          DecoderBlock(model, absl::StrCat("model.layers.", i, ".")));
+          DecoderBlock(model, absl::StrCat("model.layers.", i, "."), biases_));
     }
-    Head head{.readout = Head::Readout::kEveryToken};
+    if (model.has_rope_scaling()) body.rope_scaling = model.rope_scaling();
+    Head head{.readout = CausalReadout(spec)};
     if (!model.tie_embeddings()) {
       head.output =
           Matrix::Linear(kOutput, model.width(), vocabulary, /*bias=*/false)
@@ -111,21 +144,12 @@ class Llama : public Family {
     const Json& json = file.json();
     v1::ModelSpec& model = *config.spec.mutable_model();
     RETURN_IF_ERROR(file.Require("hidden_act", "silu"));
-    RETURN_IF_ERROR(file.Require("attention_bias", false));
+    if (!biases_) RETURN_IF_ERROR(file.Require("attention_bias", false));
     RETURN_IF_ERROR(file.Require("mlp_bias", false));
     RETURN_IF_ERROR(
         file.Require("head_dim", model.width() / std::max(model.heads(), 1)));
-    double theta = ValueOr(json, "rope_theta", 10000.0);
-    // The second is the name since transformers 5.
-    for (const char* key : {"rope_scaling", "rope_parameters"}) {
-      const Json rope = ValueOr(json, key, Json::object());
-      if (ValueOr(rope, "rope_type",
-                  ValueOr<std::string>(rope, "type", "default")) != "default") {
-        return file.Unsupported(key, "unscaled rotary positions");
-      }
-      theta = ValueOr(rope, "rope_theta", theta);
-    }
-    model.set_rope_theta(theta);
+    RETURN_IF_ERROR(file.Require("use_sliding_window", false));
+    RETURN_IF_ERROR(ReadRope(file, model));
     model.set_key_value_heads(
         ValueOr(json, "num_key_value_heads", model.heads()));
     model.set_tie_embeddings(ValueOr(json, "tie_word_embeddings", false));
@@ -137,13 +161,22 @@ class Llama : public Family {
   OrderedJson WriteConfig(const v1::Plan& plan, HeadKind head,
                           const SpecialTokens& tokens) const override {
     const v1::ModelSpec& model = plan.spec().model();
-    OrderedJson config = WriteTransformer(plan, {}, "Llama", head, tokens);
+    OrderedJson config = WriteTransformer(plan, {}, class_name_, head, tokens);
     config.update({{"num_key_value_heads", model.key_value_heads()},
                    {"hidden_act", "silu"},
                    {"attention_dropout", model.dropout()},
                    {"rms_norm_eps", model.norm_epsilon()},
                    {"rope_theta", model.rope_theta()},
                    {"tie_word_embeddings", model.tie_embeddings()}});
+    if (const v1::RopeScaling& scaling = model.rope_scaling();
+        model.has_rope_scaling()) {
+      config["rope_scaling"] = {
+          {"rope_type", "llama3"},
+          {"factor", scaling.factor()},
+          {"low_freq_factor", scaling.low_freq_factor()},
+          {"high_freq_factor", scaling.high_freq_factor()},
+          {"original_max_position_embeddings", scaling.original_positions()}};
+    }
     return config;
   }
 
@@ -153,12 +186,27 @@ class Llama : public Family {
     return {
         {absl::StrCat(kWords, ".weight"), absl::StrCat(kOutput, ".weight")}};
   }
+
+ private:
+  std::string_view class_name_;
+  bool biases_;
 };
 
 }  // namespace
 
 const Family& LlamaFamily() {
-  static const auto* const instance = new Llama();
+  // But for the first, these are the sizes of the GaLore paper.
+  static const auto* const instance =
+      new Llama("Llama", /*biases=*/false,
+                {LlamaPreset("llama-tiny", 4, 128, 4, 344, 28),
+                 LlamaPreset("llama-20m", 4, 256, 4, 688, 48),
+                 LlamaPreset("llama-60m", 8, 512, 8, 1376, 64),
+                 LlamaPreset("llama-100m", 12, 640, 10, 1708, 64)});
+  return *instance;
+}
+
+const Family& Qwen2Family() {
+  static const auto* const instance = new Llama("Qwen2", /*biases=*/true, {});
   return *instance;
 }
 

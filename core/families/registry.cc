@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/log/check.h"
+#include "common/json.h"
 
 namespace rankfold {
 
@@ -56,6 +57,17 @@ bool IsPreset(std::string_view name) {
     return std::ranges::count(entry.family.traits().presets, name,
                               &Preset::name) > 0;
   });
+}
+
+std::string ModelTypeOf(v1::ModelSpec::Architecture architecture) {
+  std::string name = ShortName(architecture);
+  std::ranges::replace(name, '_', '-');
+  return name;
+}
+
+bool HasOwnMeanHead(const v1::ModelSpec& model) {
+  return model.pooling() == v1::ModelSpec::POOLING_MEAN &&
+         !FamilyOf(model).traits().pools_by_mean;
 }
 
 }  // namespace rankfold

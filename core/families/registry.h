@@ -39,6 +39,12 @@ PresetEntry PresetOrDefault(std::string_view name, HeadKind head);
 
 bool IsPreset(std::string_view name);
 
+// As config.json has it, such as "xlm-roberta".
+std::string ModelTypeOf(v1::ModelSpec::Architecture architecture);
+
+// Whether it pools by the mean with Rankfold's head, which transformers lacks.
+bool HasOwnMeanHead(const v1::ModelSpec& model);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_FAMILIES_REGISTRY_H_

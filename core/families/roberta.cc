@@ -1,4 +1,5 @@
-// RoBERTa (arXiv 1907.11692).
+// RoBERTa (arXiv 1907.11692), and XLM-RoBERTa (arXiv 1911.02116), which differs
+// only in its tokenizer.
 
 #include <algorithm>
 
@@ -12,26 +13,30 @@ namespace {
 // RoBERTa numbers its positions from one past the padding token's id.
 int FirstPosition(const v1::Plan& plan) { return plan.data().pad_id() + 1; }
 
+constexpr Preset kCodeBert = {.name = "codebert-large",
+                              .blocks = 24,
+                              .width = 1024,
+                              .heads = 16,
+                              .feed_forward = 4096,
+                              .positions = 514,
+                              .dropout = 0.1,
+                              .linear_rank = 96,
+                              .embedding_rank = 96,
+                              .learning_rate = 1e-4,
+                              .embedding_rate_scale = 20,
+                              .batch_size = 32,
+                              .paper_modes = true};
+
 class Roberta : public Family {
  public:
-  Roberta()
-      : Family({.heads = {HeadKind::kSequence, HeadKind::kMaskedLm},
+  Roberta(std::string_view class_name, std::vector<Preset> presets)
+      : Family({.heads = {HeadKind::kSequence, HeadKind::kMaskedLm,
+                          HeadKind::kToken},
                 .keys = TransformerKeys({"norm_epsilon", "token_types"}),
-                .presets = {{.name = "codebert-large",
-                             .blocks = 24,
-                             .width = 1024,
-                             .heads = 16,
-                             .feed_forward = 4096,
-                             .positions = 514,
-                             .dropout = 0.1,
-                             .linear_rank = 96,
-                             .embedding_rank = 96,
-                             .learning_rate = 1e-4,
-                             .embedding_rate_scale = 20,
-                             .batch_size = 32,
-                             .paper_modes = true}},
+                .presets = std::move(presets),
                 .prefix = "roberta.",
-                .reserved_positions = 2}) {}
+                .reserved_positions = 2}),
+        class_name_(class_name) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {
@@ -83,7 +88,7 @@ class Roberta : public Family {
 
   OrderedJson WriteConfig(const v1::Plan& plan, HeadKind head,
                           const SpecialTokens& tokens) const override {
-    return WriteBertConfig(plan, "Roberta", head, tokens);
+    return WriteBertConfig(plan, class_name_, head, tokens);
   }
 
   std::map<std::string, std::string> TiedNames(
@@ -92,12 +97,20 @@ class Roberta : public Family {
         {"roberta.embeddings.word_embeddings.weight", "lm_head.decoder.weight"},
         {"lm_head.bias", "lm_head.decoder.bias"}};
   }
+
+ private:
+  std::string_view class_name_;
 };
 
 }  // namespace
 
 const Family& RobertaFamily() {
-  static const auto* const instance = new Roberta();
+  static const auto* const instance = new Roberta("Roberta", {kCodeBert});
+  return *instance;
+}
+
+const Family& XlmRobertaFamily() {
+  static const auto* const instance = new Roberta("XLMRoberta", {});
   return *instance;
 }
 

@@ -12,9 +12,10 @@ namespace rankfold {
 namespace {
 
 // How the names of transformers' classes end.
-constexpr std::array<std::pair<HeadKind, std::string_view>, 3> kClassSuffixes =
+constexpr std::array<std::pair<HeadKind, std::string_view>, 4> kClassSuffixes =
     {{{HeadKind::kMaskedLm, "ForMaskedLM"},
       {HeadKind::kCausalLm, "ForCausalLM"},
+      {HeadKind::kToken, "ForTokenClassification"},
       {HeadKind::kSequence, "ForSequenceClassification"}}};
 
 // Some models list several ids that end a text.
@@ -57,6 +58,19 @@ void ResolveTransformer(const Preset& preset, v1::JobSpec& spec,
   checks.Divides("model.heads", model.heads(), "model.width", model.width());
 }
 
+void CheckRotaryPositions(const v1::ModelSpec& model, SpecChecks& checks) {
+  checks.Real("model.rope_theta", model.rope_theta(), 1, 1e12);
+  checks.RefuseIf(model.heads() > 0 && model.width() / model.heads() % 2 != 0,
+                  "model.heads",
+                  "rotary positions need an even width for each head; choose "
+                  "another number");
+}
+
+Head::Readout CausalReadout(const HeadSpec& head) {
+  return head.chosen_tokens ? Head::Readout::kTargetTokens
+                            : Head::Readout::kEveryToken;
+}
+
 absl::Status ReadTransformer(const ConfigFile& file, const SizeKeys& keys,
                              StoredConfig& config) {
   const Json& json = file.json();
@@ -65,7 +79,7 @@ absl::Status ReadTransformer(const ConfigFile& file, const SizeKeys& keys,
   model.set_blocks(json.at(keys.blocks));
   model.set_heads(json.at(keys.heads));
   model.set_feed_forward(json.at(keys.feed_forward));
-  model.set_positions(json.at("max_position_embeddings"));
+  model.set_positions(json.at(keys.positions));
   config.vocabulary_size = json.at("vocab_size");
   if (config.vocabulary_size < 1 || config.vocabulary_size > 1'000'000) {
     return file.Unsupported("vocab_size", "1 to 1000000");
@@ -96,10 +110,12 @@ OrderedJson WriteTransformer(const v1::Plan& plan, const SizeKeys& keys,
           {keys.blocks, model.blocks()},
           {keys.heads, model.heads()},
           {keys.feed_forward, model.feed_forward()},
-          {"max_position_embeddings", model.positions()},
+          {keys.positions, model.positions()},
           {"pad_token_id", id(tokens.pad)},
           {"bos_token_id", id(tokens.begin)},
           {"eos_token_id", id(tokens.end)},
+          // Without it, transformers takes a large tokenizer for a faulty one.
+          {"transformers_version", "5.0.0"},
           {"architectures",
            OrderedJson::array({absl::StrCat(class_name, suffix)})}};
 }

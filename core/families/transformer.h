@@ -20,12 +20,17 @@ std::vector<std::string_view> TransformerKeys(
 void ResolveTransformer(const Preset& preset, v1::JobSpec& spec,
                         SpecChecks& checks);
 
+void CheckRotaryPositions(const v1::ModelSpec& model, SpecChecks& checks);
+
+Head::Readout CausalReadout(const HeadSpec& head);
+
 // What config.json calls the sizes.
 struct SizeKeys {
   const char* width = "hidden_size";
   const char* blocks = "num_hidden_layers";
   const char* heads = "num_attention_heads";
   const char* feed_forward = "intermediate_size";
+  const char* positions = "max_position_embeddings";
 };
 
 // The sizes, the vocabulary, the special tokens and the kind of head.

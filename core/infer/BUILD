@@ -19,6 +19,7 @@ unity_library(
         "//core/tasks:runtimes",
         "//kernels",
         "@env//:absl",
+        "@env//:json",
         "@env//:torch",
     ],
 )

@@ -9,8 +9,8 @@
 
 namespace rankfold {
 
-void MatchClickRate(Network& network, const Corpus& corpus,
-                    absl::FunctionRef<void()> after_batch) {
+std::function<void()> MatchClickRate(Network& network, const Corpus& corpus,
+                                     absl::FunctionRef<void()> after_batch) {
   // Rows are in the order of their hashes, so the first are a fair sample.
   constexpr size_t kMostRows = 100'000;
   const std::span<const Example> rows = corpus.LabelledRows();
@@ -40,7 +40,14 @@ void MatchClickRate(Network& network, const Corpus& corpus,
       std::ranges::find(all, network.graph().head.output->name + ".bias",
                         &Parameter::name)
           ->Stored();
+  const StoredWeights before{bias.values.clone(), bias.rest.defined()
+                                                      ? bias.rest.clone()
+                                                      : at::Tensor()};
   bias.Write(bias.Read().add(shift));
+  return [bias, before] {
+    bias.values.copy_(before.values);
+    if (bias.rest.defined()) bias.rest.copy_(before.rest);
+  };
 }
 
 }  // namespace rankfold

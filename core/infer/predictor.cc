@@ -48,21 +48,18 @@ void Predictor::Score(absl::FunctionRef<void(const ScoredBatch&)> visit) {
                   Batch::From(batch).To(network_.parameters().device()),
                   /*training=*/false)
             : LazyLogits();
-    visit({rows, batch, logits, plan.spec().output().top()});
+    visit({corpus_, rows, batch, logits, plan.spec().output().top()});
   }
   weights.AfterForward();
 }
 
 v1::Evaluation Predictor::Evaluate(absl::FunctionRef<void()> after_batch) {
-  const auto metrics = RuntimeOf(corpus_.info.task()).MakeMetrics(corpus_.info);
-  Score([&](const ScoredBatch& scored) {
-    metrics->Add(scored);
-    after_batch();
+  return EvaluateWith(corpus_, [&](const Corpus& corpus, Metrics& metrics) {
+    Predictor(network_, corpus).Score([&](const ScoredBatch& scored) {
+      metrics.Add(scored);
+      after_batch();
+    });
   });
-  v1::Evaluation evaluation;
-  evaluation.set_rows(std::ssize(corpus_.eval));
-  metrics->Report(evaluation);
-  return evaluation;
 }
 
 absl::Status Predictor::WritePredictions(const std::filesystem::path& path) {

@@ -80,13 +80,17 @@ absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
   const ModelGraph graph = GraphOf(plan);
   const LayerRanks ranks = RanksOf(plan, tensors);
   if (graph.head.IsScaled()) FoldOutputScale(graph.head, tensors);
+  for (const std::string& name : graph.TransposedWeights()) {
+    if (tensors.contains(name)) tensors[name] = tensors[name].t();
+  }
   if (ShapesOf(tensors) != ExportedTensors(graph, plan, ranks)) {
     return absl::InternalError("the trained tensors do not match the plan");
   }
   for (const auto& [name, tensor] : tensors) {
     if (tensor.numel() == 0 ||
-        (tensor.min().isfinite() & tensor.max().isfinite()).item<bool>())
+        (tensor.min().isfinite() & tensor.max().isfinite()).item<bool>()) {
       continue;
+    }
     return Error(
         absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
         absl::StrCat(name,

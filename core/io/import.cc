@@ -31,7 +31,8 @@ class Importer {
       : model_(model),
         plan_(plan),
         options_(options),
-        head_(GraphOf(plan).head) {
+        head_(GraphOf(plan).head),
+        transposed_(GraphOf(plan).TransposedWeights()) {
     for (const Parameter& parameter : parameters.all()) {
       if (IsExported(parameter.role)) {
         unfilled_[parameter.name] = parameter.Stored();
@@ -69,6 +70,7 @@ class Importer {
     const StoredTensor* stored = model_.Find(name);
     TORCH_CHECK(stored != nullptr, "the pretrained model lacks ", name);
     Tensor values = ReadTensor(*stored);
+    if (transposed_.contains(name)) values = values.t();
     if (values.sum().isfinite().item<bool>()) return Unscaled(name, values);
     fault_.Update(FieldError(
         "model.pretrained",
@@ -147,6 +149,7 @@ class Importer {
   const v1::Plan& plan_;
   const ImportOptions& options_;
   const Head head_;
+  const std::set<std::string> transposed_;
   std::map<std::string, StoredWeights> unfilled_;
   // What the decompositions lost of their layers' mean outputs, by bias.
   NamedTensors lost_means_;

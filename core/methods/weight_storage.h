@@ -17,6 +17,15 @@ class WeightStorage : public LayerFactory {
   virtual LayerRanks Ranks() const { return {}; }
   // The tensors of `model.safetensors`.
   virtual NamedTensors Export() const = 0;
+  // The same in the middle of a run, as copies on the host.
+  virtual NamedTensors Snapshot() const {
+    NamedTensors tensors = Export();
+    for (auto& [name, tensor] : tensors) {
+      tensor = tensor.detach().to(at::kCPU, at::kFloat, /*non_blocking=*/false,
+                                  /*copy=*/true);
+    }
+    return tensors;
+  }
 };
 
 }  // namespace rankfold

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "core/nn/builder.h"
+#include "core/nn/key_value_cache.h"
 
 namespace rankfold {
 
@@ -11,7 +12,9 @@ namespace rankfold {
 struct TokenLayout {
   AttentionLayout attention;
   // Only with rotary positions. See Kernels::Rotate.
-  at::Tensor cos_sin;
+  at::Tensor cos_sin, local_cos_sin;
+  // Only for a causal model that goes on with earlier tokens.
+  KeyValueCache* cache = nullptr;
 };
 
 // Runs a TransformerBlock. Both halves include their norm and their residual.

@@ -42,6 +42,7 @@ class NormWeights {
                   ? &builder.parameters.AddConstant(layer.name + ".bias",
                                                     builder.graph.width, 0)
                   : nullptr),
+        centres_(layer.kind != NormLayer::Kind::kRmsNorm),
         epsilon_(layer.epsilon.value_or(builder.graph.norm_epsilon)) {}
 
   // For the kernels that have the norm fused in.
@@ -50,14 +51,18 @@ class NormWeights {
   // The norm alone. `seeds` are those of the tokens of `x`.
   at::Tensor Apply(const Kernels& kernels, const at::Tensor& x,
                    const at::Tensor& seeds) const {
-    return bias_ == nullptr
-               ? kernels.RmsNorm(x, ValueOf(weight_), epsilon_)
-               : kernels.DropAddNorm(x, x.new_zeros(x.sizes()), Get(), {seeds});
+    if (!centres_) return kernels.RmsNorm(x, ValueOf(weight_), epsilon_);
+    Norm norm = Get();
+    if (bias_ == nullptr) {
+      norm.bias = norm.weight.new_zeros(norm.weight.sizes());
+    }
+    return kernels.DropAddNorm(x, x.new_zeros(x.sizes()), norm, {seeds});
   }
 
  private:
   const Parameter* weight_;
   const Parameter* bias_;
+  bool centres_;
   double epsilon_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "core/nn/batch.h"
 #include "core/nn/builder.h"
+#include "core/nn/key_value_cache.h"
 
 namespace rankfold {
 
@@ -15,6 +16,11 @@ class Model {
 
   // A row for each vector that the head reads. `training` turns dropout on.
   virtual LazyLogits Forward(const Batch& batch, bool training) const = 0;
+
+  // The same for a causal model, whose rows go on from those in `cache`.
+  virtual LazyLogits Continue(const Batch& batch, KeyValueCache& cache) const {
+    TORCH_CHECK(false, "this model writes no text");
+  }
 };
 
 // One for each kind of body.

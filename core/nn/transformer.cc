@@ -4,6 +4,7 @@
 #include <ATen/ops/pow.h>
 #include <ATen/ops/zeros.h>
 
+#include <numbers>
 #include <optional>
 #include <span>
 #include <vector>
@@ -21,10 +22,21 @@ using at::Tensor;
 
 // (positions, width): the cosines, then the sines, of each position times
 // frequencies that fall from 1 towards 1 / base.
-Tensor Sinusoids(int64_t positions, int64_t width, double base) {
+Tensor Sinusoids(int64_t positions, int64_t width, double base,
+                 const std::optional<v1::RopeScaling>& scaling = std::nullopt) {
   // In single precision and in this order, as transformers has them.
-  const Tensor frequencies =
+  Tensor frequencies =
       at::pow(base, at::arange(width / 2, at::kFloat) * 2 / width).reciprocal();
+  if (scaling) {
+    const Tensor turns =
+        frequencies * (scaling->original_positions() / (2 * std::numbers::pi));
+    const Tensor kept =
+        ((turns - scaling->low_freq_factor()) /
+         (scaling->high_freq_factor() - scaling->low_freq_factor()))
+            .clamp(0, 1);
+    frequencies =
+        (1 - kept) * frequencies / scaling->factor() + kept * frequencies;
+  }
   const Tensor angles = at::arange(positions, at::kFloat).outer(frequencies);
   return at::cat({angles.cos(), angles.sin()}, 1);
 }
@@ -46,8 +58,8 @@ class PositionEmbeddings {
         types_(input.token_types ? AddTable(builder, *input.token_types)
                                  : nullptr),
         no_types_(
-            at::zeros({1, builder.graph.width}, builder.parameters.device())),
-        norm_(builder, input.norm) {
+            at::zeros({1, builder.graph.width}, builder.parameters.device())) {
+    if (input.norm) norm_.emplace(builder, *input.norm);
     if (!input.sinusoidal_start) return;
     const Tensor table = positions_->Stored().Read();
     table.narrow(1, 0, table.size(1) / 2 * 2)
@@ -58,12 +70,17 @@ class PositionEmbeddings {
 
   Tensor AddTo(const Tensor& words, const Batch& batch,
                const Dropout& dropout) const {
+    if (!norm_) {
+      return kernels_.Drop(
+          words + DenseLookup(positions_->value, batch[field::kPositions]),
+          dropout);
+    }
     const Tensor types = types_ == nullptr ? no_types_ : ValueOf(types_);
     return kernels_.EmbeddingNorm(
         words,
         {ValueOf(positions_), batch[field::kPositions] + first_position_},
         {types, batch[field::kTokenTypes].clamp_max(types.size(0) - 1)},
-        norm_.Get(), dropout);
+        norm_->Get(), dropout);
   }
 
  private:
@@ -72,7 +89,7 @@ class PositionEmbeddings {
   const Parameter* positions_;
   const Parameter* types_;
   Tensor no_types_;
-  NormWeights norm_;
+  std::optional<NormWeights> norm_;
 };
 
 // Each row's mean. A product, because a scatter's sums on a GPU have no fixed
@@ -99,9 +116,15 @@ class TransformerModel : public Model {
     }
     if (body.rope_theta) {
       cos_sin_ = Sinusoids(max_length_, builder.graph.width / body.heads,
-                           *body.rope_theta)
+                           *body.rope_theta, body.rope_scaling)
                      .to(builder.parameters.device());
     }
+    if (body.local_rope_theta) {
+      local_cos_sin_ = Sinusoids(max_length_, builder.graph.width / body.heads,
+                                 *body.local_rope_theta)
+                           .to(builder.parameters.device());
+    }
+    if (body.words_norm) words_norm_.emplace(builder, *body.words_norm);
     if (body.final_norm) final_norm_.emplace(builder, *body.final_norm);
     if (body.head_before_blocks) head_.emplace(builder, words_.get());
     for (const TransformerBlock& block : body.blocks) {
@@ -111,6 +134,17 @@ class TransformerModel : public Model {
   }
 
   LazyLogits Forward(const Batch& batch, bool training) const override {
+    return Run(batch, training, nullptr);
+  }
+
+  LazyLogits Continue(const Batch& batch, KeyValueCache& cache) const override {
+    cache.Begin(batch);
+    return Run(batch, /*training=*/false, &cache);
+  }
+
+ private:
+  LazyLogits Run(const Batch& batch, bool training,
+                 KeyValueCache* cache) const {
     const Autocast products(batch[field::kIds].device(),
                             kernels_.bf16_products());
     DropoutSites sites{batch[field::kDropoutSeeds],
@@ -122,7 +156,13 @@ class TransformerModel : public Model {
     if (cos_sin_.defined()) {
       layout.cos_sin = cos_sin_.index_select(0, batch[field::kPositions]);
     }
+    if (local_cos_sin_.defined()) {
+      layout.local_cos_sin =
+          local_cos_sin_.index_select(0, batch[field::kPositions]);
+    }
+    layout.cache = cache;
     Tensor x = words_->Lookup(batch[field::kIds]);
+    if (words_norm_) x = words_norm_->Apply(kernels_, x, sites.seeds);
     if (positions_) x = positions_->AddTo(x, batch, sites.Next());
     // The backward pass needs the last block's activations at once, so that one
     // is never recomputed.
@@ -148,20 +188,25 @@ class TransformerModel : public Model {
     return head_->Apply(std::move(x), sites);
   }
 
- private:
   // The last block's attention, at the tokens that the head reads. `sites` is
   // left with their seeds.
   Tensor AttendForHead(const Tensor& x, const Batch& batch, TokenLayout layout,
                        DropoutSites& sites) const {
+    Tensor read;
     if (readout_ == Head::Readout::kFirstToken) {
-      layout.attention.first_only = true;
-      sites.seeds = sites.seeds.index_select(
-          0, FirstTokens(batch[field::kOffsets], x.size(0)));
+      read = FirstTokens(batch[field::kOffsets], x.size(0));
+      layout.attention.first_only =
+          body_.blocks.back().kind == TransformerBlock::Kind::kPostNorm;
+    } else if (readout_ == Head::Readout::kTargetTokens) {
+      read = batch[field::kTargetTokens];
+    }
+    if (layout.attention.first_only) {
+      sites.seeds = sites.seeds.index_select(0, read);
     }
     Tensor attended = blocks_.back()->Attend(x, layout, sites);
-    if (readout_ != Head::Readout::kTargetTokens) return attended;
-    sites.seeds = sites.seeds.index_select(0, batch[field::kTargetTokens]);
-    return attended.index_select(0, batch[field::kTargetTokens]);
+    if (!read.defined() || layout.attention.first_only) return attended;
+    sites.seeds = sites.seeds.index_select(0, read);
+    return attended.index_select(0, read);
   }
 
   const Transformer& body_;
@@ -171,7 +216,8 @@ class TransformerModel : public Model {
   const Kernels& kernels_;
   std::unique_ptr<Embedding> words_;
   std::optional<PositionEmbeddings> positions_;
-  Tensor cos_sin_;
+  Tensor cos_sin_, local_cos_sin_;
+  std::optional<NormWeights> words_norm_;
   std::vector<std::unique_ptr<Block>> blocks_;
   std::optional<NormWeights> final_norm_;
   std::optional<HeadLayers> head_;

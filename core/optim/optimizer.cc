@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "common/job_states.h"
 #include "core/layers/autograd.h"
@@ -86,7 +87,14 @@ void Optimizer::Begin() {
   const Tensor rising = step_ / std::max<int64_t>(warmup, 1);
   const Tensor falling =
       (total_steps_ + 1 - step_) / std::max<int64_t>(total_steps_ - warmup, 1);
-  rate_.copy_(rising.minimum(falling).clamp(0, 1) * spec_.learning_rate());
+  Tensor share = rising.minimum(falling).clamp(0, 1);
+  if (spec_.schedule() == v1::OptimizerSpec::SCHEDULE_COSINE) {
+    share = rising.minimum(
+        (falling.clamp(0, 1) * (std::numbers::pi / 2)).sin().square());
+  } else if (spec_.schedule() == v1::OptimizerSpec::SCHEDULE_CONSTANT) {
+    share = rising.clamp_max(1);
+  }
+  rate_.copy_(share * spec_.learning_rate());
   if (descent_.defined()) descent_.zero_();
 }
 

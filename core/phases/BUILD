@@ -11,6 +11,7 @@ unity_library(
         "//core/assess",
         "//core/data",
         "//core/distil",
+        "//core/families",
         "//core/infer",
         "//core/io",
         "//core/methods",

@@ -1,5 +1,6 @@
 #include "core/phases/assess_phase.h"
 
+#include "common/eval_metrics.h"
 #include "common/status.h"
 #include "core/assess/baselines.h"
 #include "core/assess/warnings.h"
@@ -19,26 +20,34 @@ class AssessPhase : public Phase {
     if (!context.IsFirstReplica()) return absl::OkStatus();
     state.outputs.clear();
     v1::Result& result = *state.header.mutable_result();
+    const Corpus corpus = WithThresholdOf(result, context.corpus);
     if (IsRounded(job_.plan.spec().output().weights())) {
       context.Announce(v1::STAGE_ROUND);
       *result.mutable_unrounded_eval() = result.eval();
-      ASSIGN_OR_RETURN(*result.mutable_eval(),
-                       EvaluateStored(context, context.corpus));
+      ASSIGN_OR_RETURN(*result.mutable_eval(), EvaluateStored(context, corpus));
       v1::Event event;
-      *event.mutable_evaluation() = result.eval();
+      ClearDetails(*event.mutable_evaluation() = result.eval());
       context.host.Emit(std::move(event));
     }
-    result.mutable_eval()->set_step(result.steps());
-    Corpus unseen = context.corpus;
+    const int64_t step =
+        result.has_best_step() ? result.best_step() : result.steps();
+    result.mutable_eval()->set_step(step);
+    Corpus unseen = corpus;
     unseen.eval = unseen.UnseenRows();
     if (!unseen.eval.empty() &&
         unseen.eval.size() < context.corpus.eval.size()) {
       ASSIGN_OR_RETURN(*result.mutable_unseen_eval(),
                        EvaluateStored(context, unseen));
-      result.mutable_unseen_eval()->set_step(result.steps());
+      result.mutable_unseen_eval()->set_step(step);
+      ClearDetails(*result.mutable_unseen_eval());
     }
     context.host.Enter(Activity::kLoading);
-    *result.mutable_baseline_eval() = EvaluateBaselines(context.corpus);
+    ClearDetails(*result.mutable_baseline_eval() =
+                     EvaluateBaselines(context.corpus));
+    if (result.has_teacher_eval()) ClearDetails(*result.mutable_teacher_eval());
+    if (result.has_unrounded_eval()) {
+      ClearDetails(*result.mutable_unrounded_eval());
+    }
     for (const std::string& warning : WarningsOfResult(result)) {
       result.add_warnings(warning);
     }
@@ -62,6 +71,13 @@ class AssessPhase : public Phase {
 };
 
 }  // namespace
+
+Corpus WithThresholdOf(const v1::Result& result, Corpus corpus) {
+  if (result.eval().has_threshold()) {
+    corpus.info.mutable_summary()->set_threshold(result.eval().threshold());
+  }
+  return corpus;
+}
 
 std::unique_ptr<Phase> MakeAssessPhase(const TrainingJob& job) {
   return std::make_unique<AssessPhase>(job);

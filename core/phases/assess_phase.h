@@ -12,6 +12,9 @@ namespace rankfold {
 // rounded, and adds the baseline and the warnings. `job` must outlive it.
 std::unique_ptr<Phase> MakeAssessPhase(const TrainingJob& job);
 
+// With the threshold that training has chosen, if the task has one.
+Corpus WithThresholdOf(const v1::Result& result, Corpus corpus);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PHASES_ASSESS_PHASE_H_

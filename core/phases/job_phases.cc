@@ -1,11 +1,16 @@
 #include "core/phases/job_phases.h"
 
+#include <cmath>
 #include <functional>
 #include <utility>
 
+#include "common/errors.h"
+#include "common/eval_metrics.h"
 #include "common/job_states.h"
 #include "common/spec_files.h"
 #include "common/status.h"
+#include "core/families/registry.h"
+#include "core/infer/generation.h"
 #include "core/infer/predictor.h"
 #include "core/io/export.h"
 #include "core/io/first_token_twin.h"
@@ -32,7 +37,9 @@ absl::StatusOr<v1::Evaluation> EvaluateDense(const Pretrained& model,
   RETURN_IF_ERROR(ImportModel(model, dense.plan(), dense.parameters(),
                               {context.corpus.info.original_ids()})
                       .status());
-  return Predictor(dense, context.corpus).Evaluate([] {});
+  v1::Evaluation evaluation = Predictor(dense, context.corpus).Evaluate([] {});
+  ClearDetails(evaluation);
+  return evaluation;
 }
 
 // Gives a network that is to be trained the model's weights.
@@ -107,8 +114,10 @@ class ExportPhase : public Phase {
   absl::Status Run(const PhaseContext& context, JobState& state) override {
     if (!context.IsFirstReplica()) return absl::OkStatus();
     context.host.Enter(Activity::kSaving);
-    return ExportModel(job_.plan, state.outputs.at(kModel), context.corpus.info,
-                       job_.output);
+    return ExportModel(
+        job_.plan, state.outputs.at(kModel),
+        WithThresholdOf(state.header.result(), context.corpus).info,
+        job_.output);
   }
 
  private:
@@ -141,7 +150,7 @@ std::unique_ptr<Phase> Convert(const TrainingJob& job) {
                   v1::Result& result) {
         v1::Plan plan = job.plan;
         NamedTensors tensors = network.method().Export();
-        if (network.graph().head.readout == Head::Readout::kMean) {
+        if (HasOwnMeanHead(plan.spec().model())) {
           ToFirstTokenPooling(plan, tensors);
           result.set_parameters(plan.size().parameters());
           result.set_dense_parameters(plan.size().dense_parameters());
@@ -155,9 +164,28 @@ std::unique_ptr<Phase> Convert(const TrainingJob& job) {
 std::unique_ptr<Phase> Predict(const TrainingJob& job) {
   return std::make_unique<LoadedModelPhase>(
       job, [&job](Network& network, const PhaseContext& context, v1::Result&) {
+        if (job.plan.spec().output().has_max_new_tokens()) {
+          return WriteAnswers(
+              network, context.corpus, job.output / kPredictionsFile,
+              [&] { context.host.Enter(Activity::kEvaluation); });
+        }
         return Predictor(network, context.corpus)
             .WritePredictions(job.output / kPredictionsFile);
       });
+}
+
+std::unique_ptr<Phase> EvaluateFile(const TrainingJob& job) {
+  return std::make_unique<LoadedModelPhase>(job, [](Network& network,
+                                                    const PhaseContext& context,
+                                                    v1::Result& result) {
+    *result.mutable_eval() = Predictor(network, context.corpus).Evaluate([&] {
+      context.host.Enter(Activity::kEvaluation);
+    });
+    if (std::isfinite(result.eval().loss())) return absl::OkStatus();
+    return Error(absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
+                 "the model's loss is not finite; its weights are damaged or "
+                 "have diverged, so train it again");
+  });
 }
 
 }  // namespace
@@ -165,9 +193,11 @@ std::unique_ptr<Phase> Predict(const TrainingJob& job) {
 std::vector<std::unique_ptr<Phase>> PhasesOf(const TrainingJob& job) {
   std::vector<std::unique_ptr<Phase>> phases;
   if (!Trains(job.plan.spec())) {
-    phases.push_back(job.plan.spec().operation() == v1::OPERATION_PREDICT
-                         ? Predict(job)
-                         : Convert(job));
+    const v1::Operation operation = job.plan.spec().operation();
+    const auto make = operation == v1::OPERATION_PREDICT    ? Predict
+                      : operation == v1::OPERATION_EVALUATE ? EvaluateFile
+                                                            : Convert;
+    phases.push_back(make(job));
     return phases;
   }
   if (job.plan.has_teacher()) {

@@ -39,6 +39,9 @@ absl::Status Prepare(Learner& learner, const PhaseContext& context,
 void AddTotals(const v1::Result& earlier, std::optional<int64_t> peak,
                v1::Result& result) {
   result.set_steps(earlier.steps() + result.steps());
+  if (result.has_best_step()) {
+    result.set_best_step(earlier.steps() + result.best_step());
+  }
   result.set_train_seconds(earlier.train_seconds() + result.train_seconds());
   if (earlier.has_teacher_eval()) {
     *result.mutable_teacher_eval() = earlier.teacher_eval();
@@ -94,12 +97,11 @@ class TrainPhase : public Phase {
       learner.Join(*context.replicas,
                    context.steps_before + state.header.step());
     }
-    ASSIGN_OR_RETURN(v1::Result result,
+    ASSIGN_OR_RETURN(Trained trained,
                      RunTrainingLoop(corpus, engine, state, context.host));
-    context.host.Enter(Activity::kSaving);
-    state.outputs[output_] = learner.method().Export();
-    AddTotals(state.header.result(), engine.PeakMemory(), result);
-    *state.header.mutable_result() = std::move(result);
+    state.outputs[output_] = std::move(trained.model);
+    AddTotals(state.header.result(), engine.PeakMemory(), trained.result);
+    *state.header.mutable_result() = std::move(trained.result);
     return absl::OkStatus();
   }
 

@@ -153,6 +153,17 @@ void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
   sum.Pass(width + 3 * hidden);
 }
 
+void AddGeluBlock(const TransformerBlock& block, const BlockRanks& ranks,
+                  Activations& sum) {
+  const int64_t width = block.query.rows;
+  const int64_t thin = 4 * ranks.query.value_or(0);
+  sum.kept += 10 * width + 2 * block.up.columns + thin;
+  // LibTorch's own operator keeps the hidden layer's input.
+  sum.thin += block.up.columns + thin;
+  sum.scores += 2 * width;
+  sum.Pass(6 * width + 3 * block.up.columns);
+}
+
 // The sizes of the dense matrices inside fused kernels, which copy them.
 std::vector<int64_t> FusedDenseEntries(const ModelGraph& graph,
                                        const MiddleRanks& ranks) {
@@ -165,6 +176,7 @@ std::vector<int64_t> FusedDenseEntries(const ModelGraph& graph,
     }
   };
   for (const TransformerBlock& block : body->blocks) {
+    if (block.JoinsQueriesAndKeys()) continue;
     const BlockRanks own = RanksOf(block, ranks);
     if (FusesAttention(block, own, graph.width / body->heads)) {
       add(block.query);
@@ -191,6 +203,7 @@ int64_t AddedByUpdates(const v1::Plan& plan, const ModelGraph& graph) {
   const std::vector<TransformerBlock>& blocks = graph.transformer()->blocks;
   int64_t saved = 0;
   for (const TransformerBlock& block : blocks) {
+    if (block.JoinsQueriesAndKeys()) return added;
     layers -= block.gate ? 7 : 6;
     if (block.kind == TransformerBlock::Kind::kPreNorm) {
       saved += 3 * graph.width + block.up.columns;
@@ -214,6 +227,8 @@ Activations PerToken(const v1::Plan& plan, const ModelGraph& graph,
     if (block.kind == TransformerBlock::Kind::kPreNorm) {
       AddPreNormBlock(block, RanksOf(block, ranks), body.heads,
                       OnGpu(plan.spec()), sum);
+    } else if (block.JoinsQueriesAndKeys()) {
+      AddGeluBlock(block, RanksOf(block, ranks), sum);
     } else {
       AddPostNormBlock(block, RanksOf(block, ranks), body.heads,
                        first_only && &block == &body.blocks.back(),
@@ -249,7 +264,13 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
   } else if (spec.training().recompute()) {
     each.kept = std::min(each.kept, block + (blocks + 3) * width);
   }
-  const int64_t entries = tokens * (each.kept + each.passing);
+  // Attention in a window keeps copies of its operands, with every row padded.
+  const int64_t windows = std::ranges::count_if(
+      body.blocks, [](const TransformerBlock& own) { return own.reach > 0; });
+  const int64_t padded =
+      rows * std::min<int64_t>(tokens, spec.data().max_length()) * width *
+      (windows > 0 ? 5 * (Trains(spec) ? windows + 1 : 1) : 0);
+  const int64_t entries = tokens * (each.kept + each.passing) + padded;
   int64_t outputs = head.output ? head.output->columns : body.words.rows;
   if (!head.scored_tokens.empty()) outputs = std::ssize(head.scored_tokens);
   if (head.readout == Head::Readout::kMean) {
@@ -266,8 +287,9 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
           ? std::min(tokens, std::max<int64_t>(256, (1 << 20) / outputs))
           : 2 * tokens;
   // A student gathers the output rows of the teacher's likeliest tokens.
-  const int64_t gathered =
-      spec.has_distillation() ? 3 * tokens * kTopLogits * width : 0;
+  const int64_t gathered = spec.has_distillation() && body.causal
+                               ? 3 * tokens * kTopLogits * width
+                               : 0;
   const auto rank = head.output ? ranks.find(head.output->name) : ranks.end();
   const int64_t gradient =
       2 * outputs * (rank == ranks.end() ? width : rank->second);
@@ -323,6 +345,16 @@ int64_t CalibrationEntries(const v1::Plan& plan) {
                       : TransformerEntries(dense, graph, {}, rows));
 }
 
+// The keys and values of the answers that are written together.
+int64_t CacheEntries(const v1::Plan& plan, const ModelGraph& graph) {
+  if (!plan.spec().output().has_max_new_tokens()) return 0;
+  const std::vector<TransformerBlock>& blocks = graph.transformer()->blocks;
+  const int64_t width =
+      blocks[0].JoinsQueriesAndKeys() ? graph.width : blocks[0].key.columns;
+  // One block's are copied when a row ends.
+  return 2 * width * (std::ssize(blocks) + 1) * MostCachedTokens(plan);
+}
+
 // oneDNN compiles a kernel for each large BF16 product, and a worker keeps 16.
 int64_t CompiledKernelBytes(const v1::Plan& plan) {
   const bool large =
@@ -372,7 +404,7 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
                  (graph.transformer() == nullptr
                       ? rows * InteractionEntriesPerRow(plan, graph)
                       : TransformerEntries(plan, graph, ranks, rows));
-  step += ExchangeEntries(plan);
+  step += ExchangeEntries(plan) + CacheEntries(plan, graph);
   if (!OnGpu(spec)) {
     // Loading holds a matrix, its rearranged copy, and their approximation.
     step = std::max(
@@ -380,9 +412,10 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   }
   step = std::max(step, CalibrationEntries(plan));
   // The tokenizer's files, which pass through to the model.
-  const int64_t host_bytes =
-      kFixedBytes + 128 * int64_t{data.vocabulary_size()} +
-      CompiledKernelBytes(plan) + (ReplicasOf(spec) > 1 ? kReplicaBytes : 0);
+  const int64_t host_bytes = kFixedBytes +
+                             128 * int64_t{data.vocabulary_size()} +
+                             BestModelBytes(plan) + CompiledKernelBytes(plan) +
+                             (ReplicasOf(spec) > 1 ? kReplicaBytes : 0);
   return WithTeacher(
       plan,
       (OnGpu(spec) ? kGpuFixedBytes : host_bytes) + StateBytes(plan) +

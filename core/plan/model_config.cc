@@ -30,12 +30,13 @@ OrderedJson TensorTrainLayers(const v1::Plan& plan, const LayerRanks& ranks) {
 // Otherwise a model is written so that earlier readers can load it too.
 bool NeedsLatestFormat(const v1::Plan& plan) {
   return IsRounded(plan.spec().output().weights()) ||
-         plan.spec().model().pooling() == v1::ModelSpec::POOLING_MEAN;
+         HasOwnMeanHead(plan.spec().model());
 }
 
 // The part under "rankfold".
 OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks,
-                      const internal::HoldOut& hold_out) {
+                      const internal::CorpusInfo& corpus) {
+  const internal::HoldOut& hold_out = corpus.hold_out();
   const v1::DataSpec& data = plan.spec().data();
   OrderedJson own = {
       {"format_version", NeedsLatestFormat(plan) ? kModelFormatVersion : 1},
@@ -50,8 +51,14 @@ OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks,
       own["label_words"][label] = data.label_words().at(label);
     }
   }
-  if (plan.spec().model().pooling() == v1::ModelSpec::POOLING_MEAN) {
+  if (HasOwnMeanHead(plan.spec().model())) {
     own["pooling"] = "mean";
+  }
+  if (HeadOf(plan).kind == HeadKind::kToken && !data.labels().empty()) {
+    own["numbered_tags"] = JsonArray(data.labels());
+  }
+  if (corpus.summary().has_threshold()) {
+    own["threshold"] = corpus.summary().threshold();
   }
   if (!hold_out.files().empty()) {
     own["hold_out"] = {
@@ -74,8 +81,9 @@ void KeepPretrainedSettings(const internal::CorpusInfo& corpus,
   Json settings = Json::parse(corpus.pretrained_config());
   const bool same_ids = corpus.original_ids().empty();
   // A chat model stops at any of several tokens.
-  if (same_ids && settings.value("eos_token_id", Json()).is_array())
+  if (same_ids && settings.value("eos_token_id", Json()).is_array()) {
     config.erase("eos_token_id");
+  }
   for (const char* key : kOutdated) settings.erase(key);
   for (const auto& [key, value] : config.items()) settings.erase(key);
   for (const auto& [key, value] : settings.items()) {
@@ -100,10 +108,10 @@ std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
   // and leave its matrices or its head random.
   const bool loadable =
       ranks.empty() && family.traits().in_transformers &&
-      model.pooling() != v1::ModelSpec::POOLING_MEAN &&
+      !HasOwnMeanHead(model) &&
       plan.spec().output().weights() <= v1::OutputSpec::WEIGHTS_BF16;
   OrderedJson config = {{"model_type", (loadable ? "" : "rankfold_") +
-                                           ShortName(model.architecture())}};
+                                           ModelTypeOf(model.architecture())}};
   config.update(
       family.WriteConfig(plan, head.kind,
                          {IdIf(plan.data().has_pad_id(), plan.data().pad_id()),
@@ -121,7 +129,7 @@ std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
     config["label2id"][labels[id]] = id;
   }
   KeepPretrainedSettings(corpus, config);
-  config["rankfold"] = OwnConfig(plan, ranks, corpus.hold_out());
+  config["rankfold"] = OwnConfig(plan, ranks, corpus);
   return config.dump(2) + "\n";
 }
 

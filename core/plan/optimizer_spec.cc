@@ -72,6 +72,11 @@ void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
   OptimizerSpec& optimizer = *spec.mutable_optimizer();
   checks.Known("optimizer.kind", OptimizerSpec::Kind_IsValid(optimizer.kind()));
   if (optimizer.kind() == 0) optimizer.set_kind(OptimizerSpec::KIND_ADAMW);
+  checks.Known("optimizer.schedule",
+               OptimizerSpec::Schedule_IsValid(optimizer.schedule()));
+  if (optimizer.schedule() == 0) {
+    optimizer.set_schedule(OptimizerSpec::SCHEDULE_LINEAR);
+  }
   ResolveRates(preset, spec, checks);
   SET_DEFAULT(optimizer, weight_decay, 0);
   SET_DEFAULT(optimizer, max_gradient_norm, UpdatesInBackward(spec) ? 0 : 1);

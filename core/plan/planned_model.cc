@@ -102,4 +102,12 @@ v1::TrainingSpec::Activations ActivationsOf(const v1::JobSpec& spec) {
              : v1::TrainingSpec::ACTIVATIONS_BF16;
 }
 
+int64_t MostCachedTokens(const v1::Plan& plan) {
+  const v1::JobSpec& spec = plan.spec();
+  return plan.data().batch_tokens() +
+         std::min<int64_t>(spec.training().micro_batch_size(),
+                           plan.data().eval_rows()) *
+             std::min(spec.output().max_new_tokens(), spec.data().max_length());
+}
+
 }  // namespace rankfold

@@ -45,6 +45,9 @@ int64_t MiddleRank(const v1::LayerPlan& layer);
 // The format in which the job's steps save activations.
 v1::TrainingSpec::Activations ActivationsOf(const v1::JobSpec& spec);
 
+// For a job that writes answers: the most tokens that its rows hold at once.
+int64_t MostCachedTokens(const v1::Plan& plan);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_PLANNED_MODEL_H_

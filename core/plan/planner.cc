@@ -28,7 +28,7 @@ int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
   const Task& task = TaskOf(spec.task());
   if ((spec.has_distillation() ||
        RulesOf(spec).CalibrationTokens(spec.method())) &&
-      task.Head(spec.data(), {}).kind == HeadKind::kSequence) {
+      LabelsText(task.Head(spec.data(), {}).kind)) {
     // Augmented copies about double the steps, however many they are.
     const int64_t least = std::min<int64_t>(
         usual, CeilDivide(int64_t{2} * usual,
@@ -84,6 +84,18 @@ absl::Status PlanLayers(const PlanSources& sources, v1::Plan& plan) {
   return absl::OkStatus();
 }
 
+absl::Status CheckClassWeights(const v1::Plan& plan) {
+  const auto& labels = plan.data().labels();
+  for (const auto& [label, weight] : plan.spec().training().class_weights()) {
+    if (std::ranges::count(labels, label) > 0) continue;
+    return FieldError(
+        "training.class_weights",
+        absl::StrCat("there is no label ", Quote(label), "; ",
+                     Suggest(label, {labels.begin(), labels.end()})));
+  }
+  return absl::OkStatus();
+}
+
 void WarnOfOptimizer(v1::Plan& plan) {
   const v1::JobSpec& spec = plan.spec();
   if (spec.optimizer().warmup_steps() > plan.total_steps()) {
@@ -136,6 +148,7 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
   *plan.mutable_spec() = spec;
   *plan.mutable_data() = data;
   if (Trains(spec)) RETURN_IF_ERROR(PlanSteps(plan));
+  RETURN_IF_ERROR(CheckClassWeights(plan));
   if (pretrained != nullptr) CompleteTrimming(*pretrained, plan);
   RETURN_IF_ERROR(FamilyOf(spec.model()).FitToData(plan));
   const ModelGraph graph = GraphOf(plan);

@@ -69,8 +69,11 @@ void ResolveFiles(v1::JobSpec& spec, SpecChecks& checks) {
           " is unknown; give a name such as utf-8, windows-1252 or utf-16le"));
   if (!Trains(spec)) {
     checks.Unused("data.train", !data.train().empty(), "unless the job trains");
-    if (spec.operation() == v1::OPERATION_PREDICT && data.eval().empty()) {
+    if (spec.operation() != v1::OPERATION_EXPORT && data.eval().empty()) {
       checks.Refuse("data.eval", "is required; name the file to score");
+    }
+    if (ReadsLabels(spec)) {
+      SET_DEFAULT(data, max_skipped, 0.25);
     }
     return;
   }
@@ -95,10 +98,10 @@ void ResolveData(const Task& task, v1::JobSpec& spec, SpecChecks& checks) {
                       "holdout_last", "max_skipped", "quoting"},
                      task.traits().keys);
   if (task.row_format().label != RowFormat::Label::kNone) {
-    keys.insert(keys.end(), {"label_column", "missing_labels"});
+    keys.emplace_back("label_column");
   }
-  if (task.row_format().label == RowFormat::Label::kClass)
-    keys.emplace_back("labels");
+  if (task.row_format().HasOneLabel()) keys.emplace_back("missing_labels");
+  if (task.row_format().HasClasses()) keys.emplace_back("labels");
   if (task.row_format().label == RowFormat::Label::kNumber ||
       task.row_format().inputs == RowFormat::Inputs::kFeatures) {
     keys.emplace_back("decimal");
@@ -138,9 +141,15 @@ void CheckOutput(const v1::JobSpec& spec, RowFormat format,
     checks.Whole("output.top", spec.output().top(), 1, 1'000'000);
     checks.Unused("output.top",
                   spec.operation() != v1::OPERATION_PREDICT ||
-                      format.label != RowFormat::Label::kClass,
+                      (format.label != RowFormat::Label::kClass &&
+                       format.label != RowFormat::Label::kSet),
                   "unless a classifier predicts");
   }
+  checks.Unused("output.max_new_tokens",
+                spec.output().has_max_new_tokens() &&
+                    (spec.operation() != v1::OPERATION_PREDICT ||
+                     format.inputs != RowFormat::Inputs::kConversation),
+                "unless a model for instruction_tuning predicts");
   checks.Unused("output.trim",
                 spec.output().trim() && spec.model().pretrained().empty(),
                 "without model.pretrained");
@@ -201,6 +210,38 @@ void ResolveTraining(const Preset& preset, v1::TrainingSpec& training,
   if (training.has_checkpoint_every_seconds()) {
     checks.Real("training.checkpoint_every_seconds",
                 training.checkpoint_every_seconds(), kTiny, 1e9);
+  }
+}
+
+void ResolveSelection(v1::JobSpec& spec, SpecChecks& checks) {
+  v1::TrainingSpec& training = *spec.mutable_training();
+  checks.Known("training.keep",
+               v1::TrainingSpec::Keep_IsValid(training.keep()));
+  if (training.keep() == v1::TrainingSpec::KEEP_UNSPECIFIED) {
+    training.set_keep(training.has_patience() ? v1::TrainingSpec::KEEP_BEST
+                                              : v1::TrainingSpec::KEEP_LAST);
+  }
+  checks.Unused("training.keep", KeepsBest(spec) && !Trains(spec),
+                "unless the job trains");
+  if (!training.has_patience()) return;
+  checks.Whole("training.patience", training.patience(), 1, 1'000'000);
+  checks.RefuseIf(
+      !KeepsBest(spec), "training.patience",
+      "stops when the model is past its best; set training.keep to best");
+}
+
+void CheckLoss(RowFormat format, const v1::TrainingSpec& training,
+               SpecChecks& checks) {
+  checks.Real("training.label_smoothing", training.label_smoothing(), 0, 0.9);
+  checks.Unused("training.label_smoothing",
+                training.has_label_smoothing() &&
+                    format.label == RowFormat::Label::kNumber);
+  checks.Unused("training.class_weights",
+                !training.class_weights().empty() && !format.HasClasses());
+  checks.Unused("training.balance_classes",
+                training.balance_classes() && !format.HasClasses());
+  for (const auto& [label, weight] : training.class_weights()) {
+    checks.Real("training.class_weights", weight, kTiny, 1e6);
   }
 }
 
@@ -279,6 +320,8 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   ResolveData(task, spec, checks);
   ResolveModel(usual, head, spec, checks);
   ResolveTraining(*usual.preset, *spec.mutable_training(), checks);
+  ResolveSelection(spec, checks);
+  CheckLoss(task.row_format(), spec.training(), checks);
   const MethodRules& method = RulesOf(spec);
   method.Resolve(*usual.preset, spec, checks);
   ResolveOptimizer(*usual.preset, spec, checks);

@@ -65,10 +65,17 @@ int64_t StateBytes(const v1::Plan& plan) {
   return std::llround(bytes);
 }
 
+int64_t BestModelBytes(const v1::Plan& plan) {
+  const bool copies =
+      KeepsBest(plan.spec()) &&
+      plan.spec().training().eval_every_steps() < plan.total_steps();
+  return copies ? 4 * plan.size().parameters() : 0;
+}
+
 int64_t LargestStateBytes(const v1::Plan& plan) {
   const bool tunes = plan.teacher().total_steps() > 0;
   return std::max(StateBytes(plan), tunes ? StateBytes(plan.teacher()) : 0) +
-         TeacherAnswerBytes(plan);
+         TeacherAnswerBytes(plan) + BestModelBytes(plan);
 }
 
 int64_t ExchangeEntries(const v1::Plan& plan) {

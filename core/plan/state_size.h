@@ -25,6 +25,9 @@ int64_t PassingEntries(const v1::Plan& plan, const v1::LayerPlan& layer);
 // The FP32 entries that an exchange between replicas adds for a moment.
 int64_t ExchangeEntries(const v1::Plan& plan);
 
+// The copy that `training.keep: best` holds, in the host's memory.
+int64_t BestModelBytes(const v1::Plan& plan);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_STATE_SIZE_H_

@@ -41,6 +41,11 @@ absl::Status PlanTuning(const v1::DistillationSpec& settings,
       teacher.data().train_rows() - teacher.data().unlabelled_rows();
   const int64_t per_epoch = CeilDivide(rows, training.batch_size());
   int64_t epochs = HasLabels(spec) ? TuningEpochs(per_epoch) : 0;
+  // So that it knows the answers' style.
+  if (TaskOf(spec.task()).row_format().inputs ==
+      RowFormat::Inputs::kConversation) {
+    epochs = 1;
+  }
   if (settings.has_teacher_epochs()) epochs = settings.teacher_epochs();
   if (epochs == 0 && !teacher.new_tensors().empty()) {
     return FieldError(
@@ -92,7 +97,8 @@ void ResolveDistillation(RowFormat rows, HeadKind head, v1::JobSpec& spec,
         !settings.unlabelled().empty(), "distillation.unlabelled",
         "a language model needs no labels; add this text to data.train");
   }
-  if (rows.label == RowFormat::Label::kClass) {
+  if (rows.label == RowFormat::Label::kClass ||
+      rows.label == RowFormat::Label::kTags) {
     SET_DEFAULT(settings, temperature, 2);
     checks.Real("distillation.temperature", settings.temperature(), 0.1, 100);
   } else {
@@ -150,6 +156,9 @@ v1::JobSpec TeacherSpec(const v1::JobSpec& written,
   v1::TrainingSpec& training = *spec.mutable_training() = written.training();
   training.clear_epochs();
   training.clear_max_steps();
+  // Its rows are split as the student's are, and it is evaluated only once.
+  training.set_keep(student.training().keep());
+  training.clear_patience();
   *spec.mutable_resources() = student.resources();
   return spec;
 }
@@ -169,7 +178,8 @@ absl::Status CheckSameRows(const Corpus& teacher, const Corpus& student) {
         "has another tokenizer than the model, and the rows have "
         "only input_ids; add a text column, or give both one tokenizer");
   }
-  if (labels ? teacher.train.size() == student.train.size()
+  if (labels ? AnswerRows(teacher.info.summary()) ==
+                   AnswerRows(student.info.summary())
              : std::ranges::equal(teacher.train, student.train, {},
                                   &Example::hash, &Example::hash)) {
     return absl::OkStatus();
@@ -203,8 +213,7 @@ absl::Status AddTeacher(v1::Plan teacher, v1::Plan& student) {
 }
 
 bool MatchesFeatures(const v1::Plan& student) {
-  return !HasOwnTeacher(student.spec()) &&
-         HeadOf(student).kind == HeadKind::kSequence;
+  return !HasOwnTeacher(student.spec()) && LabelsText(HeadOf(student).kind);
 }
 
 int64_t TeacherAnswerBytes(const v1::Plan& student) {
@@ -214,7 +223,7 @@ int64_t TeacherAnswerBytes(const v1::Plan& student) {
   const int64_t features =
       MatchesFeatures(student) ? student.spec().model().width() : 0;
   // With the index by which a row is found.
-  return data.train_rows() *
+  return AnswerRows(data) *
          (4 * int64_t{std::max(data.labels_size(), 1)} + 2 * features + 48);
 }
 

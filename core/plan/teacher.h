@@ -41,6 +41,11 @@ absl::Status AddTeacher(v1::Plan teacher, v1::Plan& student);
 // same to both only if it starts from the teacher.
 bool MatchesFeatures(const v1::Plan& student);
 
+// For a task with labels: the rows of logits that the training rows make.
+inline int64_t AnswerRows(const v1::DataSummary& data) {
+  return data.has_train_words() ? data.train_words() : data.train_rows();
+}
+
 // The size of the teacher's stored answers.
 int64_t TeacherAnswerBytes(const v1::Plan& student);
 

@@ -95,8 +95,10 @@ absl::Status MatchCores(const Pretrained& model, const v1::LayerPlan& stored,
         return own.name() == stored.name() && own.embedding();
       });
   if (table != (stored.format() == v1::LayerPlan::FORMAT_TTM) ||
-      shape != (table ? Shape{stored.rows(), stored.columns()}
-                      : Shape{stored.columns(), stored.rows()})) {
+      shape != (table || GraphOf(plan).TransposedWeights().contains(
+                             stored.name() + ".weight")
+                    ? Shape{stored.rows(), stored.columns()}
+                    : Shape{stored.columns(), stored.rows()})) {
     return model.Fault(absl::StrCat("has cores of another size than ",
                                     stored.name(),
                                     "; use the files of one model"));
@@ -128,8 +130,9 @@ absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec) {
                                                 : limit;
     // A text's later tokens are scored with all that the model can see.
     if (!Trains(spec) && model.config().head &&
-        model.config().head->kind == HeadKind::kCausalLm)
+        model.config().head->kind == HeadKind::kCausalLm) {
       usual = limit;
+    }
     spec.mutable_data()->set_max_length(std::min(limit, usual));
   }
   if (!Trains(spec)) RETURN_IF_ERROR(FillForInference(model, spec));
@@ -142,11 +145,11 @@ absl::Status FillFromPretrained(const Pretrained& model, v1::JobSpec& spec) {
     if (spec.model().pooling() == v1::ModelSpec::POOLING_AUTO) {
       spec.mutable_model()->set_pooling(OwnPooling(model.config()));
     }
-    if (spec.output().trim()) TrimToBudget(written, spec);
     AdaptDistillation(model, spec);
   } else if (written.model().pooling() == 0) {
     spec.mutable_model()->clear_pooling();
   }
+  if (LabelsText(head) && spec.output().trim()) TrimToBudget(written, spec);
   RulesOf(spec).AdaptToPretrained(model, head, spec);
   return absl::OkStatus();
 }

@@ -37,7 +37,7 @@ absl::Status ReadModel(const ConfigFile& file, StoredConfig& config) {
   const std::string type = file.json().at("model_type");
   std::vector<std::string> known;
   for (const auto& [architecture, family] : Families()) {
-    const std::string name = ShortName(architecture);
+    const std::string name = ModelTypeOf(architecture);
     if (absl::StripPrefix(type, "rankfold_") == name) {
       config.spec.mutable_model()->set_architecture(architecture);
       return family.ReadConfig(file, config);
@@ -61,12 +61,14 @@ std::vector<std::string> LabelsOf(const Json& json) {
 }
 
 void ReadOutputs(const Json& json, StoredConfig& config) {
-  if (!config.head || (config.head->kind != HeadKind::kSequence &&
+  if (!config.head || (!LabelsText(config.head->kind) &&
                        config.head->kind != HeadKind::kTabular)) {
     return;
   }
   const std::vector<std::string> labels = LabelsOf(json);
   config.head->outputs = static_cast<int>(labels.size());
+  config.output_names = labels;
+  if (config.head->kind == HeadKind::kToken) return;
   // As transformers infers it.
   const auto problem = ValueOr<std::string>(
       json, "problem_type", labels.size() == 1 ? "regression" : "");
@@ -118,6 +120,8 @@ absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
   v1::DataSpec& data = *config.spec.mutable_data();
   AssignArray(ValueOr(own, "text_columns", Json::array()),
               data.mutable_text_columns());
+  AssignArray(ValueOr(own, "numbered_tags", Json::array()),
+              data.mutable_labels());
   if (own.contains("prompt")) {
     data.set_prompt(own["prompt"].get<std::string>());
     for (const auto& [label, word] :
@@ -130,6 +134,7 @@ absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
     RETURN_IF_ERROR(ConfigFile(file.name(), own).Require("pooling", "mean"));
     config.spec.mutable_model()->set_pooling(v1::ModelSpec::POOLING_MEAN);
   }
+  config.threshold = ValueOr(own, "threshold", config.threshold);
   if (own.contains("max_length")) data.set_max_length(own["max_length"]);
   if (own.contains("hold_out")) {
     for (const auto& [label, cut] : own["hold_out"].at("cuts").items()) {

@@ -138,10 +138,13 @@ absl::Status Pretrained::CheckNoOtherTensors(
                                        "vocab_transform",
                                        "vocab_layer_norm",
                                        "vocab_projector",
+                                       "head.dense",
+                                       "head.norm",
+                                       "decoder",
                                        "qa_outputs",
                                        "score"};
-  constexpr std::array kBuffers = {"position_ids", "token_type_ids",
-                                   "inv_freq"};
+  constexpr std::array kBuffers = {"position_ids", "token_type_ids", "inv_freq",
+                                   "masked_bias"};
   // Rankfold's own have cores and scales too.
   if (config_.spec.task() != 0) return absl::OkStatus();
   std::set<const StoredTensor*> used;
@@ -151,7 +154,8 @@ absl::Status Pretrained::CheckNoOtherTensors(
     const std::string_view own =
         absl::StripPrefix(name, FamilyOf(config_.spec.model()).traits().prefix);
     const size_t dot = own.rfind('.');
-    if (!used.contains(&tensor) &&
+    // GPT-2's files have its causal mask.
+    if (!used.contains(&tensor) && !own.ends_with(".attn.bias") &&
         std::ranges::count(kUsualLayers, own.substr(0, dot)) == 0 &&
         std::ranges::count(kBuffers, own.substr(dot + 1)) == 0) {
       others.push_back(name);

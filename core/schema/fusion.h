@@ -23,7 +23,8 @@ struct BlockRanks {
 inline bool FusesAttention(const TransformerBlock& block,
                            const BlockRanks& ranks, int64_t head_width) {
   if (block.kind == TransformerBlock::Kind::kPreNorm) {
-    return ranks.query && ranks.key && ranks.value && ranks.attention_output;
+    return ranks.query && ranks.key && ranks.value && ranks.attention_output &&
+           !block.query.bias;
   }
   const int64_t most =
       (ranks.query && ranks.attention_output ? 2 : 1) * head_width;

@@ -15,13 +15,20 @@ enum class HeadKind : uint8_t {
   // One at every token, from the tokens before it.
   kCausalLm,
   // One logit for each row of numbers and categories.
-  kTabular
+  kTabular,
+  // Some numbers for each word.
+  kToken
 };
+
+// Whether it is a small head on an encoder, as a classifier's is.
+inline bool LabelsText(HeadKind kind) {
+  return kind == HeadKind::kSequence || kind == HeadKind::kToken;
+}
 
 // What a task asks of a family. So neither needs to know the other.
 struct HeadSpec {
   HeadKind kind = HeadKind::kSequence;
-  // For kSequence.
+  // For kSequence and kToken.
   int outputs = 0;
   // As in transformers' config.json. Empty for one label out of several.
   std::string problem_type;
@@ -29,6 +36,8 @@ struct HeadSpec {
   std::vector<int64_t> scored_tokens;
   double output_scale = 1;
   double output_shift = 0;
+  // For kCausalLm: whether only some tokens need logits.
+  bool chosen_tokens = false;
 };
 
 }  // namespace rankfold

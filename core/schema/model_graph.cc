@@ -6,6 +6,7 @@ namespace rankfold {
 namespace {
 
 void AddNorm(const NormLayer& norm, int64_t width, TensorShapes& tensors) {
+  if (norm.name.empty()) return;
   tensors[norm.name + ".weight"] = {width};
   if (norm.kind == NormLayer::Kind::kLayerNorm) {
     tensors[norm.name + ".bias"] = {width};
@@ -15,8 +16,11 @@ void AddNorm(const NormLayer& norm, int64_t width, TensorShapes& tensors) {
 std::vector<Matrix> MatricesOf(const Transformer& body) {
   std::vector<Matrix> all = {body.words};
   for (const TransformerBlock& block : body.blocks) {
-    all.insert(all.end(),
-               {block.query, block.key, block.value, block.attention_output});
+    all.push_back(block.query);
+    if (!block.JoinsQueriesAndKeys()) {
+      all.insert(all.end(), {block.key, block.value});
+    }
+    all.push_back(block.attention_output);
     if (block.gate) all.push_back(*block.gate);
     all.insert(all.end(), {block.up, block.down});
   }
@@ -77,6 +81,14 @@ std::vector<Matrix> ModelGraph::Matrices() const {
   return all;
 }
 
+std::set<std::string> ModelGraph::TransposedWeights() const {
+  std::set<std::string> names;
+  for (const Matrix& matrix : Matrices()) {
+    if (matrix.transposed) names.insert(matrix.name + ".weight");
+  }
+  return names;
+}
+
 TensorShapes ModelGraph::OtherTensors() const {
   TensorShapes tensors;
   if (head.norm) AddNorm(*head.norm, width, tensors);
@@ -87,12 +99,13 @@ TensorShapes ModelGraph::OtherTensors() const {
     if (const auto& types = input->token_types) {
       tensors[types->name + ".weight"] = {types->rows, width};
     }
-    AddNorm(input->norm, width, tensors);
+    if (input->norm) AddNorm(*input->norm, width, tensors);
   }
   for (const TransformerBlock& block : own->blocks) {
     AddNorm(block.attention_norm, width, tensors);
     AddNorm(block.feed_forward_norm, width, tensors);
   }
+  if (own->words_norm) AddNorm(*own->words_norm, width, tensors);
   if (own->final_norm) AddNorm(*own->final_norm, width, tensors);
   if (head.tied_bias) tensors[*head.tied_bias] = {own->words.rows};
   return tensors;

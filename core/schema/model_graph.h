@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -39,11 +40,13 @@ struct Matrix {
   Choice choice = Choice::kTensorise;
   // Why it is not tensorised, for the other choices.
   std::string note;
+  // Whether a file has its weight as (inputs, outputs), unlike PyTorch's usual.
+  bool transposed = false;
 };
 
-// LayerNorm has NAME.weight and NAME.bias. RMSNorm has only the first.
+// LayerNorm has NAME.weight and NAME.bias. The others have only the first.
 struct NormLayer {
-  enum class Kind : uint8_t { kLayerNorm, kRmsNorm };
+  enum class Kind : uint8_t { kLayerNorm, kUnbiasedLayerNorm, kRmsNorm };
 
   std::string name;
   Kind kind = Kind::kLayerNorm;
@@ -62,8 +65,20 @@ struct TransformerBlock {
     // BERT's: norm(x + sublayer(x)), with a GELU feed-forward layer.
     kPostNorm,
     // LLaMA's: x + sublayer(norm(x)), with rotary positions and SwiGLU.
-    kPreNorm
+    kPreNorm,
+    // GPT-2's: the same with GELU by tanh, and no rotation. `query` gives the
+    // queries, keys and values side by side, and there is no `key` or `value`.
+    kPreNormGelu,
+    // ModernBERT's: the same with rotary positions and GeGLU. `up` gives the
+    // gates and the values side by side. An `attention_norm` with no name is
+    // left out.
+    kPreNormGeglu
   };
+
+  // No part of such a block is fused.
+  bool JoinsQueriesAndKeys() const {
+    return kind == Kind::kPreNormGelu || kind == Kind::kPreNormGeglu;
+  }
 
   Kind kind = Kind::kPostNorm;
   Matrix query, key, value, attention_output;
@@ -74,10 +89,13 @@ struct TransformerBlock {
   NormLayer feed_forward_norm;
   // Only for kPostNorm.
   bool dropout_after_attention = true;
+  // Only for kPreNormGeglu. If positive, a token sees only this many on each
+  // side, and turns by `local_rope_theta`.
+  int reach = 0;
 };
 
 struct Transformer {
-  // The sum of the word, position and token-type embeddings is normalised.
+  // Added to the words' embeddings.
   struct AbsolutePositions {
     DenseTable positions;
     // The row of a text's first token.
@@ -85,7 +103,8 @@ struct Transformer {
     // Whether a new table starts as sinusoids, and not at random.
     bool sinusoidal_start = false;
     std::optional<DenseTable> token_types;
-    NormLayer norm;
+    // Of the sum. Without it, there are no token types.
+    std::optional<NormLayer> norm;
   };
 
   int heads = 1;
@@ -100,6 +119,10 @@ struct Transformer {
   // Whether the head's parameters are made before the blocks'. Their order is
   // that of the random draws, and of a checkpoint's buffers.
   bool head_before_blocks = false;
+  std::optional<v1::RopeScaling> rope_scaling;
+  std::optional<double> local_rope_theta;
+  // Without absolute positions: of the words' embeddings.
+  std::optional<NormLayer> words_norm;
 };
 
 // A vector for each category, one for all numbers, and their dot products.
@@ -153,6 +176,8 @@ struct ModelGraph {
 
   // In the order of Plan.layers.
   std::vector<Matrix> Matrices() const;
+  // The weights of those that are `transposed`.
+  std::set<std::string> TransposedWeights() const;
   // All tensors but those of the matrices.
   TensorShapes OtherTensors() const;
   // Whether a tensor belongs to the head, which a pretrained model may lack.

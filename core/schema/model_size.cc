@@ -29,13 +29,15 @@ std::string CoreName(const std::string& layer, size_t core) {
 TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
                              const LayerRanks& ranks) {
   TensorShapes tensors = graph.OtherTensors();
+  const std::set<std::string> transposed = graph.TransposedWeights();
   for (const v1::LayerPlan& layer : plan.layers()) {
     if (layer.bias()) tensors[layer.name() + ".bias"] = {layer.columns()};
     if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
       // PyTorch stores a linear layer as (outputs, inputs).
       tensors[layer.name() + ".weight"] =
-          layer.embedding() ? Shape{layer.rows(), layer.columns()}
-                            : Shape{layer.columns(), layer.rows()};
+          layer.embedding() || transposed.contains(layer.name() + ".weight")
+              ? Shape{layer.rows(), layer.columns()}
+              : Shape{layer.columns(), layer.rows()};
       continue;
     }
     const std::vector<Shape> cores = CoreShapes(layer, ranks.at(layer.name()));

@@ -28,7 +28,9 @@ unity_library(
         "//common:messages",
         "//core/data",
         "//core/schema",
+        "//proto:messages",
         "@env//:absl",
+        "@env//:json",
         "@env//:zlib",
     ],
 )
@@ -41,10 +43,12 @@ unity_library(
     visibility = ["//core:trainers"],
     deps = [
         ":tasks",
+        "//common:base",
         "//core/data",
         "//core/nn",
         "//kernels",
         "//proto:messages",
+        "@env//:absl",
         "@env//:json",
         "@env//:torch",
     ],

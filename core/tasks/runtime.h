@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/data/corpus.h"
 #include "core/data/packed_batch.h"
 #include "core/tasks/objective.h"
@@ -18,6 +19,7 @@ namespace rankfold {
 // Some rows, and the model's outputs for them. The logits are undefined for a
 // batch that has no targets.
 struct ScoredBatch {
+  const Corpus& corpus;
   std::span<const Example> rows;
   const PackedBatch& batch;
   const LazyLogits& logits;
@@ -94,6 +96,12 @@ const TaskRuntime& RuntimeFrom() {
 #undef RANKFOLD_TASK
 
 const TaskRuntime& RuntimeOf(v1::Task task);
+
+// The figures of the corpus's evaluation rows, which `score` passes to its
+// second argument. A task that needs a threshold first gets it from the
+// selection rows, unless the corpus has one. The result lacks its step.
+using Scorer = absl::FunctionRef<void(const Corpus&, Metrics&)>;
+v1::Evaluation EvaluateWith(const Corpus& corpus, Scorer score);
 
 }  // namespace rankfold
 

@@ -52,8 +52,9 @@ absl::StatusOr<std::string_view> TakeTensor(
   int64_t extent = type->bytes;
   for (const int64_t axis : entry.shape()) {
     if (axis < 0 ||
-        __builtin_mul_overflow(extent, std::max<int64_t>(axis, 1), &extent))
+        __builtin_mul_overflow(extent, std::max<int64_t>(axis, 1), &extent)) {
       return Damaged();
+    }
   }
   const size_t size = std::ranges::count(entry.shape(), 0) > 0 ? 0 : extent;
   if (size > bytes.size()) return Damaged();

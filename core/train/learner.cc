@@ -1,6 +1,7 @@
 #include "core/train/learner.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/full.h>
 #include <ATen/ops/stack.h>
 #include <c10/core/GradMode.h>
 
@@ -166,6 +167,14 @@ void Learner::SyncReplicas(int64_t steps_taken, bool factorised) {
   }
   exchanged_bytes_ += bytes_in_step_ + replicas_->bytes() - before;
   ++shared_steps_;
+}
+
+bool Learner::Agree(bool first_says) {
+  if (replicas_ == nullptr) return first_says;
+  const Tensor answer =
+      at::full({1}, first_says ? 1.0F : 0.0F, parameters().device());
+  replicas_->Copy(answer);
+  return answer.item<float>() > 0;
 }
 
 NamedTensors Learner::Tensors(bool whole) {

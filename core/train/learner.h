@@ -54,6 +54,8 @@ class Learner {
   // Call it after each step, before BetweenSteps. It makes sure that the
   // replicas decide alike. `factorised` says that the step was not capturable.
   void SyncReplicas(int64_t steps_taken, bool factorised);
+  // What the first replica says. All must call it.
+  bool Agree(bool first_says);
   // 0 for the one that evaluates and saves.
   int replica() const { return replicas_ == nullptr ? 0 : replicas_->index(); }
 

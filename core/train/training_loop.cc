@@ -9,12 +9,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/eval_metrics.h"
+#include "common/job_states.h"
 #include "common/status.h"
 #include "core/assess/warnings.h"
 #include "core/infer/click_rate.h"
 #include "core/infer/predictor.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/shards.h"
+#include "core/train/best_model.h"
 #include "core/train/checkpoint.h"
 #include "core/train/learner.h"
 #include "core/train/pace.h"
@@ -39,7 +42,7 @@ absl::Status CheckFinite(double loss, std::string_view kind, int64_t step) {
 
 class TrainingLoop {
  public:
-  TrainingLoop(const Corpus& corpus, Engine& engine, const JobState& start,
+  TrainingLoop(const Corpus& corpus, Engine& engine, JobState& start,
                Host& host)
       : plan_(engine.learner().plan()),
         training_(plan_.spec().training()),
@@ -51,12 +54,13 @@ class TrainingLoop {
         learner_(engine.learner()),
         start_(start),
         state_(start.header),
+        best_(start),
         step_(state_.step()),
         earlier_seconds_(state_.train_seconds()) {
     pace_.Restore(state_);
   }
 
-  absl::StatusOr<v1::Result> Run() {
+  absl::StatusOr<Trained> Run() {
     RETURN_IF_ERROR(Begin());
     const int64_t first = step_ + 1;
     const int64_t last = plan_.total_steps();
@@ -68,19 +72,23 @@ class TrainingLoop {
       const bool due = next == first || evaluate;
       RETURN_IF_ERROR(Step(next, /*wait=*/due || learner_.ActsAfter(next)));
       // The others wait for the first in their next exchange.
+      if (learner_.replica() == 0) {
+        if (due || pace_.unreported_seconds() >= kReportSeconds) Report();
+        if (evaluate) RETURN_IF_ERROR(Evaluate());
+      }
+      if (next == last || (evaluate && StopsEarly())) break;
       if (learner_.replica() > 0) continue;
-      if (due || pace_.unreported_seconds() >= kReportSeconds) Report();
-      if (evaluate) RETURN_IF_ERROR(Evaluate());
-      if (next == last) break;
       stop |= host_.WantsStop();
       save |= stop || CheckpointIsDue(next);
       if (!method().ReplicasAgreeAfter(next)) continue;
       if (std::exchange(save, false)) RETURN_IF_ERROR(Checkpoint());
       if (stop) return absl::CancelledError("stopped at a checkpoint");
     }
-    v1::Result result = Summarise();
-    RETURN_IF_ERROR(CheckNotDiverged(result, loss_, plan_.data()));
-    return result;
+    Trained trained{Summarise(), best_.Take()};
+    RETURN_IF_ERROR(CheckNotDiverged(trained.result, loss_, plan_.data()));
+    host_.Enter(Activity::kSaving);
+    if (trained.model.empty()) trained.model = method().Export();
+    return trained;
   }
 
  private:
@@ -107,7 +115,7 @@ class TrainingLoop {
     engine_.Reshaped();
     if (step_ == 0 && learner_.replica() == 0 && learner_.evaluates_start()) {
       RETURN_IF_ERROR(Evaluate());
-      *state_.mutable_initial_evaluation() = evaluation_;
+      ClearDetails(*state_.mutable_initial_evaluation() = evaluation_);
     }
     // Building the model is not part of the first step's activations.
     v1::Progress unsent;
@@ -222,25 +230,51 @@ class TrainingLoop {
     const Clock::time_point start = Clock::now();
     const auto enter = [&] { host_.Enter(Activity::kEvaluation); };
     enter();
-    if (step_ == plan_.total_steps() &&
-        HeadOf(plan_).kind == HeadKind::kTabular) {
-      MatchClickRate(learner_.network(), corpus_, enter);
+    const bool last = step_ == plan_.total_steps();
+    const bool competes =
+        KeepsBest(plan_.spec()) && learner_.TargetMet() && step_ > 0;
+    std::function<void()> undo;
+    if ((last || competes) && HeadOf(plan_).kind == HeadKind::kTabular) {
+      undo = MatchClickRate(learner_.network(), corpus_, enter);
     }
     evaluation_ = Predictor(learner_.network(), corpus_).Evaluate(enter);
-    evaluation_seconds_ = SecondsSince(start);
     evaluation_.set_step(step_);
     RETURN_IF_ERROR(CheckFinite(evaluation_.loss(), "evaluation", step_));
-    RecordEvaluation();
+    if (competes) {
+      Corpus selection = corpus_;
+      selection.eval = corpus_.selection;
+      v1::Result described = DescribeModel(learner_.network());
+      *described.mutable_eval() = evaluation_;
+      best_.Offer(learner_.network(),
+                  Predictor(learner_.network(), selection).Evaluate(enter),
+                  std::move(described), last);
+    }
+    if (undo && !last) undo();
+    evaluation_seconds_ = SecondsSince(start);
     v1::Event event;
-    *event.mutable_evaluation() = evaluation_;
+    ClearDetails(*event.mutable_evaluation() = evaluation_);
+    RecordEvaluation(event.evaluation());
     emit_(std::move(event));
     return absl::OkStatus();
   }
 
+  bool StopsEarly() {
+    if (!training_.has_patience() ||
+        !learner_.Agree(best_.evaluations_since() >= training_.patience())) {
+      return false;
+    }
+    v1::Event event;
+    event.mutable_notice()->set_message(
+        absl::StrCat("Stopping early: the model has not improved for ",
+                     training_.patience(), " evaluations."));
+    emit_(std::move(event));
+    return true;
+  }
+
   // The warnings need only the best so far, and the latest two.
-  void RecordEvaluation() {
+  void RecordEvaluation(const v1::Evaluation& evaluation) {
     auto& kept = *state_.mutable_evaluations();
-    *kept.Add() = evaluation_;
+    *kept.Add() = evaluation;
     if (kept.size() > 3) {
       kept.erase(kept.begin() + (IsBetter(kept[0], kept[1]) ? 1 : 0));
     }
@@ -250,6 +284,10 @@ class TrainingLoop {
     NoteTotals();
     v1::Result result = DescribeModel(learner_.network());
     *result.mutable_eval() = evaluation_;
+    if (best_.has_value()) {
+      result = best_.described();
+      result.set_best_step(result.eval().step());
+    }
     if (state_.has_initial_evaluation()) {
       *result.mutable_initial_eval() = state_.initial_evaluation();
     }
@@ -261,8 +299,11 @@ class TrainingLoop {
     }
     const std::vector<v1::Evaluation> evaluations(state_.evaluations().begin(),
                                                   state_.evaluations().end());
-    for (const std::string& warning : WarningsOfTraining(evaluations)) {
-      result.add_warnings(warning);
+    // They are about the last model.
+    if (result.eval().step() == step_) {
+      for (const std::string& warning : WarningsOfTraining(evaluations)) {
+        result.add_warnings(warning);
+      }
     }
     result.set_target_met(learner_.TargetMet());
     result.set_steps(step_);
@@ -284,7 +325,8 @@ class TrainingLoop {
   Pace pace_;
   std::deque<Submitted> submitted_;
   const JobState& start_;
-  internal::CheckpointHeader state_;
+  internal::CheckpointHeader& state_;
+  BestModel best_;
   // The steps that have finished.
   int64_t step_;
   // Of earlier attempts, up to the checkpoint.
@@ -324,9 +366,9 @@ v1::Result DescribeModel(Network& network) {
   return result;
 }
 
-absl::StatusOr<v1::Result> RunTrainingLoop(const Corpus& corpus, Engine& engine,
-                                           const JobState& start, Host& host) {
-  return TrainingLoop(corpus, engine, start, host).Run();
+absl::StatusOr<Trained> RunTrainingLoop(const Corpus& corpus, Engine& engine,
+                                        JobState& state, Host& host) {
+  return TrainingLoop(corpus, engine, state, host).Run();
 }
 
 }  // namespace rankfold

@@ -12,12 +12,18 @@ namespace rankfold {
 // The part of a result that does not depend on what the job did.
 v1::Result DescribeModel(Network& network);
 
+struct Trained {
+  // It lacks the job's id, state and files.
+  v1::Result result;
+  NamedTensors model;
+};
+
 // Takes the learner's remaining steps, with their reports, evaluations and
-// checkpoints. The learner is at the step of `start`, whose phase and outputs
-// go into each checkpoint. The result lacks the job's id, state and files.
-// Returns Cancelled after the checkpoint that `host` asked for.
-absl::StatusOr<v1::Result> RunTrainingLoop(const Corpus& corpus, Engine& engine,
-                                           const JobState& start, Host& host);
+// checkpoints. The learner is at the step of `state`, whose phase and outputs
+// go into each checkpoint. Returns Cancelled after the checkpoint that `host`
+// asked for.
+absl::StatusOr<Trained> RunTrainingLoop(const Corpus& corpus, Engine& engine,
+                                        JobState& state, Host& host);
 
 }  // namespace rankfold
 

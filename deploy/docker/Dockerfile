@@ -8,7 +8,7 @@ RUN --mount=type=cache,target=/root/.cache/rankfold,sharing=locked \
     ./run install /opt/rankfold --cpu
 
 FROM debian:12-slim
-RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates \
+RUN apt-get update && apt-get install --yes --no-install-recommends ca-certificates python3-jinja2 \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 rankfold \
     && useradd --uid 10001 --gid 10001 --create-home --home-dir /var/lib/rankfold rankfold

@@ -196,8 +196,9 @@ class RotaryPass {
           share.sum = share.buffer.Zeros(share.tokens.size, result.columns);
           work(part, units, share);
         });
-    for (const Share& share : shares)
+    for (const Share& share : shares) {
       Add(share.sum, RowsOf(result, share.tokens));
+    }
   }
 
   // Calls visit(a row's tokens, a head of its keys) for those that begin within

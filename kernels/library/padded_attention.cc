@@ -49,6 +49,12 @@ at::Tensor PaddedAttention(const at::Tensor& queries, const at::Tensor& keys,
     visible = token.narrow(0, 0, length) <
               offsets.diff().clamp_min(1).view({rows, 1, 1, 1});
   }
+  if (layout.reach > 0) {
+    const at::Tensor places = token.narrow(0, 0, length);
+    const at::Tensor distance = (places - places.unsqueeze(1)).abs();
+    // Padding that is out of its row's reach sees itself.
+    visible = (*visible & (distance <= layout.reach)) | (distance == 0);
+  }
   at::Tensor context =
       at::scaled_dot_product_attention(
           layout.first_only

@@ -108,6 +108,9 @@ Tensor Reference::Attention(const Tensor& queries, const Tensor& keys,
       real.unsqueeze(1) &
       real.slice(1, 0, layout.first_only ? 1 : tokens).unsqueeze(2);
   if (layout.causal) visible = visible & (places <= places.unsqueeze(1));
+  if (layout.reach > 0) {
+    visible = visible & ((places - places.unsqueeze(1)).abs() <= layout.reach);
+  }
   const Dropout by_query{dropout.seeds.index_select(0, query_tokens),
                          dropout.probability, dropout.site};
   const int64_t width = queries.size(1) / layout.heads;

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/eval_metrics.h"
 #include "common/log.h"
 #include "common/status.h"
 
@@ -33,8 +34,9 @@ absl::StatusOr<HeldFile> FindOutput(const StateDirectory& state,
   absl::StatusOr<HeldFile> held = state.files->Find(sha256);
   if (!absl::IsNotFound(held.status())) return held;
   ASSIGN_OR_RETURN(const JobRecord now, state.jobs->Find(job.job_id()));
-  if (now.job().fingerprint() != job.fingerprint() || !now.job().has_result())
+  if (now.job().fingerprint() != job.fingerprint() || !now.job().has_result()) {
     return JobNotFound(job.job_id());
+  }
   Log(Level::kError, "a file of a job is missing",
       {{"job_id", job.job_id()}, {"sha256", sha256}});
   return Error(
@@ -57,6 +59,8 @@ void RedactSpec(v1::JobSpec& spec) {
   data.clear_missing_labels();
   data.clear_prompt();
   data.clear_label_words();
+  data.clear_label_columns();
+  spec.mutable_training()->clear_class_weights();
 }
 
 void RedactPlan(v1::Plan& plan) {
@@ -73,7 +77,10 @@ void Redact(const Caller& caller, v1::Job& job) {
   v1::Plan& plan = *job.mutable_plan();
   RedactPlan(plan);
   if (plan.has_teacher()) RedactPlan(*plan.mutable_teacher());
-  if (job.has_result()) RedactSpec(*job.mutable_result()->mutable_spec());
+  if (!job.has_result()) return;
+  v1::Result& result = *job.mutable_result();
+  RedactSpec(*result.mutable_spec());
+  if (result.has_eval()) ClearDetails(*result.mutable_eval());
 }
 
 }  // namespace rankfold

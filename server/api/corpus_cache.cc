@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/hashed_file.h"
+#include "common/job_states.h"
 #include "common/json.h"
 #include "common/log.h"
 #include "common/sha256.h"
@@ -24,7 +25,7 @@ std::string KeyOf(const InputHashes& inputs, const CorpusSources& sources) {
       kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
       spec.operation(), " ", Sha256Of(StableBytes(sources.hold_out)), " ",
       spec.model().has_positions(), " ", spec.output().trim(), " ",
-      Sha256Of(spec.distillation().unlabelled()), " ",
+      KeepsBest(spec), " ", Sha256Of(spec.distillation().unlabelled()), " ",
       spec.distillation().augmented_copies(), " ",
       Sha256Of(StableBytes(spec.data())));
   for (const auto& [name, path] : sources.paths) {
@@ -60,8 +61,9 @@ absl::StatusOr<HeldFile> CorpusCache::Get(const PlanCall& call,
   std::string hashes;
   for (const auto& [name, path] : sources.paths) {
     bytes += SizeOrZero(path);
-    if (!DataRoots::IsReference(inputs.at(name)))
+    if (!DataRoots::IsReference(inputs.at(name))) {
       absl::StrAppend(&hashes, " ", inputs.at(name));
+    }
   }
   ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
                    readers_.Await(call, bytes > kSmallDataBytes, key));
@@ -82,8 +84,9 @@ absl::StatusOr<HeldFile> CorpusCache::Build(const Caller& caller,
   int64_t length = 0;
   RETURN_IF_ERROR(claim.Grow(0, 0));
   for (const auto& [name, path] : sources.paths) {
-    if (!DataRoots::IsReference(inputs.at(name)))
+    if (!DataRoots::IsReference(inputs.at(name))) {
       RETURN_IF_ERROR(files.DropIfDamaged(inputs.at(name)));
+    }
   }
   ASSIGN_OR_RETURN(const ScratchDirectory scratch,
                    ScratchDirectory::Create(state_.scratch, "corpus-"));
@@ -102,8 +105,9 @@ absl::StatusOr<HeldFile> CorpusCache::Build(const Caller& caller,
             });
         // First, because a file that changes may also seem damaged.
         for (const auto& [name, path] : sources.paths) {
-          if (DataRoots::IsReference(inputs.at(name)))
+          if (DataRoots::IsReference(inputs.at(name))) {
             RETURN_IF_ERROR(roots_.Hold(inputs.at(name)).status());
+          }
         }
         RETURN_IF_ERROR(built);
         return "";

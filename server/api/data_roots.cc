@@ -24,6 +24,7 @@ namespace fs = std::filesystem;
 
 // About as many as a request's inputs can name.
 constexpr int kMostFilesInPlace = 2000;
+constexpr int kMostFoldersListed = 10'000;
 
 bool IsWithin(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
@@ -83,8 +84,9 @@ bool DataRoots::Contains(const fs::path& canonical) const {
 
 absl::StatusOr<DataRoots::Opened> DataRoots::OpenFile(
     const fs::path& path) const {
-  if (empty() || !path.is_absolute() || path != path.lexically_normal())
+  if (empty() || !path.is_absolute() || path != path.lexically_normal()) {
     return NotInRoots(path);
+  }
   // This neither waits for a pipe nor wakes a device.
   absl::StatusOr<Descriptor> file = Descriptor::Open(path, O_PATH);
   if (!file.ok()) return NotInRoots(path);
@@ -93,8 +95,9 @@ absl::StatusOr<DataRoots::Opened> DataRoots::OpenFile(
   struct stat status{};
   if (!Contains(fs::read_symlink(handle, ignored)) ||
       fstat(file->number(), &status) != 0 || !S_ISREG(status.st_mode) ||
-      access(handle.c_str(), R_OK) != 0)
+      access(handle.c_str(), R_OK) != 0) {
     return NotInRoots(path);
+  }
   Opened opened{{.path = handle,
                  .lease = std::make_shared<Descriptor>(*std::move(file))}};
   opened.entry.set_path(path);
@@ -110,14 +113,20 @@ absl::StatusOr<DataRoots::Opened> DataRoots::OpenFile(
 }
 
 absl::StatusOr<v1::FindFilesResponse> DataRoots::Find(
-    const std::string& path) const {
+    const std::string& path,
+    const std::function<absl::Status()>& check_cancelled) const {
   std::error_code ignored;
-  // Nothing outside is listed.
   if (empty() || !path.starts_with('/') ||
       path != fs::path(path).lexically_normal().native() ||
-      !Contains(fs::weakly_canonical(path, ignored)))
+      !Contains(fs::weakly_canonical(path, ignored))) {
     return NotInRoots(path);
-  const std::vector<fs::path> files = ExpandName(path, "/");
+  }
+  int folders = 0;
+  const std::vector<fs::path> files =
+      ExpandName(path, "/", [&](const fs::path& folder) {
+        return ++folders <= kMostFoldersListed && check_cancelled().ok() &&
+               Contains(fs::canonical(folder, ignored));
+      });
   if (files.empty()) return NotInRoots(path);
   v1::FindFilesResponse found;
   for (const fs::path& file : files) {

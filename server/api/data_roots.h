@@ -2,6 +2,7 @@
 #define RANKFOLD_SERVER_API_DATA_ROOTS_H_
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,7 +27,9 @@ class DataRoots {
 
   bool empty() const { return roots_.empty(); }
 
-  absl::StatusOr<v1::FindFilesResponse> Find(const std::string& path) const;
+  absl::StatusOr<v1::FindFilesResponse> Find(
+      const std::string& path,
+      const std::function<absl::Status()>& check_cancelled) const;
 
   // The result's path stays that of the checked file while its lease lives,
   // whatever is renamed or linked meanwhile. An error if the file has changed.

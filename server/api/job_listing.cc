@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/errors.h"
+#include "common/eval_metrics.h"
 #include "common/json.h"
 #include "common/sha256.h"
 #include "common/status.h"
@@ -72,7 +73,11 @@ v1::Job Summarize(v1::Job job) {
   job.mutable_plan()->clear_layers();
   job.mutable_plan()->clear_teacher();
   job.mutable_plan()->mutable_data()->clear_labels();
+  job.mutable_plan()->mutable_data()->clear_label_counts();
   if (job.has_result()) job.mutable_result()->clear_ranks();
+  if (job.result().has_eval()) {
+    ClearDetails(*job.mutable_result()->mutable_eval());
+  }
   return job;
 }
 

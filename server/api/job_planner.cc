@@ -51,8 +51,9 @@ std::set<std::string> KeysOf(const SpecFile& file, const InputHashes& inputs) {
   if (inputs.contains(file.name)) return {file.name};
   std::set<std::string> keys;
   for (const auto& [key, sha256] : inputs) {
-    if (key.starts_with(ShardPrefix(file)) && file.field != "data.tokenizer")
+    if (key.starts_with(ShardPrefix(file)) && file.field != "data.tokenizer") {
       keys.insert(key);
+    }
   }
   return keys;
 }
@@ -63,8 +64,9 @@ std::optional<int> LongerLength(const v1::JobSpec& written,
                                 int longest_cut_row) {
   constexpr int kUsualPositions = 512;
   if (written.data().has_max_length() || !Trains(resolved) ||
-      longest_cut_row == 0)
+      longest_cut_row == 0) {
     return std::nullopt;
+  }
   const bool fixed =
       !resolved.model().pretrained().empty() || written.model().has_positions();
   const int length =
@@ -97,7 +99,8 @@ bool IsLongPrediction(const v1::Plan& plan) {
                                        : MiddleRank(layer) *
                                              (layer.rows() + layer.columns()));
   }
-  return plan.spec().operation() == v1::OPERATION_PREDICT &&
+  return !Trains(plan.spec()) &&
+         plan.spec().operation() != v1::OPERATION_EXPORT &&
          weights * static_cast<double>(plan.data().eval_tokens()) >=
              kLeastMultiplications;
 }
@@ -107,8 +110,9 @@ bool IsLongPrediction(const v1::Plan& plan) {
 std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
   std::string text = Sha256Of(StableBytes(spec));
   for (const SpecFile& file : FilesOf(spec)) {
-    for (const std::string& key : KeysOf(file, inputs))
+    for (const std::string& key : KeysOf(file, inputs)) {
       absl::StrAppend(&text, " ", inputs.at(key));
+    }
   }
   for (const auto& [field, model] : ModelsOf(spec)) {
     for (const auto& [name, sha256] : ModelInputs(model, inputs)) {
@@ -178,10 +182,10 @@ absl::StatusOr<Pretrained::Files> JobPlanner::FindModel(
 
 absl::StatusOr<v1::FindFilesResponse> JobPlanner::FindFiles(
     const PlanCall& call, const std::string& path) {
-  if (roots_.empty()) return roots_.Find(path);
+  if (roots_.empty()) return roots_.Find(path, call.check_cancelled);
   ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
                    readers_.Await(call, /*large=*/false, ""));
-  return roots_.Find(path);
+  return roots_.Find(path, call.check_cancelled);
 }
 
 absl::Status JobPlanner::CheckModels(const PlanCall& call,
@@ -216,16 +220,18 @@ absl::StatusOr<HeldFile> JobPlanner::FindInput(const JobRecord& record,
   const bool tokenised =
       sha256 == record.corpus_sha256() ||
       (teacher != record.pretrained().end() && teacher->second == sha256);
-  if (!tokenised || state_.files->DropIfDamaged(sha256).ok())
+  if (!tokenised || state_.files->DropIfDamaged(sha256).ok()) {
     return state_.files->Find(sha256);
+  }
   const v1::Job& job = record.job();
   const absl::StatusOr<PlannedJob> again = Plan(
       {{job.owner(), Role::kAdmin}},
       record.has_written_spec() ? record.written_spec() : job.plan().spec(),
       job.inputs());
   absl::StatusOr<HeldFile> held = state_.files->Find(sha256);
-  if (held.ok() || IsDiskFull(again.status()))
+  if (held.ok() || IsDiskFull(again.status())) {
     return held.ok() ? held : again.status();
+  }
   return Error(
       absl::StatusCode::kDataLoss, "FILE_DAMAGED",
       "the job's tokenised data is damaged, and cannot be made again from its "

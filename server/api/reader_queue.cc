@@ -22,15 +22,17 @@ std::string ReaderQueue::Obstacle(const Reader& reader) const {
   bool earlier = true;
   for (const Reader& other : readers_) {
     earlier &= &other != &reader;
-    if (other.started && !reader.key.empty() && other.key == reader.key)
+    if (other.started && !reader.key.empty() && other.key == reader.key) {
       return "the server is reading the same files for another call";
+    }
     if (other.large != reader.large) continue;
     all += other.started ? 1 : 0;
     own += other.owner == reader.owner && (other.started || earlier) ? 1 : 0;
   }
   // One owner leaves a core to the others.
-  if (own >= (reader.large && cores_ <= 2 && !reader.owner.empty() ? 1 : 2))
+  if (own >= (reader.large && cores_ <= 2 && !reader.owner.empty() ? 1 : 2)) {
     return "the server is reading your earlier files";
+  }
   return all >= kMostReaders ? "the server is reading other owners' files" : "";
 }
 

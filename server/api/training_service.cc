@@ -157,8 +157,9 @@ absl::StatusOr<v1::File> TrainingService::Upload(Context& context,
 void TrainingService::MarkIdle(const Caller& caller,
                                const InputHashes& inputs) {
   for (const auto& [name, sha256] : inputs) {
-    if (state_.jobs->IsUploader(sha256, caller.name).value_or(false))
+    if (state_.jobs->IsUploader(sha256, caller.name).value_or(false)) {
       state_.files->MarkIdle(sha256);
+    }
   }
 }
 

@@ -28,8 +28,9 @@ absl::TimeZone ZoneOf(const std::string& name) {
   if (absl::ParseTime("%Ez", name, &shifted, nullptr)) {
     return absl::FixedTimeZone(static_cast<int>(-absl::ToUnixSeconds(shifted)));
   }
-  if (!name.starts_with('/') && !absl::StrContains(name, ".."))
+  if (!name.starts_with('/') && !absl::StrContains(name, "..")) {
     absl::LoadTimeZone(name, &zone);
+  }
   return zone;
 }
 

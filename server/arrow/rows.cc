@@ -37,37 +37,51 @@ json Noted(const arrow::Schema& schema, const char* key, const char* pointer) {
   return notes.contains(place) ? notes[place] : json();
 }
 
-std::vector<Column> ColumnsOf(const arrow::Schema& schema) {
-  // Parquet gives categories that are numbers back as plain numbers.
+// Parquet gives categories that are numbers back as plain numbers.
+std::set<json> CategoriesOf(const arrow::Schema& schema) {
   std::set<json> categories;
   for (json& column : Noted(schema, "pandas", "/columns")) {
-    if (column["pandas_type"] == "categorical")
+    if (column["pandas_type"] == "categorical") {
       categories.insert(column["field_name"]);
+    }
   }
+  return categories;
+}
+
+// Those of a ClassLabel, or of a list of them.
+json ClassNamesOf(json feature) {
+  if (feature.is_array() && feature.size() == 1) feature = json(feature[0]);
+  if (feature.contains("feature")) feature = json(feature["feature"]);
+  return feature.is_object() && feature["_type"] == "ClassLabel"
+             ? feature["names"]
+             : json();
+}
+
+std::vector<Column> ColumnsOf(const arrow::Schema& schema) {
+  const std::set<json> categories = CategoriesOf(schema);
   json features = Noted(schema, "huggingface", "/info/features");
   std::vector<Column> columns;
   for (int i = 0; i < schema.num_fields(); ++i) {
     const std::string& name = schema.field(i)->name();
     // pandas stores an index with no name so.
     if (name.starts_with("__index_level_")) continue;
-    json& feature = features[name];
     columns.push_back(
         {i, json(name).dump() + ":",
          schema.field(i)->type()->id() == arrow::Type::DICTIONARY ||
              categories.contains(name),
-         feature.is_object() && feature["_type"] == "ClassLabel"
-             ? feature["names"]
-             : json()});
+         ClassNamesOf(features[name])});
   }
   return columns;
 }
 
 // As Hive, Spark and pandas write it in a folder's name.
-json PartitionValue(const std::string& text) {
+json PartitionValue(const std::string& text, bool categorical) {
   if (text == "__HIVE_DEFAULT_PARTITION__") return nullptr;
   int64_t number = 0;
-  if (absl::SimpleAtoi(text, &number) && absl::StrCat(number) == text)
+  if (!categorical && absl::SimpleAtoi(text, &number) &&
+      absl::StrCat(number) == text) {
     return number;
+  }
   return arrow::util::UriUnescape(text);
 }
 
@@ -81,6 +95,14 @@ void AppendValue(const Column& column, bool name_classes, std::string cell,
     } else if (name_classes) {
       cell = column.class_names.at(label).dump();
     }
+  } else if (column.class_names.is_array() && cell.starts_with('[')) {
+    json labels = json::parse(cell);
+    for (json& item : labels) {
+      if (item.is_number_unsigned()) {
+        item = column.class_names.at(item.get<size_t>());
+      }
+    }
+    cell = labels.dump();
   } else if (column.categorical && cell != "null" &&
              cell.find_first_of("\"[{") != 0) {
     cell = json(cell == "true"    ? "True"
@@ -98,8 +120,9 @@ arrow::Status WriteRows(arrow::RecordBatchReader& reader,
   const auto schema = reader.schema();
   const std::vector<Column> columns = ColumnsOf(*schema);
   json names = json::array();
-  for (const Column& column : columns)
+  for (const Column& column : columns) {
     names.push_back(schema->field(column.index)->name());
+  }
   std::string constants;
   for (const std::string& folder : options.partitions) {
     const std::pair<std::string, std::string> part =
@@ -107,9 +130,19 @@ arrow::Status WriteRows(arrow::RecordBatchReader& reader,
     const std::string name = arrow::util::UriUnescape(part.first);
     if (!schema->GetAllFieldIndices(name).empty()) continue;
     names.push_back(name);
-    absl::StrAppend(&constants, json(name).dump(), ":",
-                    PartitionValue(part.second).dump(), ",");
+    absl::StrAppend(
+        &constants, json(name).dump(), ":",
+        PartitionValue(part.second, CategoriesOf(*schema).contains(name))
+            .dump(),
+        ",");
   }
+  // pandas stores an index that only counts as its start and its step.
+  json range = Noted(*schema, "pandas", "/index_columns/0");
+  const bool counts =
+      range.is_object() && range["name"].is_string() &&
+      schema->GetAllFieldIndices(range["name"].get<std::string>()).empty();
+  if (counts) names.insert(names.begin(), range["name"]);
+  uint64_t number = counts ? range["start"].get<int64_t>() : 0;
   if (names.empty()) return arrow::Status::Invalid("it has no columns");
   output << names << '\n';
   for (const auto& read : reader) {
@@ -118,6 +151,11 @@ arrow::Status WriteRows(arrow::RecordBatchReader& reader,
     const auto& arrays = batch->columns();
     for (int64_t index = 0; index < batch->num_rows(); ++index) {
       std::string row = "{";
+      if (counts) {
+        absl::StrAppend(&row, range["name"].dump(), ":",
+                        static_cast<int64_t>(number), ",");
+        number += range["step"].get<int64_t>();
+      }
       for (const Column& column : columns) {
         std::string cell;
         AppendCell(*arrays[column.index], index, cell);

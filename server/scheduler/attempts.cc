@@ -94,14 +94,16 @@ void Scheduler::SuperviseSlot(Slot& slot, absl::Duration elapsed) {
 
 void Scheduler::CheckOwnerLimits(Slot& slot) {
   const Attempt& attempt = *slot.attempt;
-  if (revoked_owners_.contains(attempt.owner))
+  if (revoked_owners_.contains(attempt.owner)) {
     Interrupt(slot, "its owner lost access to the server");
+  }
   const absl::Duration most = options_.owners.max_run_time;
   if (!attempt.started || most == absl::InfiniteDuration()) return;
   const JobRecord& record = jobs_.Unfinished(attempt.job_id);
   if (!IsUsersJob(record) ||
-      absl::Seconds(record.run_seconds()) + attempt.run_time <= most)
+      absl::Seconds(record.run_seconds()) + attempt.run_time <= most) {
     return;
+  }
   StopWorker(
       slot,
       {AttemptOutcome::kFailed,

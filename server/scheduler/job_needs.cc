@@ -36,10 +36,16 @@ int64_t DiskBytesFor(const JobRecord& record, FileStore& files, int copies) {
   if (plan.spec().operation() == v1::OPERATION_PREDICT) {
     const int top = plan.spec().output().top();
     int64_t line = 80;
-    for (const std::string& label : plan.data().labels())
+    for (const std::string& label : plan.data().labels()) {
       line += std::ssize(label) + 18;
+    }
     if (top > 0) line = std::min<int64_t>(line, 300 * (int64_t{top} + 1));
+    line += 8 * int64_t{plan.spec().output().max_new_tokens()};
     bytes = 2 * line * plan.data().eval_rows();
+    // A tagger writes something for each word.
+    if (plan.data().has_train_words()) {
+      bytes += plan.data().eval_tokens() * 2 * 20;
+    }
   }
   if (Trains(plan.spec())) {
     bytes += (3 - record.checkpoints_size()) *

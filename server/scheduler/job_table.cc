@@ -199,8 +199,9 @@ absl::StatusOr<Job> JobTable::ApplyAction(JobAction action,
   ASSIGN_OR_RETURN(const JobRecord record, store_.Find(job_id));
   RETURN_IF_ERROR(check(record.job()));
   const Job::State state = record.job().state();
-  if (action == JobAction::kResume && state == Job::STATE_FAILED)
+  if (action == JobAction::kResume && state == Job::STATE_FAILED) {
     return Revive(record);
+  }
   const Job::State next = StateAfter(action, state);
   if (next == state) return record.job();
   if (next == Job::STATE_UNSPECIFIED) {
@@ -245,8 +246,9 @@ absl::StatusOr<Job> JobTable::Revive(JobRecord record) {
 
 std::set<std::string> JobTable::Owners() const {
   std::set<std::string> owners;
-  for (const Entry& entry : unfinished_)
+  for (const Entry& entry : unfinished_) {
     owners.insert(entry.record.job().owner());
+  }
   return owners;
 }
 
@@ -282,8 +284,9 @@ absl::Status JobTable::Replan(const std::string& job_id, v1::Plan plan,
   }
   *record.mutable_job()->mutable_plan() = std::move(plan);
   RETURN_IF_ERROR(store_.Save(record, {}, /*existing=*/true));
-  if (const auto entry = Find(job_id); entry != unfinished_.end())
+  if (const auto entry = Find(job_id); entry != unfinished_.end()) {
     entry->record = std::move(record);
+  }
   return absl::OkStatus();
 }
 

@@ -219,11 +219,13 @@ void Scheduler::CheckAccess() {
 
 std::map<std::string, OwnerActivity> Scheduler::Activity() {
   std::map<std::string, OwnerActivity> owners;
-  for (const auto& [owner, number] : last_starts_)
+  for (const auto& [owner, number] : last_starts_) {
     owners[owner].last_start = number;
+  }
   for (const Slot& slot : pool_.slots()) {
-    if (slot.attempt && slot.attempt->replica == 0)
+    if (slot.attempt && slot.attempt->replica == 0) {
       ++owners[slot.attempt->owner].running;
+    }
   }
   return owners;
 }
@@ -393,8 +395,9 @@ void Scheduler::Dispatch() {
       ResourceRequest& request =
           queue.emplace_back(ResourcesFor(*record, options_.cluster));
       request.owner = owner;
-      if (limits.preemption || !IsUsersJob(*record))
+      if (limits.preemption || !IsUsersJob(*record)) {
         request.preempts_below = SharedPriority(*record, limits);
+      }
     }
   }
   const std::vector<Decision> decisions = Place(queue, DeviceStates());

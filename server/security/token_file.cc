@@ -108,8 +108,9 @@ std::vector<std::string> TokenFile::ReloadIfChanged() {
 
 bool TokenFile::MaySubmit(const std::string& name) {
   const absl::MutexLock lock(mutex_);
-  for (const std::string& problem : ReloadIfChanged())
+  for (const std::string& problem : ReloadIfChanged()) {
     Log(Level::kError, problem);
+  }
   return std::ranges::any_of(callers_, [&](const auto& entry) {
     return entry.second.name == name && entry.second.role >= Role::kUser;
   });

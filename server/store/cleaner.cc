@@ -40,8 +40,9 @@ void Cleaner::Run() {
     const int64_t deleted = state_.jobs->deletions();
     std::set<std::string> suspects = state_.jobs->Dropped();
     suspects.merge(state_.files->leases().Released());
-    for (const std::string& sha256 : suspects)
+    for (const std::string& sha256 : suspects) {
       RemoveIfUnused(sha256, retention_.files);
+    }
     if (std::exchange(deletions, deleted) != deleted) SweepCache();
   } while (!stop_.WaitForNotificationWithTimeout(absl::Milliseconds(200)));
 }
@@ -69,8 +70,9 @@ void Cleaner::MakeRoom(absl::FunctionRef<bool()> enough,
   std::vector<std::pair<absl::Duration, std::string>> by_age;
   for (const std::string& sha256 :
        state_.jobs->UnreferencedFiles().value_or(std::set<std::string>())) {
-    if (among == nullptr || among->contains(sha256))
+    if (among == nullptr || among->contains(sha256)) {
       by_age.emplace_back(UnusedFor(state_.path / "files" / sha256), sha256);
+    }
   }
   std::ranges::sort(by_age, std::greater());
   for (const auto& [age, sha256] : by_age) {

@@ -38,8 +38,9 @@ bool DiskQuotas::Claim::Fits() {
     claimed = account.claimed;
     stale = std::exchange(version_, account.version) != account.version;
   }
-  if (stale || stored_ + claimed > quotas_.limit_)
+  if (stale || stored_ + claimed > quotas_.limit_) {
     stored_ = quotas_.StoredBytes(*owner_);
+  }
   return stored_ + claimed <= quotas_.limit_;
 }
 
@@ -48,9 +49,10 @@ absl::Status DiskQuotas::Claim::Grow(int64_t length, int64_t added) {
   if (owner_) {
     {
       const absl::MutexLock lock(quotas_.mutex_);
-      if (length > length_)
+      if (length > length_) {
         quotas_.accounts_[*owner_].claimed +=
             length - std::exchange(length_, length);
+      }
     }
     if (!Fits() && length <= quotas_.limit_) {
       ASSIGN_OR_RETURN(const auto own, state.jobs->FilesOwnedBy(*owner_));

@@ -121,10 +121,11 @@ absl::Status JobStore::Save(const JobRecord& record,
                             std::vector<v1::Event> events, bool existing) {
   const v1::Job& job = record.job();
   const auto work = [&](Database& database) -> absl::StatusOr<Files> {
-    if (existing)
+    if (existing) {
       RETURN_IF_ERROR(
           OneRecord(database.Query(kFindRecord, {job.job_id()}), job.job_id())
               .status());
+    }
     // A deleted job with this id may have left some.
     RETURN_IF_ERROR(
         database.Change(kDeleteStrayEvents, {job.job_id(), int64_t{-1}}));

@@ -218,12 +218,14 @@ void AddOwners(const ServerSnapshot& snapshot, Gauges& out) {
   out.Set("owner_max_priority",
           "A user's highest priority against others: 1 is low, and 3 high.",
           snapshot.max_priority);
-  if (snapshot.max_disk_bytes > 0)
+  if (snapshot.max_disk_bytes > 0) {
     out.Set("owner_max_disk_bytes", "Each user's quota.",
             snapshot.max_disk_bytes);
-  if (snapshot.max_running > 0)
+  }
+  if (snapshot.max_running > 0) {
     out.Set("owner_max_running_jobs", "The most jobs that a user runs at once.",
             snapshot.max_running);
+  }
   if (snapshot.max_run_time != absl::InfiniteDuration()) {
     out.Set("owner_max_run_seconds", "How long a user's job may run.",
             absl::ToDoubleSeconds(snapshot.max_run_time));

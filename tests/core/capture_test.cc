@@ -142,7 +142,8 @@ v1::Progress ExpectReplaysToEndLikeEagerSteps(v1::Plan& plan,
     gpu.set_kernel_seconds(slow_kernels ? 1 : 0);
     const auto engine = MakeGpuEngine(TaskRecipe(plan), corpus, {gpu}, emit);
     RecordingHost host(emit);
-    Must(RunTrainingLoop(corpus, *engine, {}, host));
+    JobState state;
+    Must(RunTrainingLoop(corpus, *engine, state, host));
     return engine->learner().method().Export();
   };
   const NamedTensors eager = train(false);

@@ -20,7 +20,8 @@ namespace {
 // until `host` stops it. Returns the model in the first case.
 NamedTensors Attempt(const v1::Plan& plan, const std::string& saved,
                      RecordingHost& host) {
-  const Corpus corpus = SmallCorpus(21, 4, plan);
+  Corpus corpus = SmallCorpus(21, 4, plan);
+  corpus.selection = corpus.eval;
   MemoryMeter meter;
   SimulatedGpu gpu;
   const std::unique_ptr<Engine> engine =
@@ -35,8 +36,8 @@ NamedTensors Attempt(const v1::Plan& plan, const std::string& saved,
   }
   const auto result = RunTrainingLoop(corpus, *engine, start, host);
   if (absl::IsCancelled(result.status())) return {};
-  EXPECT_EQ(Must(result).steps(), plan.total_steps());
-  NamedTensors model = engine->learner().method().Export();
+  EXPECT_EQ(Must(result).result.steps(), plan.total_steps());
+  NamedTensors model = Must(result).model;
   for (auto& [name, tensor] : model) tensor = tensor.clone();
   return model;
 }
@@ -73,6 +74,15 @@ TEST(CheckpointTest, EveryMethodStoppedAfterEachStepEndsTheSame) {
        OtherSmallPlans("training { batch_size: 8 max_steps: 50 }")) {
     ExpectStopsToChangeNothing(plan,
                                plan.spec().method().has_comera() ? 1 : 17);
+  }
+}
+
+TEST(CheckpointTest, HoldsTheBestModelSoFar) {
+  for (v1::Plan plan : OtherSmallPlans(
+           "training { batch_size: 8 max_steps: 8 eval_every_steps: 1 keep: "
+           "KEEP_BEST } "
+           "optimizer { learning_rate: 0.03 schedule: SCHEDULE_CONSTANT }")) {
+    ExpectStopsToChangeNothing(std::move(plan), 3);
   }
 }
 

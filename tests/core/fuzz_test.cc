@@ -87,6 +87,21 @@ TEST(FuzzTest, TablesAndTexts) {
            R"({"input_ids":[1,20,3,0],"attention_mask":[1,1,1,0],"token_type_ids":[0,0,1,0],"y":1})"
            "\n"
            R"({"input_ids":"[4 5]","y":0})"},
+          {v1::TASK_MULTI_LABEL_CLASSIFICATION,
+           "text,labels\na,\"['x', \"\"\\ud83d\\ude00\\xe9\"\"]\"\nb,x|y\nc,[1 "
+           "2]\n"},
+          {v1::TASK_MULTI_LABEL_CLASSIFICATION, "text,x,y\na,1,0\nb,True,\n"},
+          {v1::TASK_TOKEN_CLASSIFICATION,
+           "-DOCSTART- O\n\n# a\né NN B-x\n#b NN I-x\n\nc NN O\n"},
+          {v1::TASK_TOKEN_CLASSIFICATION,
+           R"({"tokens": ["a", "é"], "tags": ["O", "U-x"]})"
+           "\n{\"tokens\": [], \"tags\": []}"},
+          {v1::TASK_TOKEN_CLASSIFICATION,
+           "sentence_id,word,tag\n1,é,O\n,b,B-x\n2,c,O\n"},
+          {v1::TASK_INSTRUCTION_TUNING,
+           R"({"history":[["a","b"]],"messages":[{"from":"human","value":"é"},{"role":"gpt","content":[{"text":"c"}]}]})"},
+          {v1::TASK_INSTRUCTION_TUNING,
+           "system,instruction,input,output\ns,a,,é\n,b,c,d\n"},
           {v1::TASK_MASKED_LM, "{\"code\": \"a\\n\\u00e9\"}\n{\"code\": 2}\n"},
           {v1::TASK_CAUSAL_LM,
            "plain tëxt\n\nof lines, one of which is lóng enough to be cut in "
@@ -129,6 +144,8 @@ TEST(FuzzTest, TokenizerJson) {
       const char* good : {
           R"({"added_tokens":[{"id":0,"content":"<s>","lstrip":true}],"pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Split","pattern":{"Regex":"\\s*b?"}},{"type":"ByteLevel"}]},
           "post_processor":{"type":"RobertaProcessing","cls":["<s>",0],"sep":["<s>",0]},"model":{"vocab":{"a":1,"b":2,"ab":3,"aa":14},"merges":["a b",["a","a"]]}})",
+          R"({"normalizer":{"type":"Sequence","normalizers":[{"type":"Precompiled","precompiled_charsmap":"DAAAAACAAQBhDQAAAAAAgGIA"},{"type":"Strip"},{"type":"Replace","pattern":{"Regex":" +"},"content":" "}]},
+          "pre_tokenizer":{"type":"Metaspace","replacement":"▁"},"model":{"type":"Unigram","unk_id":0,"byte_fallback":true,"vocab":[["?",0],["▁b",-1],["b",-2],["<0xC3>",0],["<0xA9>",0]]}})",
           R"({"normalizer":{"type":"BertNormalizer"},"pre_tokenizer":{"type":"BertPreTokenizer"},"model":{"unk_token":"?","vocab":{"?":0,"a":1,"##b":2}}})"}) {
     Fuzz(good, [](const std::string& text) {
       const auto tokenizer = ReadTokenizerJson("f", text);
@@ -178,8 +195,9 @@ TEST(FuzzTest, Checkpoints) {
     text += PaddingAfter(text.size());
     text.append(3600, 'x');
     const auto parts = SplitCheckpoint(text);
-    if (!parts.ok())
+    if (!parts.ok()) {
       return absl::InvalidArgumentError(parts.status().message());
+    }
     for (size_t i = 0; i < parts->tensors.size(); ++i) {
       const auto& entry = parts->header.tensors(static_cast<int>(i));
       EXPECT_LE(parts->tensors[i].end(), text.data() + text.size());

@@ -280,8 +280,9 @@ TEST(SaversTest, NanEndsEachByNameAtItsStep) {
       }
     };
     RecordingHost host(poison);
+    JobState state;
     EXPECT_THAT(
-        RunTrainingLoop(SmallCorpus(21, 4, plan), *engine, {}, host),
+        RunTrainingLoop(SmallCorpus(21, 4, plan), *engine, state, host),
         FailsWith(absl::StrCat("training loss is not finite at step ", step)));
   }
 }

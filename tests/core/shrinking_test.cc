@@ -227,6 +227,28 @@ TEST(DistillationTest, TheEndOfARowKeepsItsAnswers) {
   }
 }
 
+TEST(DistillationTest, TheEndOfARowKeepsItsTargets) {
+  for (const v1::Plan& plan : OtherSmallPlans("")) {
+    const v1::Task task = plan.spec().task();
+    if (task != v1::TASK_TOKEN_CLASSIFICATION &&
+        task != v1::TASK_INSTRUCTION_TUNING) {
+      continue;
+    }
+    const Corpus corpus = SmallCorpus(4, 1, plan);
+    Example row = corpus.train[2];
+    const PackedBatch whole = Pack(corpus, std::span(&row, 1), 1, 0);
+    row.begin += 2;
+    row.length -= 2;
+    const PackedBatch end = Pack(corpus, std::span(&row, 1), 1, 0);
+    const auto& places = end.ints(field::kTargetTokens);
+    ASSERT_EQ(places.size() + 1, whole.ints(field::kLabels).size());
+    for (size_t i = 0; i < places.size(); ++i) {
+      EXPECT_EQ(places[i] + 2, whole.ints(field::kTargetTokens)[i + 1]);
+      EXPECT_EQ(end.ints(field::kLabels)[i], whole.ints(field::kLabels)[i + 1]);
+    }
+  }
+}
+
 v1::Plan BudgetPlan(int64_t bytes, std::string_view weights, int steps) {
   return SmallPlan(absl::StrCat("method { comera { target_bytes: ", bytes,
                                 " } } output { weights: ", weights,
@@ -278,8 +300,11 @@ TEST(BaselinesTest, EachTaskHasOneThatLearnsWhatALinearModelCan) {
       EXPECT_EQ(baseline.name(), "unigram");
       EXPECT_LT(baseline.perplexity(), 1.1 * kSmallVocabulary);
     } else {
-      EXPECT_EQ(baseline.name(), "linear");
-      EXPECT_GT(std::max(baseline.accuracy(), baseline.pearson()), 0.9);
+      const bool tags = plan.spec().task() == v1::TASK_TOKEN_CLASSIFICATION;
+      EXPECT_EQ(baseline.name(), tags ? "lookup" : "linear");
+      EXPECT_GT(std::max({baseline.accuracy(), baseline.pearson(),
+                          baseline.micro_f1()}),
+                0.9);
     }
   }
 }

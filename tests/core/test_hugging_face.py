@@ -105,12 +105,44 @@ def test_byte_pairs_give_the_same_ids(tmp_path, style):
         assert_same_ids(reference, tmp_path / "tokenizer.json", max_length)
 
 
+BYTE_TOKENS = [f"<0x{byte:02X}>" for byte in range(256)]
+
+
+@pytest.mark.parametrize("scheme", ["always", "first", "never"])
+@pytest.mark.parametrize("style", ["unigram", "unigram with bytes", "pairs with bytes"])
+def test_sentencepiece_models_give_the_same_ids(tmp_path, style, scheme):
+    unigram = style.startswith("unigram")
+    trained = Tokenizer(models.Unigram() if unigram else models.BPE(unk_token="<unk>"))
+    trained.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme)
+    options = {"vocab_size": 700, "special_tokens": ["<s>", "</s>", "<unk>"]}
+    trained.train_from_iterator(
+        real_texts(),
+        trainers.UnigramTrainer(unk_token="<unk>", **options)
+        if unigram
+        else trainers.BpeTrainer(**options),
+    )
+    file = json.loads(trained.to_str())
+    if style.endswith("bytes"):
+        vocabulary = file["model"]["vocab"]
+        file["model"] |= {"byte_fallback": True, "fuse_unk": True}
+        if unigram:
+            vocabulary += [[token, -20.0] for token in BYTE_TOKENS]
+        else:
+            vocabulary |= {token: id for id, token in enumerate(BYTE_TOKENS, len(vocabulary))}
+            file["pre_tokenizer"]["split"] = False
+    reference = Tokenizer.from_str(json.dumps(file))
+    reference.normalizer = normalizers.Replace(Regex(" {2,}"), " ")
+    reference.post_processor = processors.RobertaProcessing(("</s>", 1), ("<s>", 0))
+    reference.save(str(tmp_path / "tokenizer.json"))
+    assert_same_ids(reference, tmp_path / "tokenizer.json", 512)
+
+
 @pytest.mark.parametrize(
     ("part", "component"),
     [
-        ("model", models.Unigram()),
+        ("model", models.WordLevel()),
         ("normalizer", normalizers.NFKC()),
-        ("pre_tokenizer", pre_tokenizers.Metaspace()),
+        ("pre_tokenizer", pre_tokenizers.UnicodeScripts()),
     ],
 )
 def test_an_unsupported_component_is_refused_by_name(tmp_path, part, component):

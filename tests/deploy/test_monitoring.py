@@ -13,6 +13,7 @@ import yaml
 
 from tests.support.harness import ENDLESS, FROM_BASE, Service, eventually, sets, write_spec
 from tests.support.kubernetes import daemon, free_ports
+from tests.support.task_rows import write_job
 from tests.support.users import TOKENS, write_tokens
 from tools.server import ROOT
 
@@ -119,6 +120,8 @@ def prometheus(idle_prometheus, server, spec, base, tmp_path_factory):
         ("clicks", clicks, ()),
         ("regression", spec, ("task=text_regression", f"data.train={prices}")),
         ("language", spec, language),
+        ("tags", write_job(tmp_path_factory.mktemp("tags"), "token_classification"), ()),
+        ("sets", write_job(tmp_path_factory.mktemp("sets"), "multi_label_classification"), ()),
         ("forward-only", spec, folds),
         ("bf16", spec, ("precision=collage_plus", "resources.replicas=2")),
     ]:

@@ -6,7 +6,9 @@ import random
 import uuid
 import zoneinfo
 
+import datasets
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet as pq
@@ -97,3 +99,42 @@ def test_a_file_that_unpacks_without_end_is_refused(shared, tmp_path):
     assert "1,000 times its size" in refusal(shared, write("a" * 50_000, 20_000))
     assert "row 1: is longer than 4 MiB" in refusal(shared, write("a" * 5_000_000, 2))
     assert "needs more than 1 GiB" in refusal(shared, write("a" * 6_000_000, 256))
+
+
+def test_a_saved_data_set_is_read_without_its_caches(shared, tmp_path):
+    datasets.Dataset.from_list(reviews(60)).save_to_disk(tmp_path / "saved")
+    datasets.load_from_disk(tmp_path / "saved").map(lambda row: row).shuffle()
+    assert any((tmp_path / "saved").glob("cache-*"))
+    with rankfold.Client(shared.address) as client:
+        assert client.plan(spec := job(tmp_path, "saved")).data.train_rows == 54
+    assert shared.json("plan", spec)["data"]["train_rows"] == 54
+
+
+def test_partitions_are_columns_however_their_files_are_named(shared, tmp_path):
+    frame = pd.DataFrame(
+        {
+            "license": ["valid", "invalid"] * 60,
+            "store": pd.Categorical([7, 8, 9] * 40),
+            "price": np.arange(120.0),
+            "click": [0, 0, 1, 1] * 30,
+        }
+    )
+    frame.to_parquet(tmp_path / "rows", partition_cols=["license", "store"])
+    # As Spark leaves one.
+    frame[["price", "click"]][:0].to_parquet(tmp_path / "rows/license=invalid/store=7/-.parquet")
+    (tmp_path / "linked").mkdir()
+    for part in (tmp_path / "rows").iterdir():
+        (tmp_path / "linked" / part.name).symlink_to(part)
+    parts = ["rows/license=valid", "rows/license=invalid"]
+    with rankfold.Client(shared.address) as client:
+        for name in ("rows", "rows/*/*/*.parquet", parts, f"../{tmp_path.name}/rows", "linked"):
+            plan = shared.json("plan", spec := job(tmp_path, name, "click_prediction"))
+            assert plan["spec"]["data"]["categorical_columns"] == ["license", "store"]
+            assert plan["data"]["train_rows"] == client.plan(spec).data.train_rows == 108
+
+
+def test_an_index_that_counts_is_a_column_if_it_has_a_name(shared, tmp_path):
+    frame = pd.DataFrame({"shop": ["a", "b", "c"] * 40, "click": [0, 1] * 60})
+    frame.set_axis(pd.RangeIndex(5, 245, 2, name="day")).to_parquet(tmp_path / "a.parquet")
+    plan = shared.json("plan", job(tmp_path, task="click_prediction"))
+    assert plan["spec"]["data"]["numeric_columns"] == ["day"]

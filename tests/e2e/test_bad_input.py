@@ -110,10 +110,16 @@ def test_the_example_and_readme_specs_are_valid(tmp_path):
         specs[-1].write_text(re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.S)[0])
     rows = "".join(f'{{"sentence": "good {i}", "label": {i % 2}}}\n' for i in range(20))
     clicks = "".join(f"{i % 2}" + f"\t{i}" * 39 + "\n" for i in range(20))
+    others = {
+        "criteo": clicks,
+        "wnut17": "".join(f"good O\n{i}th B-rank\n\n" for i in range(20)),
+        "goemotions": "".join(f"good {i}\t{i % 2},2\tid\n" for i in range(20)),
+        "instructions": "".join(f'{{"prompt": "good {i}", "output": "bad"}}\n' for i in range(20)),
+    }
     for spec in specs:
-        for name in re.findall(r"(?:train|eval): ([\w./]+)", Path(spec).read_text()):
+        for name in re.findall(r"(?:train|eval): ([\w./-]+)", Path(spec).read_text()):
             (tmp_path / name).parent.mkdir(exist_ok=True)
-            (tmp_path / name).write_text(clicks if "criteo" in name else rows)
+            (tmp_path / name).write_text(next((others[k] for k in others if k in name), rows))
     words = ["<s>", "<pad>", "</s>", "<mask>", "[UNK]", "[CLS]", "[SEP]", "good", "bad"]
     words += ["great", "terrible"]
     tokenizer = BertWordPieceTokenizer({word: i for i, word in enumerate(words)})
@@ -127,7 +133,11 @@ def test_the_example_and_readme_specs_are_valid(tmp_path):
     roberta = tmp_path / "FacebookAI" / "roberta-base"
     tiny_model("bert masked").save_pretrained(roberta)
     tokenizer.save(str(roberta / "tokenizer.json"))
+    shutil.copytree(roberta, tmp_path / "sentence-transformers/all-MiniLM-L6-v2")
+    tiny_model("llama").save_pretrained(chat := tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.save(str(chat / "tokenizer.json"))
     (tmp_path / "vocab.txt").write_text("[UNK]\n[CLS]\n[SEP]\ngood\nbad\n")
     for spec in specs:
-        compressed = r"^(\d+.attention.q\w*|top.0) .* (tt|dense .* 4) "
-        assert re.search(compressed, rankfold("plan", spec).stdout, re.M)
+        form = "dense" if "method: dense" in Path(spec).read_text() else "(tt|dense .* [48])"
+        layer = rf"^(\d+.attention.q\w*|top.0) .* {form} "
+        assert re.search(layer, rankfold("plan", spec).stdout, re.M)

@@ -94,6 +94,7 @@ def test_no_path_leads_out(service, connect, api, root):
     (inside,) = find(root / "inside.csv")
     assert plan(inside.reference).data.train_rows == 108
     names = ["../secret.csv", "link.csv", "up/secret.csv", "up", "u*/secret.csv", ".*/secret.csv"]
+    names.append("*/.?/" * 20 + "all.csv")
     for path in (secret, beside / "a.csv", *(f"{root}/{n}" for n in [*names, "parts", "pipe"])):
         for call in (find, lambda path: plan(f"file:0:{path}")):
             with pytest.raises(grpc.RpcError, match="that it can read within a --data-root"):

@@ -107,8 +107,8 @@ def test_splits_are_never_pooled(shared, tmp_path):
         (["a", "b", "NA"], "data.missing_labels"),
         (["-1", "0", "1"], "data.missing_labels"),
         (["pos", "Pos", "neg"], "spell each class one way"),
-        (["joy", "fear", "joy,fear"], "multi-label"),
-        (["[1]", "[2, 3]"], "multi-label"),
+        (["joy", "fear", "joy,fear"], "multi_label_classification"),
+        (["[1]", "[2, 3]"], "multi_label_classification"),
         (["0", "0.4", "2.6", "5"], "text_regression"),
     ],
 )

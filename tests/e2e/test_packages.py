@@ -70,7 +70,11 @@ def test_installing_again_replaces_only_its_own_files(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     run_script("install", tmp_path, "--cpu")
-    assert {path.name for path in (tmp_path / "bin").iterdir()} == {"other", *CPU_PROGRAMS}
+    assert {path.name for path in (tmp_path / "bin").iterdir()} == {
+        "other",
+        "rankfold-jinja",
+        *CPU_PROGRAMS,
+    }
     assert not (tmp_path / "lib/rankfold/old.so").exists()
     assert all((tmp_path / name).exists() for name in COMPLETIONS.values())
     versions = {subprocess.check_output([tmp_path / "bin" / n, "--version"]) for n in CPU_PROGRAMS}

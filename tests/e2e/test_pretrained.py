@@ -122,7 +122,7 @@ def edit_config(model, **changes):
         (lambda m: os.truncate(m / "model.safetensors", 50_000), "model.safetensors: is cut short"),
         (lambda m: (m / "model.safetensors").rename(m / "pytorch_model.bin"), "pickled weights"),
         (lambda m: (m / "vocab.txt").unlink(), "has no tokenizer.json or vocab.txt"),
-        (lambda m: edit_config(m, model_type="gpt2"), 'model_type is "gpt2"'),
+        (lambda m: edit_config(m, model_type="t5"), 'model_type is "t5"'),
         (lambda m: edit_config(m, hidden_act="relu"), 'hidden_act is "relu"'),
         (lambda m: edit_config(m, num_hidden_layers=3), "lacks the tensor bert.encoder.layer.2"),
         (lambda m: edit_config(m, intermediate_size=9), "its config.json implies 9"),
@@ -163,7 +163,7 @@ def test_predict_refuses_what_it_would_get_wrong(service, folder):
     model.classifier.bias.data[1] = torch.nan
     model.save_pretrained(folder / "bert")
     assert "classifier.bias has values" in predict("bert", "a.txt", "good", status=1).stderr
-    edit_config(folder / "bert", problem_type="multi_label_classification")
+    edit_config(folder / "bert", problem_type="ranking")
     assert "problem_type" in predict("bert", "a.txt", "good", status=2).stderr
 
     scoring = {"operation": "predict", "model": {"pretrained": "out"}, "data": {"eval": "a.txt"}}

@@ -3,8 +3,6 @@
 import re
 from html.parser import HTMLParser
 
-import pytest
-
 from tests.support import faults
 from tests.support.harness import ENDLESS, EXPLODING, all_of, sets
 
@@ -52,8 +50,8 @@ def test_a_report_shows_the_job_without_the_work_that_it_lost(start, spec, tmp_p
     evaluations = all_of("evaluation", service.events("a"))
     latest = {one["step"]: 100 * one["accuracy"] for one in evaluations}
     assert len(evaluations) > len(latest)
-    assert page.points("Accuracy") == [(s, pytest.approx(v, rel=1e-5)) for s, v in latest.items()]
-    assert page.points("Compression")[-1][1] == pytest.approx(result["compression_ratio"], 1e-5)
+    assert page.points("Accuracy") == [(s, float(f"{v:.4g}")) for s, v in latest.items()]
+    assert page.points("Compression")[-1][1] == float(f"{result['compression_ratio']:.4g}")
     assert {"early", "late"} <= set(page.figure("Loss"))
     assert {"weights", "gradients", "optimizer", "activations"} <= set(page.figure("Memory"))
     assert {text for text in page.figure("Ranks") if text.endswith("at the end")} == {
@@ -61,6 +59,27 @@ def test_a_report_shows_the_job_without_the_work_that_it_lost(start, spec, tmp_p
         for layer, ranks in result["ranks"].items()
         for bond, rank in enumerate(ranks, 1)
     }
+
+
+def test_a_report_has_the_data_the_classes_and_a_plot_of_sizes(service, spec, tmp_path):
+    for name, method in (("a", "comera"), ("b", "dense")):
+        settings = sets(f"method={method}", "training.max_steps=3")
+        service.run("submit", spec, "--id", name, *settings)
+    result = service.json("wait", "a")["result"]
+    service.run("wait", "b")
+    service.run("report", "a", cwd=tmp_path)
+    page = Page(tmp_path / "a.html")
+    assert all(warning in "".join(page.texts) for warning in result["warnings"])
+    assert {own["label"] for own in result["eval"]["classes"]} <= set(page.texts)
+    assert all(f"{own['line']:,}" in page.texts for own in result["eval"]["mistakes"])
+    assert any("linear" in text for text in page.texts)
+    assert not [text for text in page.texts if re.search(r"\.\d{9}", text)]
+    first = all_of("ranks", service.events("a"))[0]["layers"]
+    assert str(max(map(max, first.values()))) in page.figure("Ranks")
+    service.run("report", "a", "b", cwd=tmp_path)
+    assert {" a", " b"} <= set(
+        Page(tmp_path / "comparison.html").figure("Accuracy, %, against size")
+    )
 
 
 def test_a_comparison_takes_jobs_in_any_state(service, spec, tmp_path):

@@ -118,3 +118,20 @@ def test_what_would_change_the_meaning_of_ids_is_refused(shared, tmp_path):
     assert "another tokenizer" in shared.run("plan", spec, *other, status=2).stderr
     masked = job(tmp_path, "a.jsonl", "masked_lm")
     assert "for the id of the mask" in shared.run("plan", masked, status=2).stderr
+
+
+def test_a_long_pair_keeps_some_of_both_texts(shared, tmp_path):
+    rows = [{"premise": "plot " * 30, "hypothesis": r["text"], "label": r["label"]} for r in ROWS]
+    ids = tokenised(tmp_path, rows)
+    spec = job(tmp_path, write_lines(tmp_path / "a.jsonl", ids).name, max_length=16)
+    train(shared, spec, "data.tokenizer=vocab.txt")
+    served = assert_python_agrees(shared, tmp_path, ids[:2])
+    assert served[0]["truncated"] and served[0]["probabilities"] != served[1]["probabilities"]
+
+
+def test_ids_get_no_hold_out_after_a_job_on_texts(shared, tmp_path):
+    write_lines(tmp_path / "ids.jsonl", tokenised(tmp_path, ROWS))
+    spec = job(tmp_path, write_lines(tmp_path / "a.jsonl", ROWS).name, tokenizer="vocab.txt")
+    train(shared, spec)
+    again = sets("model={pretrained: model}", "data={train: ids.jsonl}")
+    assert "cannot be matched with token ids" in shared.run("plan", spec, *again, status=2).stderr

@@ -33,8 +33,8 @@ int main(int argc, char** argv) {
   auto data = FromText<v1::DataSummary>("train_rows: 1");
   data.set_vocabulary_size(model.config().vocabulary_size);
   data.set_pad_id(model.config().tokens.pad.value_or(0));
-  data.mutable_labels()->Assign(model.config().labels.begin(),
-                                model.config().labels.end());
+  data.mutable_labels()->Assign(model.config().output_names.begin(),
+                                model.config().output_names.end());
   const v1::Plan plan =
       Must(MakePlan(Must(ResolveSpec(spec, {})), data, &model));
   Network network(plan, FusedKernels());

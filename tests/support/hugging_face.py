@@ -18,6 +18,16 @@ SIZES = {
     "intermediate_size": 72,
     "max_position_embeddings": 66,
 }
+LLAMA_3 = {
+    "rope_type": "llama3",
+    "rope_theta": 100.0,
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 40,
+}
+MODERN = {"local_attention": 10, "pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2}
+MODERN |= {"cls_token_id": 0, "sep_token_id": 2}
 MODELS = {
     "bert": ("BertForSequenceClassification", {"id2label": {0: "z", 1: "a", 2: "m"}}),
     "bert masked": ("BertForMaskedLM", {}),
@@ -26,6 +36,16 @@ MODELS = {
     "distilbert": ("DistilBertForSequenceClassification", {"hidden_dim": 72}),
     "distilbert masked": ("DistilBertForMaskedLM", {"hidden_dim": 72}),
     "llama": ("LlamaForCausalLM", {"num_key_value_heads": 2, "rope_theta": 500.0}),
+    "xlm-roberta": ("XLMRobertaForSequenceClassification", {"type_vocab_size": 1}),
+    "bert tokens": ("BertForTokenClassification", {"id2label": {0: "O", 1: "B-a", 2: "I-a"}}),
+    "roberta tokens": ("RobertaForTokenClassification", {"type_vocab_size": 1, "num_labels": 3}),
+    "modernbert": ("ModernBertForSequenceClassification", MODERN | {"classifier_pooling": "mean"}),
+    "modernbert first": ("ModernBertForSequenceClassification", MODERN),
+    "modernbert masked": ("ModernBertForMaskedLM", MODERN),
+    "modernbert tokens": ("ModernBertForTokenClassification", MODERN),
+    "gpt2": ("GPT2LMHeadModel", {"n_inner": 72, "bos_token_id": 0, "eos_token_id": 2}),
+    "qwen2": ("Qwen2ForCausalLM", {"num_key_value_heads": 2}),
+    "llama 3": ("LlamaForCausalLM", {"rope_parameters": LLAMA_3}),
     "llama tied": ("LlamaForCausalLM", {"tie_word_embeddings": True}),
 }
 
@@ -53,7 +73,7 @@ def compare(model, folder, scratch, spec="method { dense {} }"):
         more = {"token_type_ids": kinds[None]} if config.model_type == "bert" else {}
         outputs.append(model(row[None], **more).logits.flatten(0, -2))
     logits = torch.cat(outputs)
-    places = list(range(1, len(logits), 4)) if "Masked" in head else []
+    places = list(range(1, len(logits), 4)) if "Masked" in head or "Token" in head else []
     logits = logits[places] if places else logits
     labels = torch.randint(logits.shape[1], (len(logits),), generator=draw)
     model.zero_grad()
@@ -73,6 +93,8 @@ def compare(model, folder, scratch, spec="method { dense {} }"):
         [PROBES / "gradients", folder, spec, out], input=json.dumps(batch), text=True, check=True
     )
     ours = load_file(out)
+    # GPT-2's own layers hold their weights the other way round.
+    ours |= {name: own.T for name, own in ours.items() if ".c_" in name and own.dim() == 2}
     gradients = {
         name: (ours[name] - parameter.grad).abs().max().item()
         for name, parameter in model.named_parameters()

@@ -5,6 +5,7 @@
 
 #include "core/plan/planner.h"
 #include "core/plan/spec.h"
+#include "core/tasks/registry.h"
 #include "tests/support/checks.h"
 
 namespace rankfold {
@@ -24,7 +25,12 @@ inline absl::StatusOr<v1::Plan> PlanOf(std::string_view spec_text,
          train_tokens: 20000 batch_tokens: 1500)");
   data.set_vocabulary_size(vocabulary_size);
   data.set_pad_id(1);
-  if (spec.task() != v1::TASK_TEXT_CLASSIFICATION) data.clear_labels();
+  if (const RowFormat rows = TaskOf(spec.task()).row_format();
+      !rows.HasClasses() || rows.inputs == RowFormat::Inputs::kFeatures) {
+    data.clear_labels();
+  } else {
+    data.MergeFrom(FromText<v1::DataSummary>("label_counts: [600, 300, 100]"));
+  }
   if (spec.task() == v1::TASK_CLICK_PREDICTION) {
     data.MergeFrom(FromText<v1::DataSummary>(R"(labels: ["0", "1"])"));
     data.mutable_table_rows()->MergeFrom(spec.data().table_rows());

@@ -12,7 +12,9 @@
 #include "core/data/batches.h"
 #include "core/infer/predictor.h"
 #include "core/plan/planned_model.h"
+#include "core/tasks/instruction_tuning/answer_places.h"
 #include "core/tasks/registry.h"
+#include "core/tasks/token_classification/window.h"
 #include "core/train/learner.h"
 #include "tests/support/plans.h"
 
@@ -39,11 +41,23 @@ inline std::vector<v1::Plan> OtherSmallPlans(std::string_view rest) {
         "feed_forward: 53 } data { max_length: 24 }",
         "task: TASK_TEXT_REGRESSION model { width: 36 heads: 3 "
         "feed_forward: 53 } data { max_length: 24 }",
+        "task: TASK_MULTI_LABEL_CLASSIFICATION model { width: 36 heads: 3 "
+        "feed_forward: 53 } data { max_length: 24 }",
+        "task: TASK_TOKEN_CLASSIFICATION model { width: 36 heads: 3 "
+        "feed_forward: 53 } data { max_length: 24 }",
         "task: TASK_MASKED_LM model { width: 36 heads: 3 feed_forward: 53 } "
         "data { max_length: 24 }",
         "task: TASK_CAUSAL_LM model { blocks: 2 width: 36 heads: 6 "
         "key_value_heads: 2 feed_forward: 53 dropout: 0.1 } data { max_length: "
         "24 }",
+        "task: TASK_CAUSAL_LM model { architecture: ARCHITECTURE_GPT2 "
+        "blocks: 2 width: 36 heads: 6 feed_forward: 53 dropout: 0.1 } "
+        "data { max_length: 24 }",
+        "task: TASK_INSTRUCTION_TUNING model { architecture: "
+        "ARCHITECTURE_QWEN2 blocks: 2 width: 36 heads: 6 key_value_heads: 2 "
+        "feed_forward: 53 } data { max_length: 24 }",
+        "model { architecture: ARCHITECTURE_MODERNBERT width: 36 heads: 3 "
+        "feed_forward: 53 attention_window: 8 } data { max_length: 24 }",
         "task: TASK_CLICK_PREDICTION model { width: 6 bottom_layers: 5 "
         "top_layers: [130, 128] } data { numeric_columns: ['x', 'y'] "
         "table_rows: [3, 1009, 100003] }"}) {
@@ -168,6 +182,21 @@ inline Corpus SmallCorpus(int train_rows, int eval_rows,
     if (plan.data().has_label_deviation()) {
       tokens.back() =
           std::bit_cast<int32_t>(static_cast<float>(900 + 100 * example.label));
+    }
+    if (plan.spec().task() == v1::TASK_MULTI_LABEL_CLASSIFICATION) {
+      tokens.back() = 1;
+      tokens.push_back(example.label);
+    }
+    if (plan.spec().task() == v1::TASK_TOKEN_CLASSIFICATION) {
+      tokens.pop_back();
+      Window window;
+      for (int place = 1; place < example.length; ++place) {
+        window.words.push_back({place, tokens[example.begin + place] % 3});
+      }
+      window.AppendTo(tokens, example.length);
+    }
+    if (plan.spec().task() == v1::TASK_INSTRUCTION_TUNING) {
+      AppendAnswerPlaces({1, example.length - 1}, example.length, tokens);
     }
   }
   Corpus corpus{tokens,

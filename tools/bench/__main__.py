@@ -24,6 +24,7 @@ from tools.bench import (
     shrink,
     shrink_study,
     step,
+    tasks,
 )
 from tools.server import ROOT
 
@@ -45,6 +46,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "accuracy": (accuracy.run, "the time to 80% on SST-2 against dense PyTorch's"),
     "shrink": (shrink.run, "shrinking pretrained models on four data sets; some hours"),
     "shrink-study": (shrink_study.run, "Banking77 at many sizes, and an ablation; some hours"),
+    "tasks": (tasks.run, "tagging, several labels and instructions, on real data; an hour"),
     "mnli": (mnli.run, "the paper's encoder at four sizes, against a dense run; an hour or two"),
     "defaults": (defaults.run, "the default settings on six data sets, with three seeds"),
     "precision": (precision.run, "llama-60m under each precision, and against PyTorch's autocast"),
@@ -73,7 +75,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", help="for those with several parts: some of them")
     parser.add_argument("--folder", type=Path, help="keep the jobs' files here")
     parser.add_argument("--against", type=Path, help="for builds: the other one's programs")
-    parser.add_argument("--seeds", type=int, default=3, help="for shrink: the runs of each job")
+    parser.add_argument("--seeds", type=int, default=3, help="for shrink and tasks: runs of a job")
     arguments = parser.parse_args()
     if arguments.steps < 3:
         parser.error("--steps must be at least 3, because two are warm-up")

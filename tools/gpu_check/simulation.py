@@ -14,7 +14,8 @@ def simulated_programs(folder: Path, programs: Path, probes: Path, worker: Path 
     # A server looks for its workers beside its own file.
     shutil.copy(programs / "rankfold-server", own)
     (folder / "lib").symlink_to(programs.parent / "lib")
-    (own / "rankfold-worker").symlink_to(programs / "rankfold-worker")
+    for name in ("rankfold-worker", "rankfold-jinja"):
+        (own / name).symlink_to(programs / name)
     (own / "libnvidia-ml.so.1").symlink_to(probes / "simulated_nvml.so")
     if worker:
         (own / "rankfold-worker-cuda").symlink_to(worker)

@@ -9,6 +9,7 @@ from tools.package.layout import (
     ARROW_READER,
     CPU_PROGRAMS,
     CUDA_WORKER,
+    JINJA,
     LIBRARIES,
     LICENCES,
     lay_out,
@@ -39,6 +40,7 @@ def install(prefix: Path, cuda: bool) -> None:
             LIBRARIES,
             LICENCES,
             *COMPLETIONS.values(),
+            f"bin/{JINJA}",
             *(f"bin/{program.name}" for program in (*CPU_PROGRAMS, ARROW_READER, CUDA_WORKER)),
         ]
         for number, part in enumerate(parts):

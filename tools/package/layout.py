@@ -18,6 +18,7 @@ CPU_PROGRAMS = (
     BUILT / "server/worker/rankfold-worker",
 )
 ARROW_READER = BUILT / "server/arrow/rankfold-arrow"
+JINJA = "rankfold-jinja"
 # A variable, because it has to pass through pip.
 WITHOUT_ARROW = "RANKFOLD_PACKAGE_WITHOUT_ARROW"
 CUDA_WORKER = BUILT / "server/worker/rankfold-worker-cuda"
@@ -133,4 +134,6 @@ def lay_out(root: Path, cuda: bool, with_torch: bool) -> None:
         copy_library(library, root / LIBRARIES)
     for program in programs:
         copy_program(program, root / "bin", root / LIBRARIES)
+    shutil.copy(ROOT / "client/python/rankfold/_chat_template.py", root / "bin" / JINJA)
+    (root / "bin" / JINJA).chmod(0o755)
     copy_licences(libraries, root / LICENCES)

@@ -34,6 +34,8 @@ def environment() -> dict[str, str]:
     if earlier := os.environ.get("LD_LIBRARY_PATH"):
         folders.append(earlier)
     variables = os.environ | {"LD_LIBRARY_PATH": ":".join(folders)}
+    # Jinja2 comes with PyTorch.
+    variables.setdefault("RANKFOLD_PYTHON", sys.executable)
     if (about["cuda"] or "").partition(".")[0] != CUDA:
         # The server would otherwise keep jobs waiting for a worker that cannot start.
         variables["RANKFOLD_NO_GPU"] = (

@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 
 SPLITS = {"train", "test", "validation", "valid", "val", "dev", "eval"}
 # Tools leave these beside the data, as in _SUCCESS.
-NOT_DATA = (".", "_", "readme", "license", "dataset_info.json", "dataset_dict.json", "state.json")
+NOT_DATA = re.compile(
+    r"\..*|(_|readme|license)[^=]*|(dataset_info|dataset_dict|state)\.json|cache-.*\.arrow",
+    re.IGNORECASE | re.DOTALL,
+)
 
 # Gives the entries of FindFiles for a path, or none.
 FindOnServer = Callable[[str], Sequence[Any]]
@@ -21,13 +24,18 @@ class Reference(NamedTuple):
     text: str
 
 
-def _files_in(folder: Path) -> list[Path]:
-    return [
-        path
-        for path in folder.rglob("*")
-        if not path.is_dir()
-        and not any(part.lower().startswith(NOT_DATA) for part in path.relative_to(folder).parts)
-    ]
+def _files_in(top: Path) -> list[Path]:
+    """Each folder once, however it is linked."""
+    files: list[Path] = []
+    folders, seen = [top], set()
+    while folders:
+        if (real := (folder := folders.pop()).resolve()) in seen:
+            continue
+        seen.add(real)
+        for entry in sorted(folder.iterdir()):
+            if not NOT_DATA.fullmatch(entry.name):
+                (folders if entry.is_dir() else files).append(entry)
+    return files
 
 
 def _expand(name: str, folder: Path) -> list[Path]:
@@ -40,18 +48,21 @@ def _expand(name: str, folder: Path) -> list[Path]:
     return sorted(map(Path, glob.glob(pattern)))  # noqa: PTH207
 
 
+def _splits_named_by(path: Path) -> set[str]:
+    # The value of another column, as in label=valid, is no split.
+    parts = [p for p in map(str.lower, path.parts) if "=" not in p or p.startswith("split=")]
+    return SPLITS.intersection(re.findall("[a-z]+", " ".join(parts)))
+
+
 def _check_one_split(name: str, files: list[Path]) -> None:
     # The folders that all have in common say nothing.
     root = os.path.commonpath(files)
-    splits = [
-        SPLITS.intersection(re.findall("[a-z]+", os.path.relpath(file, root).lower()))
-        for file in files
-    ]
-    for file, own in zip(files, splits, strict=True):
-        if own != splits[0]:
+    first, *others = (Path(os.path.relpath(file, root)) for file in files)
+    for file in others:
+        if _splits_named_by(file) != _splits_named_by(first):
             raise ValueError(
-                f"{name} has the files of several splits, such as {files[0].name!r} and "
-                f"{file.name!r}; give a pattern for one, such as train-*"
+                f"{name} has the files of several splits, such as {str(first)!r} and "
+                f"{str(file)!r}; give a pattern for one, such as train-*"
             )
 
 

@@ -266,7 +266,7 @@ class Spec:
             value = self._name_data(value, path)
         try:
             if is_map(field):
-                self._read_map(value, target, field.message_type.fields_by_name["value"])
+                self._read_map(value, target, *field.message_type.fields)
             elif field.message_type:
                 self._read_message(value, path, target)
             elif is_repeated(field):
@@ -281,7 +281,7 @@ class Spec:
             self._complain(value, path, str(error))
 
     @staticmethod
-    def _read_map(value: Any, target: Any, text_field: Any) -> None:
+    def _read_map(value: Any, target: Any, text_field: Any, value_field: Any) -> None:
         if (pairs := _pairs(value)) is None:
             raise ValueError("needs keys and values; write it like {a: b, c: d}")
         for key, item in pairs:
@@ -289,4 +289,4 @@ class Spec:
                 raise ValueError(f"has {name!r} twice; keep one")
             if _is_null(item):
                 raise ValueError(f"{name!r} has no value; give one, or remove the key")
-            target[name] = _scalar(text_field, item)
+            target[name] = _scalar(value_field, item)

@@ -47,8 +47,10 @@ def _as_category(value: Any) -> str | None:
     return None if (plain := cell(value)) is None else str(plain)
 
 
-def _named(number: int | None, names: list[str], name_labels: bool) -> int | str | None:
-    """-1 marks a row with no label."""
+def _named(number: Any, names: list[str], name_labels: bool) -> Any:
+    """Of one label or a list of them. -1 marks a row with no label."""
+    if isinstance(number, list):
+        return [item if item is None or item < 0 else names[item] for item in number]
     return None if number is None or number < 0 else names[number] if name_labels else number
 
 
@@ -76,13 +78,12 @@ def _frame_rows(frame: Any) -> Iterator[Row]:
 def _class_names(schema: Any) -> dict[str, list[str]]:
     """Hugging Face's data sets keep them in a file's metadata."""
     described = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
-    return {
-        column: feature["names"]
-        for column, feature in described.get("info", {}).get("features", {}).items()
-        if isinstance(feature, dict)
-        and feature.get("_type") == "ClassLabel"
-        and column in schema.names
-    }
+    found = {}
+    for column, feature in described.get("info", {}).get("features", {}).items():
+        own = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+        if isinstance(own, dict) and own.get("_type") == "ClassLabel" and column in schema.names:
+            found[column] = own["names"]
+    return found
 
 
 def _arrow_rows(schema: Any, batches: Iterable[Any], name_labels: bool) -> Iterator[Row]:
@@ -110,9 +111,9 @@ def _dataset_rows(dataset: Any, name_labels: bool) -> Iterator[Row]:
     if isinstance(dataset, Mapping):
         raise ValueError(f"has the splits {', '.join(dataset)}; give one, as in dataset['train']")
     labels = {
-        column: feature.names
+        column: own.names
         for column, feature in (dataset.features or {}).items()
-        if _is(feature, "datasets", "ClassLabel")
+        if _is(own := getattr(feature, "feature", feature), "datasets", "ClassLabel")
     }
     for batch in dataset.with_format(None).iter(BATCH_ROWS):
         batch.pop("__index_level_0__", None)

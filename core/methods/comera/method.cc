@@ -304,7 +304,8 @@ bool Comera::TargetMet() const {
     return MeasureModel(graph_, plan_, Ranks()).model_bytes() <=
            spec_.target_bytes();
   }
-  return stage_ != v1::STAGE_LATE;
+  return stage_ == v1::STAGE_EARLY ? spec_.target_ratio() >= 1
+                                   : stage_ != v1::STAGE_LATE;
 }
 
 NamedTensors Comera::Export() const {

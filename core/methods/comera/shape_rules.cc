@@ -107,7 +107,7 @@ class ShapePlanner {
                       0)};
     }
     const bool language_model =
-        sources_.graph.head.readout > Head::Readout::kMean;
+        body_ != nullptr && (body_->causal || !sources_.graph.head.output);
     return {Options(comera_.max_rank(), 1),
             Options(comera_.embedding_max_rank(), 1),
             language_model ? kLanguageModelStartingShare : kStartingShare};

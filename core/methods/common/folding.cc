@@ -114,6 +114,18 @@ void FoldingMethod::Fold() {
   change_ratio_ = (changed.clamp_min(0) / whole).sqrt().item<double>();
 }
 
+NamedTensors FoldingMethod::Snapshot() const {
+  const c10::NoGradGuard no_gradients;
+  NamedTensors tensors = Method::Snapshot();
+  for (size_t layer = 0; layer < matrices_.size(); ++layer) {
+    if (const auto [up, down] = InPass(layer); up.defined()) {
+      tensors.at(matrices_[layer]->name)
+          .addmm_(Widened(up).cpu(), Widened(down).cpu());
+    }
+  }
+  return tensors;
+}
+
 void FoldingMethod::Describe(v1::Progress& progress) const {
   v1::Subspace& figures = *progress.mutable_subspace();
   figures.set_changes(folds_);

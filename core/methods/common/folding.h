@@ -30,6 +30,7 @@ class FoldingMethod : public Method {
   bool BetweenSteps(int64_t steps_taken, const EventSink& emit) override;
   void Describe(v1::Progress& progress) const override;
   void SerializeState(HostState& state) override;
+  NamedTensors Snapshot() const override;
 
   // What the layer with this index adds to its matrix in a pass.
   virtual Change InPass(size_t layer) const = 0;

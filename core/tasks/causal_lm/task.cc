@@ -66,9 +66,14 @@ class CausalLm : public Task {
     NoteTokenBytes(tokenizer, info);
     ContinuationEncoder encoder{std::move(tokenizer),
                                 sources.spec.data().max_length(),
-                                !Trains(sources.spec)};
+                                !ReadsLabels(sources.spec)};
     if (info.has_end_id()) encoder.end_id = info.end_id();
     return encoder;
+  }
+
+  int64_t AnswersIn(const Corpus& corpus,
+                    const Example& example) const override {
+    return example.length;
   }
 
   PackedBatch Pack(const Corpus& corpus, std::span<const Example> examples,

@@ -98,8 +98,9 @@ Json DescribeCategory(const std::string& name,
   }
   std::ranges::sort(common);
   Json hashes = Json::array();
-  for (const auto& [count, value] : common)
+  for (const auto& [count, value] : common) {
     hashes.push_back(HashOfCategory(value));
+  }
   return {{"name", name}, {"hashes", hashes}};
 }
 

@@ -74,7 +74,7 @@ class ClickPrediction : public Task {
 
   bool KeepsOutputLayer(const StoredConfig& stored,
                         const v1::Plan& plan) const override {
-    return HasSameClasses(stored, plan);
+    return HasSameClasses(stored.labels, plan);
   }
 };
 

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/job_states.h"
 #include "common/text.h"
 #include "core/data/line_reader.h"
 
@@ -46,22 +47,33 @@ std::optional<Labels> InOrderOfHead(const Labels& head, const Labels& seen,
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ChooseClasses(
-    const EncoderSources& sources, bool from_head) {
-  const std::vector<std::string>& seen = sources.training_classes;
-  if (seen.size() == 1) {
+absl::StatusOr<Labels> ChooseClasses(const v1::JobSpec& spec,
+                                     const Labels& seen, const Labels& head) {
+  if (seen.size() <= 1 && Trains(spec)) {
     return DataError(
-        sources.spec.data().train(),
+        spec.data().train(),
         absl::StrCat(
-            "every training row has the label ", Quote(seen[0]),
+            seen.empty() ? "no training row has a label"
+                         : "every training row has the label " + Quote(seen[0]),
             "; add rows of another class, or check data.label_column"));
   }
-  if (sources.pretrained == nullptr || !from_head) return seen;
-  const std::vector<std::string>& stored = sources.pretrained->config().labels;
   for (const Naming naming : kNamings) {
-    if (auto classes = InOrderOfHead(stored, seen, naming)) return *classes;
+    if (auto classes = InOrderOfHead(head, seen, naming)) return *classes;
   }
-  return seen;
+  return Trains(spec) ? seen : head;
+}
+
+absl::StatusOr<Labels> ChooseClasses(const EncoderSources& sources,
+                                     bool from_head) {
+  return ChooseClasses(sources.spec, sources.training_classes,
+                       sources.pretrained != nullptr && from_head
+                           ? sources.pretrained->config().labels
+                           : Labels());
+}
+
+Labels OutputsFor(const Task& task, const StoredConfig& stored) {
+  return stored.head && task.Recognises(*stored.head) ? stored.output_names
+                                                      : Labels();
 }
 
 absl::Status SetClasses(const std::vector<std::string>& classes, size_t most,
@@ -76,10 +88,10 @@ absl::Status SetClasses(const std::vector<std::string>& classes, size_t most,
   return absl::OkStatus();
 }
 
-bool HasSameClasses(const StoredConfig& stored, const v1::Plan& plan) {
+bool HasSameClasses(const Labels& head, const v1::Plan& plan) {
   const Labels own(plan.data().labels().begin(), plan.data().labels().end());
   return std::ranges::any_of(kNamings, [&](Naming naming) {
-    return InOrderOfHead(stored.labels, own, naming) == own;
+    return InOrderOfHead(head, own, naming) == own;
   });
 }
 

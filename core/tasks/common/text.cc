@@ -1,6 +1,7 @@
 #include "core/tasks/common/text.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "absl/strings/str_cat.h"
@@ -37,20 +38,25 @@ absl::Status CheckTakesIds(const EncoderSources& sources) {
   return errors.ToStatus();
 }
 
-// A long row keeps the special tokens at its end.
+// Each text of a long row keeps the special token at its end, and a pair is cut
+// from its longer text first.
 Encoding CutIds(const Tokenizer& tokenizer, Ids ids, int first_length,
                 int max_length) {
-  Encoding encoding{.ids = std::move(ids)};
-  Ids& own = encoding.ids;
-  const bool pair = first_length < std::ssize(own);
-  if (std::ssize(own) > max_length) {
-    encoding.uncut_length = static_cast<int>(own.size());
-    const auto kept =
-        std::min<int64_t>(std::ssize(tokenizer.frame.after), max_length);
-    own.erase(own.begin() + max_length - kept, own.end() - kept);
+  if (std::ssize(ids) <= max_length) return {std::move(ids), first_length};
+  Encoding encoding{.uncut_length = static_cast<int>(ids.size())};
+  std::array<Ids, 2> texts = {Ids(ids.begin(), ids.begin() + first_length),
+                              Ids(ids.begin() + first_length, ids.end())};
+  std::array<Ids, 2> ends;
+  for (size_t i = 0; i < 2; ++i) {
+    if (texts[i].empty() || tokenizer.frame.after.empty()) continue;
+    ends[i] = {texts[i].back()};
+    texts[i].pop_back();
   }
-  encoding.first_length =
-      std::min(pair ? first_length : max_length, static_cast<int>(own.size()));
+  CutToFit(texts[0], texts[1], max_length - ends[0].size() - ends[1].size());
+  encoding.first_length = static_cast<int>(texts[0].size() + ends[0].size());
+  for (const Ids* part : {&texts[0], &ends[0], &texts[1], &ends[1]}) {
+    encoding.ids.insert(encoding.ids.end(), part->begin(), part->end());
+  }
   return encoding;
 }
 
@@ -68,16 +74,18 @@ std::vector<std::string_view> TextKeys(
 void ResolveText(RowFormat format, v1::JobSpec& spec, SpecChecks& checks) {
   v1::DataSpec& data = *spec.mutable_data();
   const bool document = format.inputs == RowFormat::Inputs::kDocument;
+  const bool chat = format.inputs == RowFormat::Inputs::kConversation;
   checks.RefuseIf(
-      data.text_columns_size() > (document ? 1 : 2), "data.text_columns",
+      !chat && data.text_columns_size() > (document ? 1 : 2),
+      "data.text_columns",
       document ? "name one column" : "name one column, or two for a pair");
   SET_DEFAULT(data, max_length, 128);
   checks.Whole("data.max_length", data.max_length(), 5, 8192);
   if (data.tokenizer().empty() && spec.model().pretrained().empty()) {
     SET_DEFAULT(data, vocabulary_size, 8192);
     checks.Whole("data.vocabulary_size", data.vocabulary_size(),
-                 document ? 260 : 64, 1'000'000);
-  } else if (Trains(spec) && data.tokenizer().empty() && !document &&
+                 document || chat ? 260 : 64, 1'000'000);
+  } else if (Trains(spec) && data.tokenizer().empty() && !document && !chat &&
              data.prompt().empty()) {
     if (data.has_vocabulary_size()) {
       checks.Whole("data.vocabulary_size", data.vocabulary_size(), 64,
@@ -155,9 +163,10 @@ int64_t CountUnknown(const Tokenizer& tokenizer, const Ids& ids) {
 absl::StatusOr<EncodedRow> EncodeSequence(const Tokenizer& tokenizer,
                                           const Row& row, int max_length) {
   ASSIGN_OR_RETURN(std::optional<Ids> given, GivenIds(tokenizer, row));
-  if (given && given->empty())
+  if (given && given->empty()) {
     return absl::InvalidArgumentError(
         "has no token ids; add some, or remove the row");
+  }
   Encoding encoding =
       given ? CutIds(tokenizer, *std::move(given), row.first_length, max_length)
             : tokenizer.Encode(row.fields, max_length);

@@ -15,11 +15,14 @@ namespace rankfold {
 namespace {
 
 Ids WithoutFrame(Ids ids, const Frame& frame) {
-  if (std::ranges::mismatch(frame.before, ids).in1 == frame.before.end())
+  if (std::ranges::mismatch(frame.before, ids).in1 == frame.before.end()) {
     ids.erase(ids.begin(), ids.begin() + std::ssize(frame.before));
+  }
   if (ids.size() >= frame.after.size() &&
-      std::ranges::equal(frame.after, std::span(ids).last(frame.after.size())))
+      std::ranges::equal(frame.after,
+                         std::span(ids).last(frame.after.size()))) {
     ids.resize(ids.size() - frame.after.size());
+  }
   return ids;
 }
 
@@ -110,7 +113,7 @@ class MaskedLm : public Task {
     NoteTokenBytes(tokenizer, info);
     return [tokenizer = std::move(tokenizer),
             length = sources.spec.data().max_length(),
-            scoring = !Trains(sources.spec)](const Row& row) {
+            scoring = !ReadsLabels(sources.spec)](const Row& row) {
       return Encode(tokenizer, row, length, scoring);
     };
   }

@@ -90,8 +90,9 @@ class PromptEncoder {
     append(suffix_);
     encoded.examples[0].length = static_cast<int32_t>(tokens.size());
     encoded.unknown = CountUnknown(tokenizer_, tokens);
-    if (cut)
+    if (cut) {
       encoded.uncut_length = static_cast<int>(tokens.size() + whole - room_);
+    }
     return encoded;
   }
 

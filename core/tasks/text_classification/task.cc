@@ -137,7 +137,7 @@ class TextClassification : public Task {
 
   bool KeepsOutputLayer(const StoredConfig& stored,
                         const v1::Plan& plan) const override {
-    return HasSameClasses(stored, plan);
+    return HasSameClasses(stored.labels, plan);
   }
 
   absl::Status CheckPretrained(const Pretrained& model, const ModelGraph& graph,

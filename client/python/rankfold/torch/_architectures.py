@@ -23,15 +23,20 @@ class Architecture:
     """Set if transformers numbers a row's positions unlike the server."""
 
 
-ENCODER_HEADS = ("ForMaskedLM", "ForSequenceClassification")
+ENCODER_HEADS = ("ForMaskedLM", "ForSequenceClassification", "ForTokenClassification")
+# transformers would not count a `<pad>` that is part of a text.
+ROBERTA = Architecture(ENCODER_HEADS, ("lm_head",), lambda config: config["pad_token_id"] + 1)
 ARCHITECTURES = {
     "Bert": Architecture(ENCODER_HEADS, ("cls",)),
     "DistilBert": Architecture(
         ENCODER_HEADS, ("vocab_transform", "activation", "vocab_layer_norm", "vocab_projector")
     ),
+    "GPT2": Architecture(("LMHeadModel",)),
     "Llama": Architecture(("ForCausalLM",)),
-    # transformers would not count a `<pad>` that is part of a text.
-    "Roberta": Architecture(ENCODER_HEADS, ("lm_head",), lambda config: config["pad_token_id"] + 1),
+    "ModernBert": Architecture(ENCODER_HEADS, ("head", "decoder")),
+    "Qwen2": Architecture(("ForCausalLM",)),
+    "Roberta": ROBERTA,
+    "XLMRoberta": ROBERTA,
 }
 
 
@@ -49,7 +54,8 @@ def transformers_config(config: Config) -> Any:
     architecture_of(config)
     kind = getattr(transformers, config["architectures"][0]).config_class
     # A setting such as attn_implementation could name code to fetch.
-    known = kind().to_dict().keys() | {"rope_theta", "id2label", "label2id"}
+    known = kind().to_dict().keys() | {"rope_theta", "rope_scaling", "id2label", "label2id"}
+    known |= {"global_attn_every_n_layers", "global_rope_theta", "local_rope_theta"}
     # The stored position table is used as it is, so it need not be computed.
     known -= {"model_type", "sinusoidal_pos_embds"}
     return kind(**{k: v for k, v in config.items() if k in known and not k.startswith("_")})

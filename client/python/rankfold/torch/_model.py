@@ -59,7 +59,9 @@ class Model(nn.Module):
     def _read(self, rows: Any) -> Iterator[Row]:
         # A click log leaves out the features that have no value.
         needs_keys = self.tokenizer is not None
-        return read_rows(rows, self.columns, self._task.other_columns, needs_keys=needs_keys)
+        return read_rows(
+            rows, self.columns, self._task.other_columns, self._task.row_of, needs_keys=needs_keys
+        )
 
     def _placed(self, batch: Batch) -> Batch:
         like = next(self.parameters())
@@ -76,8 +78,10 @@ class Model(nn.Module):
         batch = self._placed(self._task.encode(rows, self.training))
         if labels is not None:
             targets = self._task.encode_labels(list(labels))
-            if len(targets) != len(rows):
-                raise data_error(f"{len(rows)} rows have {len(targets)} labels; give one for each")
+            if len(targets) != (needed := self._task.count_answers(rows)):
+                raise data_error(
+                    f"the rows need {needed} labels, and have {len(targets)}; give one for each"
+                )
             # Real labels keep their precision beside a model in BF16.
             batch["labels"] = targets.to(next(self.parameters()).device)
         return batch

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from rankfold._errors import InputError
@@ -43,7 +43,7 @@ def _whole_numbers(value: Any) -> list[int]:
     try:
         plain = cell(value)
         items = re.findall(r"[^][,\s]+", plain) if isinstance(plain, str) else plain or []
-        return [int(str(item)) for item in items]
+        return [int(item if isinstance(item, bool) else str(item)) for item in items]
     except (TypeError, ValueError):
         raise data_error(f"a cell holds {value!r:.60}; give a list of whole numbers") from None
 
@@ -75,16 +75,16 @@ def number_of(text: str) -> float | None:
     return parse_number(text.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
 
 
-def _folded(name: Any) -> str:
+def folded(name: Any) -> str:
     return re.sub("[ _-]", "", str(name).lower())
 
 
 def _choose_columns(keys: Collection[Any], choices: Sequence[Sequence[str]]) -> Sequence[str]:
-    present = set(map(_folded, keys))
+    present = set(map(folded, keys))
     for columns in choices:
-        if present.issuperset(map(_folded, columns)):
+        if present.issuperset(map(folded, columns)):
             return columns
-    absent = next(column for column in choices[0] if _folded(column) not in present)
+    absent = next(column for column in choices[0] if folded(column) not in present)
     raise data_error(f"the rows have no {absent!r}; give the columns {list(choices[0])}")
 
 
@@ -92,10 +92,10 @@ def _cells(row: Any, columns: Sequence[str], needs_keys: bool) -> list[Any]:
     if isinstance(row, Mapping):
         if all(column in row for column in columns):
             return [row[column] for column in columns]
-        folded = {_folded(name): value for name, value in row.items()}
-        if needs_keys and (absent := [c for c in columns if _folded(c) not in folded]):
+        cells = {folded(name): value for name, value in row.items()}
+        if needs_keys and (absent := [c for c in columns if folded(c) not in cells]):
             raise data_error(f"a row has no key {absent[0]!r}; add it, with None for no value")
-        return [row.get(column, folded.get(_folded(column))) for column in columns]
+        return [row.get(column, cells.get(folded(column))) for column in columns]
     values = [row] if isinstance(row, str) or not hasattr(row, "__len__") else list(row)
     if len(values) != len(columns):
         raise data_error(f"a row has {len(values)} values; give one for each of {list(columns)}")
@@ -103,11 +103,17 @@ def _cells(row: Any, columns: Sequence[str], needs_keys: bool) -> list[Any]:
 
 
 def read_rows(
-    rows: Any, columns: Sequence[str], other_columns: Sequence[Sequence[str]], *, needs_keys: bool
+    rows: Any,
+    columns: Sequence[str],
+    other_columns: Sequence[Sequence[str]],
+    special: Callable[[Any, Sequence[str]], Row | None],
+    *,
+    needs_keys: bool,
 ) -> Iterator[Row]:
     """A row is a mapping from column names, or else its values in the columns' order.
 
-    Mappings that lack `columns` may have one of `other_columns` in their place.
+    Mappings that lack `columns` may have one of `other_columns` in their place. `special` is
+    asked for each row first.
     """
     if isinstance(rows, str) or (isinstance(rows, Mapping) and not is_table(rows)):
         raise data_error("these are not rows; give a list, even of one")
@@ -115,9 +121,11 @@ def read_rows(
     preview = list(itertools.islice(remaining, PREVIEW_ROWS))
     if mappings := [row for row in preview if isinstance(row, Mapping)]:
         columns = _choose_columns(set().union(*mappings), [columns, *other_columns])
-    takes_ids = list(map(_folded, columns)) == [_folded(ID_COLUMNS[0])]
+    takes_ids = list(map(folded, columns)) == [folded(ID_COLUMNS[0])]
     for row in itertools.chain(preview, remaining):
-        if takes_ids and not isinstance(row, str):
+        if own := special(row, columns):
+            yield own
+        elif takes_ids and not isinstance(row, str):
             if isinstance(row, Mapping):
                 _cells(row, columns, needs_keys)
             yield [_token_ids(row)]

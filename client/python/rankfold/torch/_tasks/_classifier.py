@@ -1,6 +1,6 @@
 """The part of a task that gives each row one of several labels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -16,13 +16,17 @@ def labels_of(config: Config) -> list[str]:
     return sorted(config["label2id"], key=config["label2id"].get)
 
 
+def label_ids(known: Sequence[str], labels: Iterable[Any]) -> list[int]:
+    ids = {label: id for id, label in enumerate(known)}
+    try:
+        return [ids[category_of(text_of(label))] for label in labels]
+    except KeyError as error:
+        raise data_error(f"{error} is no label; this model has {known}") from None
+
+
 class Classifier(Task):
     def encode_labels(self, labels: Sequence[Any]) -> Tensor:
-        ids = {label: id for id, label in enumerate(self.labels)}
-        try:
-            return torch.tensor([ids[category_of(text_of(label))] for label in labels])
-        except KeyError as error:
-            raise data_error(f"{error} is no label; this model has {self.labels}") from None
+        return torch.tensor(label_ids(self.labels, labels))
 
     def predict(self, rows: Sequence[Row], infer: Infer, batch_size: int) -> list[Prediction]:
         return [

@@ -38,7 +38,15 @@ class Task(ABC):
 
     @abstractmethod
     def logits(self, network: Any, inputs: Batch, answer_mask: Tensor | None) -> Tensor:
-        """`answer_mask` marks the place of a prompt's mask."""
+        """`answer_mask` marks the place of a prompt's mask, or each word's first piece."""
+
+    def row_of(self, row: Any, columns: Sequence[str]) -> Row | None:
+        """For a row that is not a text or a number in each of `columns`."""
+        return None
+
+    def count_answers(self, rows: Sequence[Row]) -> int:
+        """The labels that they need."""
+        return len(rows)
 
     def cuts(self, row: Row) -> bool:
         """Whether the model sees only part of it."""

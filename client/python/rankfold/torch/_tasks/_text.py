@@ -93,14 +93,21 @@ class TextTask(Task):
         return ids[:end] if ids[end:] == self.suffix else ids
 
     def _given_sequence(self, ids: list[int], types: list[int]) -> Example:
-        """A long row keeps the special tokens at its end."""
+        """Each text keeps the special token at its end. A pair's longer one is cut first."""
         if not ids:
             raise data_error("a row has no token ids; add some, or remove it")
+        count = types.count(0) if types else len(ids)
+        first, second = ids[:count], ids[count:]
         if len(ids) > self.max_length:
-            ids = ids[: self.max_length - len(self.suffix)] + ids[len(ids) - len(self.suffix) :]
+            ends = [[text.pop()] if text and self.suffix else [] for text in (first, second)]
+            room = self.max_length - sum(map(len, ends))
+            longer, shorter = (first, second) if len(first) > len(second) else (second, first)
+            del shorter[room // 2 :]
+            del longer[room - len(shorter) :]
+            first, second = first + ends[0], second + ends[1]
         if self.config.get("type_vocab_size", 1) == 1:
-            return {"input_ids": ids}
-        return {"input_ids": ids, "token_type_ids": types[: len(ids)] or [0] * len(ids)}
+            return {"input_ids": first + second}
+        return {"input_ids": first + second, "token_type_ids": [0] * len(first) + [1] * len(second)}
 
     def sequence(self, row: Row) -> Example:
         """A text or a pair, with its special tokens, and cut to fit."""

@@ -1,10 +1,15 @@
 """Predicts the next token."""
 
+from rankfold.torch._architectures import Config
 from rankfold.torch._rows import Row
 from rankfold.torch._tasks._language_model import LanguageModel, equal_parts
 from rankfold.torch._tasks._text import NO_LABEL, Example
 
 LONGEST_ROW = 8192
+
+
+def positions_of(config: Config) -> int:
+    return int(min(config.get("n_positions") or config["max_position_embeddings"], LONGEST_ROW))
 
 
 class CausalLm(LanguageModel):
@@ -17,8 +22,7 @@ class CausalLm(LanguageModel):
         if isinstance(end_id, list):
             end_id = end_id[0]
         # A text's later tokens are scored with all that the model can see.
-        positions = min(self.config["max_position_embeddings"], LONGEST_ROW)
-        length = self.max_length if training else positions
+        length = self.max_length if training else positions_of(self.config)
         labels = [*ids[1:], NO_LABEL if end_id is None else end_id]
         parts = equal_parts(len(ids) - (end_id is None), length) or [(0, 0)]
         # The last token is an input even with no label, since its logits say what comes next.

@@ -1,0 +1,21 @@
+#ifndef RANKFOLD_CORE_INFER_GENERATION_H_
+#define RANKFOLD_CORE_INFER_GENERATION_H_
+
+#include <filesystem>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "core/data/corpus.h"
+#include "core/infer/network.h"
+
+namespace rankfold {
+
+// Continues each evaluation row with its likeliest tokens, and writes a line of
+// JSON for it.
+absl::Status WriteAnswers(Network& network, const Corpus& corpus,
+                          const std::filesystem::path& path,
+                          absl::FunctionRef<void()> after_token);
+
+}  // namespace rankfold
+
+#endif  // RANKFOLD_CORE_INFER_GENERATION_H_
