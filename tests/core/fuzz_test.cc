@@ -99,7 +99,8 @@ TEST(FuzzTest, TablesAndTexts) {
           {v1::TASK_TOKEN_CLASSIFICATION,
            "sentence_id,word,tag\n1,é,O\n,b,B-x\n2,c,O\n"},
           {v1::TASK_INSTRUCTION_TUNING,
-           R"({"history":[["a","b"]],"messages":[{"from":"human","value":"é"},{"role":"gpt","content":[{"text":"c"}]}]})"},
+           R"({"history":[["a","b"]],"messages":[{"from":"human","value":"é"},{"role":"gpt","content":[{"text":"c"}]}]})"
+           "\n{\"messages\": []}"},
           {v1::TASK_INSTRUCTION_TUNING,
            "system,instruction,input,output\ns,a,,é\n,b,c,d\n"},
           {v1::TASK_MASKED_LM, "{\"code\": \"a\\n\\u00e9\"}\n{\"code\": 2}\n"},
