@@ -53,28 +53,17 @@ bool IsRowNumber(const std::string& column) {
   return std::ranges::count(kRowNumberNames, absl::AsciiStrToLower(column)) > 0;
 }
 
-// Those of `names` that the table has, as it spells them.
-Names Present(const Names& columns, std::span<const char* const> names) {
-  Names found;
-  for (const char* name : names) {
-    if (const auto at = FindColumn(columns, name)) {
-      found.push_back(columns[*at]);
-    }
-  }
-  return found;
-}
-
 Names LabelCandidates(const Names& columns, const v1::DataSpec& data,
                       Label kind) {
   if (!data.label_column().empty()) {
-    return Present(columns, std::array{data.label_column().c_str()});
+    return ColumnsAmong(columns, std::array{data.label_column().c_str()});
   }
   const bool number = kind == Label::kNumber;
-  Names sure = number ? Present(columns, kSureNumberNames)
-                      : Present(columns, kSureClassNames);
+  Names sure = number ? ColumnsAmong(columns, kSureNumberNames)
+                      : ColumnsAmong(columns, kSureClassNames);
   if (!sure.empty()) return {sure[0]};
-  Names found =
-      number ? Present(columns, kNumberNames) : Present(columns, kClassNames);
+  Names found = number ? ColumnsAmong(columns, kNumberNames)
+                       : ColumnsAmong(columns, kClassNames);
   // A click's other columns are features.
   for (const char* name : {"click", "clicked"}) {
     if (const auto at = FindColumn(found, name)) return {found[*at]};
@@ -108,7 +97,7 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenTable(const InputFile& file,
                    ? columns.size() > 1 &&
                          !LabelCandidates(columns, data, label).empty()
                    : !TextLayout(columns, true).empty() ||
-                         !Present(columns, kTextNames).empty();
+                         !ColumnsAmong(columns, kTextNames).empty();
       });
 }
 
@@ -120,18 +109,6 @@ absl::Status Undetected(std::string_view field, const InputFile& file,
                    Printable(file.name, 200), " (", QuoteList(columns),
                    "). Set it. If that line is not the header, remove it or "
                    "set data.column_names"));
-}
-
-absl::Status Ambiguous(std::string_view field, const InputFile& file,
-                       const Names& candidates) {
-  if (candidates[0] == candidates[1]) {
-    return DataError(
-        file.name, absl::StrCat("has two columns named ", Quote(candidates[0]),
-                                "; rename one"));
-  }
-  return FieldError(
-      field, absl::StrCat("could be any of ", QuoteList(candidates), " in ",
-                          Printable(file.name, 200), "; set it"));
 }
 
 // Numbers count against words, because a date has some of both.
@@ -175,7 +152,7 @@ Names ProseColumns(TableReader& table, const Names& candidates) {
   Names prose;
   for (const Sample& sample : samples) {
     const std::string& name = table.columns()[sample.column];
-    const bool named = !Present({name}, kShortTextNames).empty();
+    const bool named = !ColumnsAmong({name}, kShortTextNames).empty();
     // The names of classes or of sources repeat, and are short.
     const bool varied =
         2 * static_cast<double>(sample.distinct.size()) > sample.values;
@@ -232,7 +209,7 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
            FoldedName(name) == FoldedName(data.label_column()) ||
            std::ranges::count(data.label_columns(), name) > 0;
   });
-  const Names known = Present(others, kTextNames);
+  const Names known = ColumnsAmong(others, kTextNames);
   if (!known.empty() &&
       (!guess || (!pairs && FoldedName(known[0]) == "text"))) {
     return Names{known[0]};
@@ -249,11 +226,11 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
   if (others.size() == 1) return others;
   Names texts = ProseColumns(table, others);
   // A tokenised data set often keeps its texts, which serve every model.
-  if (Names ids = Present(others, std::array{+kIdsColumn});
+  if (Names ids = ColumnsAmong(others, std::array{+kIdsColumn});
       !ids.empty() && known.empty()) {
     if (texts.empty()) return ids;
     texts.push_back(ids[0]);
-    return Ambiguous(kField, file, texts);
+    return AmbiguousColumns(kField, file, texts);
   }
   if (texts.empty() || (!known.empty() && FoldedName(known[0]) == "text")) {
     const Names prose = std::exchange(texts, {});
@@ -263,11 +240,13 @@ absl::StatusOr<Names> ChooseTexts(TableReader& table, const InputFile& file,
       if (named || std::ranges::count(prose, name) > 0) texts.push_back(name);
     }
     if (prose.empty() && texts.size() > 1) {
-      return Ambiguous(kField, file, texts);
+      return AmbiguousColumns(kField, file, texts);
     }
   }
   if (texts.empty()) return Undetected(kField, file, table.columns());
-  if (texts.size() > (pairs ? 2 : 1)) return Ambiguous(kField, file, texts);
+  if (texts.size() > (pairs ? 2 : 1)) {
+    return AmbiguousColumns(kField, file, texts);
+  }
   return texts;
 }
 
@@ -282,6 +261,38 @@ std::optional<size_t> FindColumn(const Names& columns, std::string_view name) {
   return found - columns.begin();
 }
 
+Names ColumnsAmong(const Names& columns, std::span<const char* const> names) {
+  Names found;
+  for (const char* name : names) {
+    if (const auto at = FindColumn(columns, name)) {
+      found.push_back(columns[*at]);
+    }
+  }
+  return found;
+}
+
+absl::StatusOr<size_t> RequireColumn(std::string_view field,
+                                     const InputFile& file,
+                                     const Names& columns,
+                                     std::string_view name) {
+  if (const auto at = FindColumn(columns, name)) return *at;
+  return FieldError(field,
+                    absl::StrCat(Printable(file.name, 200), " has no column ",
+                                 Quote(name), "; ", Suggest(name, columns)));
+}
+
+absl::Status AmbiguousColumns(std::string_view field, const InputFile& file,
+                              const Names& candidates) {
+  if (candidates[0] == candidates[1]) {
+    return DataError(
+        file.name, absl::StrCat("has two columns named ", Quote(candidates[0]),
+                                "; rename one"));
+  }
+  return FieldError(
+      field, absl::StrCat("could be any of ", QuoteList(candidates), " in ",
+                          Printable(file.name, 200), "; set it"));
+}
+
 absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,
                                v1::DataSpec& data) {
   if (!data.label_column().empty()) return absl::OkStatus();
@@ -290,7 +301,9 @@ absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,
   if (found.empty()) {
     return Undetected("data.label_column", file, table->columns());
   }
-  if (found.size() > 1) return Ambiguous("data.label_column", file, found);
+  if (found.size() > 1) {
+    return AmbiguousColumns("data.label_column", file, found);
+  }
   data.set_label_column(found[0]);
   return absl::OkStatus();
 }

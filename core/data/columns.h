@@ -2,6 +2,7 @@
 #define RANKFOLD_CORE_DATA_COLUMNS_H_
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,6 +17,18 @@ namespace rankfold {
 // An exact match wins over one that differs in case or in its separators.
 std::optional<size_t> FindColumn(const std::vector<std::string>& columns,
                                  std::string_view name);
+
+// Those of `names` that the table has, as it spells them.
+std::vector<std::string> ColumnsAmong(const std::vector<std::string>& columns,
+                                      std::span<const char* const> names);
+
+// Both errors blame the spec's `field`.
+absl::StatusOr<size_t> RequireColumn(std::string_view field,
+                                     const InputFile& file,
+                                     const std::vector<std::string>& columns,
+                                     std::string_view name);
+absl::Status AmbiguousColumns(std::string_view field, const InputFile& file,
+                              const std::vector<std::string>& candidates);
 
 // Each fills in those of its columns that `data` does not give.
 absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
-#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -44,16 +42,6 @@ constexpr std::array<std::pair<const char*, const char*>, 10> kRoles = {
      {"observation", "tool"}}};
 // The template is rendered twice for each answer.
 constexpr size_t kMostMessages = 200;
-
-Names ColumnsAmong(const Names& columns, std::span<const char* const> names) {
-  Names found;
-  for (const char* name : names) {
-    if (const auto at = FindColumn(columns, name)) {
-      found.push_back(columns[*at]);
-    }
-  }
-  return found;
-}
 
 bool IsChatColumn(const std::string& name) {
   return !ColumnsAmong({name}, kChatNames).empty();
@@ -110,10 +98,7 @@ absl::Status ChooseConversationColumns(const Names& columns,
   if (answers.size() == 1) {
     data.set_label_column(answers[0]);
   } else if (!answers.empty()) {
-    return FieldError(
-        "data.label_column",
-        absl::StrCat("could be any of ", QuoteList(answers), " in ",
-                     Printable(file.name, 200), "; set it"));
+    return AmbiguousColumns("data.label_column", file, answers);
   } else if (!ColumnsAmong({data.text_columns(0)}, kPromptNames).empty()) {
     return refuse("data.label_column");
   }
@@ -222,14 +207,9 @@ absl::StatusOr<std::vector<ConversationPart>> LocateParts(
   const v1::DataSpec& data = spec.data();
   std::vector<ConversationPart> parts;
   const auto add = [&](const char* key, const std::string& name,
-                       const char* role, bool chat) {
-    const std::optional<size_t> at = FindColumn(columns, name);
-    if (!at) {
-      return FieldError(
-          key, absl::StrCat(Printable(file.name, 200), " has no column ",
-                            Quote(name), "; ", Suggest(name, columns)));
-    }
-    parts.push_back({*at, role, chat});
+                       const char* role, bool chat) -> absl::Status {
+    ASSIGN_OR_RETURN(const size_t at, RequireColumn(key, file, columns, name));
+    parts.push_back({at, role, chat});
     return absl::OkStatus();
   };
   if (const Names system = ColumnsAmong(columns, kSystemNames);
@@ -307,9 +287,8 @@ absl::StatusOr<ReadReport> ForEachConversation(const v1::JobSpec& spec,
         return table->Fault("has no prompt; add one, or remove the row");
       }
       ++report.skipped;
-    } else if (const absl::Status status = visit(row); !status.ok()) {
-      return absl::IsInvalidArgument(status) ? table->Fault(status.message())
-                                             : status;
+    } else {
+      RETURN_IF_ERROR(table->WithPlace(visit(row)));
     }
   }
 }

@@ -203,19 +203,17 @@ class CorpusBuilder {
                                      "remove it, or check the header"));
     }
     if (plain) spec_.mutable_data()->clear_text_columns();
-    if (!Trains(spec_) && !given && !data().text_columns().empty() &&
-        has_conversations()) {
-      // This file may have another layout, or an `input` that training lacked.
+    if (!Trains(spec_) && !given && !data().text_columns().empty()) {
       v1::JobSpec unlabelled = spec_;
       unlabelled.set_operation(v1::OPERATION_PREDICT);
-      if (IsUsualPromptColumn(data().text_columns(0)) ||
-          !CanRead(unlabelled, File(name))) {
+      if (!has_conversations()) {
+        *spec_.mutable_data() = WithOtherNames(unlabelled, File(name)).data();
+      } else if (IsUsualPromptColumn(data().text_columns(0)) ||
+                 !CanRead(unlabelled, File(name))) {
+        // This file may have another layout, or an `input` that training
+        // lacked.
         spec_.mutable_data()->clear_text_columns();
       }
-    } else if (!Trains(spec_) && !given && !data().text_columns().empty()) {
-      v1::JobSpec unlabelled = spec_;
-      unlabelled.set_operation(v1::OPERATION_PREDICT);
-      *spec_.mutable_data() = WithOtherNames(unlabelled, File(name)).data();
     }
     return DetectColumns(FirstShardWithRows(File(name)), format_, spec_);
   }

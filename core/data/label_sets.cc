@@ -35,12 +35,7 @@ std::optional<bool> FlagOf(std::string_view text) {
 }
 
 Names SetColumnsAmong(const Names& columns) {
-  Names found;
-  for (const char* name : kSetNames) {
-    if (const auto at = FindColumn(columns, name)) {
-      found.push_back(columns[*at]);
-    }
-  }
+  Names found = ColumnsAmong(columns, kSetNames);
   if (!found.empty() && FoldedName(found[0]).starts_with("label")) {
     found.resize(1);
   }
@@ -156,14 +151,11 @@ absl::StatusOr<LabelSetReader> LabelSetReader::Open(const TableReader& table,
   for (const std::string& name :
        one ? Names{data.label_column()}
            : Names(data.label_columns().begin(), data.label_columns().end())) {
-    const std::optional<size_t> at = FindColumn(table.columns(), name);
-    if (!at) {
-      return FieldError(
-          one ? "data.label_column" : "data.label_columns",
-          absl::StrCat(Printable(file.name, 200), " has no column ",
-                       Quote(name), "; ", Suggest(name, table.columns())));
-    }
-    columns.push_back(*at);
+    ASSIGN_OR_RETURN(
+        const size_t at,
+        RequireColumn(one ? "data.label_column" : "data.label_columns", file,
+                      table.columns(), name));
+    columns.push_back(at);
   }
   return LabelSetReader(table, data, std::move(columns));
 }

@@ -62,6 +62,10 @@ class TableReader {
   absl::Status Fault(std::string_view problem) const {
     return DataError(Place(), problem);
   }
+  // Gives a complaint about the current row its place.
+  absl::Status WithPlace(const absl::Status& status) const {
+    return absl::IsInvalidArgument(status) ? Fault(status.message()) : status;
+  }
 };
 
 // For TableReader::Open. `lines` stands on the first line of the table.

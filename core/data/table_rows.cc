@@ -151,10 +151,7 @@ class RowReader {
         continue;
       }
       if (label_ == RowFormat::Label::kNumber) total_.Add(row_);
-      if (const absl::Status status = visit(row_); !status.ok()) {
-        return absl::IsInvalidArgument(status) ? table_.Fault(status.message())
-                                               : status;
-      }
+      RETURN_IF_ERROR(table_.WithPlace(visit(row_)));
     }
     for (const NumberColumn& column : numbers_) RETURN_IF_ERROR(column.Check());
     RETURN_IF_ERROR(total_.Check());

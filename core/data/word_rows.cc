@@ -34,10 +34,8 @@ constexpr std::array kSentenceNames = {"sentence_id",  "sentence #",
 
 std::string FirstPresent(const Names& columns,
                          std::span<const char* const> names) {
-  for (const char* name : names) {
-    if (const auto at = FindColumn(columns, name)) return columns[*at];
-  }
-  return "";
+  const Names found = ColumnsAmong(columns, names);
+  return found.empty() ? "" : found[0];
 }
 
 // Null for a file that is no table.
@@ -73,15 +71,6 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenWordTable(
     return nullptr;
   }
   return TableReader::Open(file, given, has_words);
-}
-
-absl::StatusOr<size_t> LocateWords(const char* key, const std::string& name,
-                                   const TableReader& table,
-                                   const InputFile& file) {
-  if (const auto at = FindColumn(table.columns(), name)) return *at;
-  return FieldError(
-      key, absl::StrCat(Printable(file.name, 200), " has no column ",
-                        Quote(name), "; ", Suggest(name, table.columns())));
 }
 
 // A list, or items with spaces between them.
@@ -221,15 +210,16 @@ absl::StatusOr<ReadReport> ForEachWordRow(const v1::JobSpec& spec,
   if (table == nullptr) {
     return ForEachSentence(data, ReadsLabels(spec), file, visit);
   }
-  ASSIGN_OR_RETURN(const size_t words, LocateWords("data.text_columns",
-                                                   data.text_columns().empty()
-                                                       ? kWordNames[0]
-                                                       : data.text_columns(0),
-                                                   *table, file));
+  ASSIGN_OR_RETURN(
+      const size_t words,
+      RequireColumn(
+          "data.text_columns", file, table->columns(),
+          data.text_columns().empty() ? kWordNames[0] : data.text_columns(0)));
   std::optional<size_t> tags;
   if (ReadsLabels(spec)) {
-    ASSIGN_OR_RETURN(tags, LocateWords("data.label_column", data.label_column(),
-                                       *table, file));
+    ASSIGN_OR_RETURN(tags,
+                     RequireColumn("data.label_column", file, table->columns(),
+                                   data.label_column()));
   }
   ASSIGN_OR_RETURN(const auto sample, OpenWordTable(data, file));
   if (sample != nullptr && (tags || NamesWords(table->columns()[words])) &&
@@ -245,9 +235,8 @@ absl::StatusOr<ReadReport> ForEachWordRow(const v1::JobSpec& spec,
     RETURN_IF_ERROR(ReadWords(*table, words, tags, row));
     if (row.labels && row.labels->empty()) {
       ++report.skipped;
-    } else if (const absl::Status status = visit(row); !status.ok()) {
-      return absl::IsInvalidArgument(status) ? table->Fault(status.message())
-                                             : status;
+    } else {
+      RETURN_IF_ERROR(table->WithPlace(visit(row)));
     }
   }
 }

@@ -7,12 +7,11 @@
 #include <span>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "common/errors.h"
 #include "common/files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/batches.h"
+#include "core/infer/predictor.h"
 #include "core/plan/planned_model.h"
 #include "core/tasks/registry.h"
 #include "nlohmann/json.hpp"
@@ -63,13 +62,7 @@ class Generator {
               .max(1);
       after_token();
       if (!best.isfinite().all().item<bool>()) {
-        return Error(
-            absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
-            absl::StrCat(
-                "the model's output is not finite in the batch from line ",
-                rows[0].line,
-                "; its weights are damaged or have diverged, so train it "
-                "again"));
+        return NonFiniteOutput(rows);
       }
       batch = NoTokens();
       std::vector<int64_t> kept;

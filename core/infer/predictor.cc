@@ -30,6 +30,15 @@ bool IsFinite(const LazyLogits& logits) {
 
 }  // namespace
 
+absl::Status NonFiniteOutput(std::span<const Example> batch) {
+  return Error(
+      absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
+      absl::StrCat(
+          "the model's output is not finite in the batch from line ",
+          batch[0].line,
+          "; its weights are damaged or have diverged, so train it again"));
+}
+
 void Predictor::Score(absl::FunctionRef<void(const ScoredBatch&)> visit) {
   const c10::NoGradGuard no_gradients;
   const v1::Plan& plan = network_.plan();
@@ -69,14 +78,8 @@ absl::Status Predictor::WritePredictions(const std::filesystem::path& path) {
   absl::Status written;
   Score([&](const ScoredBatch& scored) {
     if (!written.ok()) return;
-    written = IsFinite(scored.logits)
-                  ? file.Write(formatter->Add(scored))
-                  : Error(absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
-                          absl::StrCat("the model's output is not finite in "
-                                       "the batch from line ",
-                                       scored.rows[0].line,
-                                       "; its weights are damaged or have "
-                                       "diverged, so train it again"));
+    written = IsFinite(scored.logits) ? file.Write(formatter->Add(scored))
+                                      : NonFiniteOutput(scored.rows);
   });
   RETURN_IF_ERROR(written);
   return file.Write(formatter->Finish());

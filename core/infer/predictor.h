@@ -2,6 +2,7 @@
 #define RANKFOLD_CORE_INFER_PREDICTOR_H_
 
 #include <filesystem>
+#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -10,6 +11,8 @@
 #include "core/tasks/runtime.h"
 
 namespace rankfold {
+
+absl::Status NonFiniteOutput(std::span<const Example> batch);
 
 // Runs a network over a corpus's evaluation rows, in order, without dropout or
 // gradients. The task says what becomes of the logits.

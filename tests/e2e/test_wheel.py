@@ -12,6 +12,7 @@ import pytest
 from tests.support.environments import installed, run_script, virtual_environment
 from tests.support.gpu import simulated
 from tests.support.harness import ENDLESS, Service, rankfold
+from tests.support.task_rows import write_job
 from tools.gpu_check import bundle as unpacking
 from tools.gpu_check.report import Report
 from tools.server import ROOT
@@ -59,6 +60,12 @@ def test_the_command_trains_as_the_checkouts_does(venv, spec, tmp_path):
     run_bare(*run, "two", "--set=resources.replicas=2", folder=tmp_path)
     workers = [venv / "rankfold-worker", venv / "rankfold-worker-cuda"]
     assert len({run_bare(one, "--version", folder=tmp_path).stdout for one in workers}) == 1
+
+
+def test_a_chat_template_needs_no_python_on_the_path(venv, tmp_path):
+    job = write_job(tmp_path, "instruction_tuning")
+    plan = run_bare(venv / "rankfold", "plan", job, "--json", folder=tmp_path).stdout
+    assert json.loads(plan)["data"] == json.loads(rankfold("plan", job, "--json").stdout)["data"]
 
 
 def test_python_trains_with_no_program_on_the_path(venv, spec, tmp_path):
