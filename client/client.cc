@@ -168,10 +168,10 @@ absl::Status Client::UploadAll(const Inputs& inputs) {
   return absl::OkStatus();
 }
 
-absl::Status Client::AddModel(const v1::JobSpec& spec, const std::string& model,
-                              const fs::path& directory, Inputs& inputs) {
-  v1::ValidateJobRequest request;
-  Inputs& own = *request.mutable_inputs();
+absl::Status Client::AddModel(const std::string& model,
+                              const fs::path& directory, CheckModel check_model,
+                              Inputs& inputs) {
+  Inputs own;
   const auto add = [&](const ModelFiles& files) -> absl::Status {
     for (const auto& [name, path] : files) {
       const std::string key = absl::StrCat(model, "/", name);
@@ -190,10 +190,7 @@ absl::Status Client::AddModel(const v1::JobSpec& spec, const std::string& model,
   };
   const auto check = [&](const ModelFiles& files) -> absl::Status {
     RETURN_IF_ERROR(add(files));
-    RETURN_IF_ERROR(UploadAll(own));
-    *request.mutable_spec() = spec;
-    request.set_models_only(true);
-    return CallWithInputs(&Stub::ValidateJob, request).status();
+    return check_model(model, own);
   };
   ASSIGN_OR_RETURN(
       const ModelFiles files,
@@ -203,8 +200,9 @@ absl::Status Client::AddModel(const v1::JobSpec& spec, const std::string& model,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
-                                                    const fs::path& directory) {
+absl::StatusOr<Client::Inputs> Client::FindInputs(const v1::JobSpec& spec,
+                                                  const fs::path& directory,
+                                                  CheckModel check_model) {
   Inputs inputs;
   absl::Status call;
   const auto find = [&](const std::string& path) {
@@ -215,6 +213,9 @@ absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
     return found;
   };
   const auto add = [&](const SpecFile& named) -> absl::Status {
+    if (aliases_.contains(named.name)) {
+      return AddInput(named.name, aliases_[named.name], inputs);
+    }
     if (named.field == "data.tokenizer") {
       return AddInput(named.name, directory / named.name, inputs);
     }
@@ -238,9 +239,23 @@ absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
   RETURN_IF_ERROR(errors.ToStatus());
   for (const auto& [field, model] : ModelsOf(spec)) {
     if (model.starts_with(kJobPrefix)) continue;
-    RETURN_IF_ERROR(RenameField(AddModel(spec, model, directory, inputs),
+    RETURN_IF_ERROR(RenameField(AddModel(model, directory, check_model, inputs),
                                 "model.pretrained", field));
   }
+  return inputs;
+}
+
+absl::StatusOr<Client::Inputs> Client::UploadInputs(const v1::JobSpec& spec,
+                                                    const fs::path& directory) {
+  const auto check = [&](const std::string&, const Inputs& files) {
+    RETURN_IF_ERROR(UploadAll(files));
+    v1::ValidateJobRequest request;
+    *request.mutable_spec() = spec;
+    *request.mutable_inputs() = files;
+    request.set_models_only(true);
+    return CallWithInputs(&Stub::ValidateJob, request).status();
+  };
+  ASSIGN_OR_RETURN(Inputs inputs, FindInputs(spec, directory, check));
   RETURN_IF_ERROR(UploadAll(inputs));
   return inputs;
 }

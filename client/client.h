@@ -42,6 +42,28 @@ class Client {
   absl::StatusOr<Inputs> UploadInputs(const v1::JobSpec& spec,
                                       const std::filesystem::path& directory);
 
+  // Makes a spec's data file `name` stand for `path`.
+  void Alias(const std::string& name, const std::filesystem::path& path) {
+    aliases_[name] = path;
+  }
+
+  // Writes one of a result's files, which are asked for in the order of their
+  // names, with result.json last.
+  using Fetch = absl::FunctionRef<absl::Status(const std::string& name,
+                                               const std::filesystem::path&)>;
+  struct Outputs {
+    // Gets whole lines, each once.
+    absl::FunctionRef<absl::Status(std::string_view)> predictions;
+    // For an export. An outage makes it start again.
+    absl::FunctionRef<absl::Status(const v1::Result&, Fetch)> save;
+  };
+
+  // Predicts, evaluates or exports without a job, and returns the outcome as
+  // one that has no id.
+  absl::StatusOr<v1::Job> Apply(const v1::JobSpec& spec,
+                                const std::filesystem::path& directory,
+                                const Outputs& outputs);
+
   absl::StatusOr<v1::Plan> Validate(const v1::JobSpec& spec,
                                     const Inputs& inputs);
   // An empty `job_id` gets a random one.
@@ -89,8 +111,18 @@ class Client {
   // Hashes a file, and notes it in `inputs` and for UploadAll.
   absl::Status AddInput(const std::string& key,
                         const std::filesystem::path& path, Inputs& inputs);
-  absl::Status AddModel(const v1::JobSpec& spec, const std::string& model,
-                        const std::filesystem::path& directory, Inputs& inputs);
+  // Gets a model's name and its files but the weights.
+  using CheckModel =
+      absl::FunctionRef<absl::Status(const std::string&, const Inputs&)>;
+  absl::Status AddModel(const std::string& model,
+                        const std::filesystem::path& directory,
+                        CheckModel check_model, Inputs& inputs);
+  absl::StatusOr<Inputs> FindInputs(const v1::JobSpec& spec,
+                                    const std::filesystem::path& directory,
+                                    CheckModel check_model);
+  absl::StatusOr<v1::Job> CallApply(v1::ApplyModelRequest first,
+                                    const Inputs& inputs,
+                                    const Outputs& outputs);
   absl::Status UploadAll(const Inputs& inputs);
   absl::Status Stream(v1::WatchJobRequest request,
                       absl::FunctionRef<void(const v1::Event&)> visit,
@@ -120,6 +152,7 @@ class Client {
   std::unique_ptr<v1::TrainingService::Stub> stub_;
   // By hash.
   std::map<std::string, std::filesystem::path> input_paths_;
+  std::map<std::string, std::filesystem::path> aliases_;
   // When the current outage began.
   absl::Time outage_ = absl::InfiniteFuture();
 };

@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <map>
 #include <set>
@@ -35,6 +36,10 @@ constexpr char kWeightsFile[] = "model.safetensors";
 
 // What a result.json says of the files beside it.
 struct Manifest {
+  bool HasModel() const {
+    return files.contains(kWeightsFile) || files.contains(kOnnxFile);
+  }
+
   std::string job_id;
   // The hashes, by name.
   std::map<std::string, std::string> files;
@@ -86,11 +91,13 @@ std::vector<std::string> AffectedNames(const Manifest& earlier,
   std::set<std::string> names;
   for (const auto& [name, sha256] : incoming.files) names.insert(name);
   // An earlier model's tokenizer must not stay beside one of another kind.
-  if (names.contains(kWeightsFile)) {
-    names.insert("config.json");
+  if (incoming.HasModel()) {
+    names.insert({"config.json", kWeightsFile});
     names.insert(kPreprocessingFiles.begin(), kPreprocessingFiles.end());
   }
-  if (earlier.files.contains(kPredictionsFile)) names.insert(kPredictionsFile);
+  for (const char* name : {kPredictionsFile, kOnnxFile}) {
+    if (earlier.files.contains(name)) names.insert(name);
+  }
   std::vector<std::string> ordered = {kResultFile};
   ordered.insert(ordered.end(), names.begin(), names.end());
   return ordered;
@@ -108,8 +115,7 @@ absl::Status CheckNothingIsLost(const ModelDirectory& directory,
                                 const Manifest& incoming,
                                 const std::string& result_sha256 = "") {
   const Manifest earlier = ReadManifest(directory.path);
-  if (earlier.files.contains(kWeightsFile) &&
-      !incoming.files.contains(kWeightsFile)) {
+  if (earlier.HasModel() && !incoming.HasModel()) {
     return BadDirectory(
         "the job has no model, and its files would replace one");
   }
@@ -218,17 +224,18 @@ absl::Status CheckModelDirectory(const ModelDirectory& directory,
                             result == nullptr ? unknown : ManifestOf(*result));
 }
 
-absl::Status DownloadModel(Client& client, const v1::Job& job,
-                           const ModelDirectory& target) {
+absl::Status SaveModel(const v1::Result& result, Client::Fetch fetch,
+                       const ModelDirectory& target) {
   const fs::path& directory = target.path;
   std::vector<std::string> names;
-  for (const auto& [name, file] : job.result().files()) {
+  for (const auto& [name, file] : result.files()) {
     if (name.empty() || name.starts_with('.') || absl::StrContains(name, '/')) {
       return absl::DataLossError(
           absl::StrCat("the server names an unsafe file, ", Quote(name)));
     }
     names.push_back(name);
   }
+  std::ranges::sort(names);
   names.emplace_back(kResultFile);
   RETURN_IF_ERROR(CheckWritable(directory));
   RETURN_IF_ERROR(CreateDirectories(directory));
@@ -238,16 +245,16 @@ absl::Status DownloadModel(Client& client, const v1::Job& job,
   // a place of its own, and none goes on from another.
   const bool locked = flock(lock.number(), LOCK_EX) == 0;
   const fs::path staging =
-      directory / (kStagingPrefix +
-                   (locked ? Sha256Of(StableBytes(job.result())).substr(0, 12)
-                           : RandomHex(6)));
-  const Manifest incoming = ManifestOf(job.result());
+      directory /
+      (kStagingPrefix +
+       (locked ? Sha256Of(StableBytes(result)).substr(0, 12) : RandomHex(6)));
+  const Manifest incoming = ManifestOf(result);
   RETURN_IF_ERROR(CheckNothingIsLost(target, incoming));
   if (locked) RemoveOtherDownloads(directory, staging);
   absl::Status status = CreateDirectories(staging);
   for (const std::string& name : names) {
     if (status.ok()) {
-      status = client.Download(job.job_id(), name, staging / name);
+      status = fetch(name, staging / name);
     }
   }
   if (status.ok()) status = CheckOneJob(staging, incoming);
@@ -256,6 +263,16 @@ absl::Status DownloadModel(Client& client, const v1::Job& job,
     fs::remove_all(staging, ignored);
   }
   return status;
+}
+
+absl::Status DownloadModel(Client& client, const v1::Job& job,
+                           const ModelDirectory& directory) {
+  return SaveModel(
+      job.result(),
+      [&](const std::string& name, const fs::path& path) {
+        return client.Download(job.job_id(), name, path);
+      },
+      directory);
 }
 
 }  // namespace rankfold

@@ -26,9 +26,13 @@ absl::Status CheckAgainstResult(const std::filesystem::path& directory,
                                 const std::string& name,
                                 const std::string& sha256);
 
-// Downloads a succeeded job's files. Whenever this is interrupted, `directory`
-// has files of one model only, and has result.json only if it has them all.
-// The next download of the same model goes on where that one stopped.
+// Puts a result's files in place. Whenever this is interrupted, `directory` has
+// files of one model only, and has result.json only if it has them all.
+absl::Status SaveModel(const v1::Result& result, Client::Fetch fetch,
+                       const ModelDirectory& directory);
+
+// The same for a succeeded job's. The next download of the same model goes on
+// where an interrupted one stopped.
 absl::Status DownloadModel(Client& client, const v1::Job& job,
                            const ModelDirectory& directory);
 

@@ -22,6 +22,11 @@ inline bool ReadsLabels(const v1::JobSpec& spec) {
   return Trains(spec) || spec.operation() == v1::OPERATION_EVALUATE;
 }
 
+inline bool ExportsOnnx(const v1::JobSpec& spec) {
+  return spec.operation() == v1::OPERATION_EXPORT &&
+         spec.output().format() == v1::OutputSpec::FORMAT_ONNX;
+}
+
 inline bool KeepsBest(const v1::JobSpec& spec) {
   return spec.training().keep() == v1::TrainingSpec::KEEP_BEST;
 }

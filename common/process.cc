@@ -114,6 +114,19 @@ absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name) {
                    "; keep all of Rankfold's programs in one folder"));
 }
 
+int64_t ResidentBytes(pid_t pid) {
+  int64_t size = 0;
+  int64_t resident = 0;
+  int64_t shared = 0;
+  std::ifstream(absl::StrCat("/proc/", pid, "/statm")) >> size >> resident >>
+      shared;
+  int64_t bytes = (resident - shared) * sysconf(_SC_PAGESIZE);
+  std::ifstream children(
+      absl::StrCat("/proc/", pid, "/task/", pid, "/children"));
+  for (pid_t child = 0; children >> child;) bytes += ResidentBytes(child);
+  return bytes;
+}
+
 std::string HostName() {
   std::array<char, 256> name = {};
   gethostname(name.data(), name.size() - 1);

@@ -61,6 +61,9 @@ class ChildProcess {
 // The executable `name` in the folder of the running program.
 absl::StatusOr<std::filesystem::path> SiblingProgram(const std::string& name);
 
+// A process's resident memory, less mapped files, with that of its descendants.
+int64_t ResidentBytes(pid_t pid);
+
 std::string HostName();
 
 struct CgroupLimits {

@@ -15,8 +15,14 @@ inline constexpr int64_t kMaxInputBytes = int64_t{16} << 30;
 
 // The last of a model's files to be written. It lists the others.
 inline constexpr char kResultFile[] = "result.json";
+inline constexpr int kResultFormatVersion = 1;
+
+inline constexpr char kOnnxFile[] = "model.onnx";
 
 inline constexpr char kPredictionsFile[] = "predictions.jsonl";
+
+// The name of a data file that has come through a pipe.
+inline constexpr char kPipedFile[] = "<stdin>";
 
 // A value of `data.tokenizer` that names no file.
 inline constexpr char kBytesTokenizer[] = "bytes";

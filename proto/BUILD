@@ -24,6 +24,8 @@ FILES = [
 
 WORKER = ["rankfold/internal/worker_service.proto"]
 
+SCORING = ["rankfold/internal/scoring.proto"]
+
 cc_protos(
     name = "rpc_status",
     srcs = RPC_FILES,
@@ -49,9 +51,9 @@ cc_protos(
 
 cc_protos(
     name = "worker_messages",
-    srcs = WORKER,
+    srcs = WORKER + SCORING,
     imports = SPEC + API + RPC_FILES,
-    protos = WORKER,
+    protos = WORKER + SCORING,
     deps = [":messages"],
 )
 
@@ -71,11 +73,18 @@ cc_protos(
     alwayslink = True,
 )
 
+cc_protos(
+    name = "onnx",
+    srcs = ["@env//:protos/onnx/onnx.proto"],
+    protos = ["onnx/onnx.proto"],
+)
+
 # The generated code alone, for the linter.
 filegroup(
     name = "sources",
     srcs = [
         ":messages_source",
+        ":onnx_source",
         ":rpc_status_source",
         ":training_service_source",
         ":worker_messages_source",

@@ -29,6 +29,7 @@ unity_binary(
         "//server/cluster",
         "//server/launch",
         "//server/scheduler",
+        "//server/scoring",
         "//server/security",
         "//server/store",
         "//server/telemetry",

@@ -67,6 +67,9 @@ void DeclareJobs(CLI::App& app, ServerOptions& options) {
       ->check(CLI::Range(0, 256));
   AddSize(app, "--memory", options.memory_bytes,
           "What CPU jobs may take together. Default: 90% of the machine's");
+  AddSize(app, "--scoring-memory", options.scoring_bytes,
+          "What predict, evaluate and export may take together, beside that. "
+          "Default: 8% of the machine's, or half on a cluster");
   app.add_option("--retries", options.retries,
                  "How often a job goes on after its worker crashes or hangs, "
                  "between two checkpoints")

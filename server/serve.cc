@@ -16,6 +16,7 @@
 #include "common/addresses.h"
 #include "common/hashed_file.h"
 #include "common/log.h"
+#include "common/process.h"
 #include "common/status.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/grpcpp.h"
@@ -24,6 +25,7 @@
 #include "server/api/training_service.h"
 #include "server/api/worker_service.h"
 #include "server/backend.h"
+#include "server/scoring/scoring_pool.h"
 #include "server/telemetry/metrics_endpoint.h"
 
 namespace rankfold {
@@ -164,6 +166,14 @@ absl::Status ReportOrReleaseUnknownFiles(const ServerOptions& options,
   return absl::OkStatus();
 }
 
+int64_t ScoringBytes(const ServerOptions& options) {
+  if (options.scoring_bytes > 0) return options.scoring_bytes;
+  // A private server has one thing to do, and a cluster's trains elsewhere.
+  if (options.is_private) return UsableMemory() / 10 * 9;
+  return options.cluster.launcher == "local" ? UsableMemory() / 100 * 8
+                                             : UsableMemory() / 2;
+}
+
 std::string WithPort(const std::string& address, int port) {
   if (address.starts_with("unix:")) return address;
   return absl::StrCat(address.substr(0, address.rfind(':')), ":", port);
@@ -237,9 +247,10 @@ absl::Status Serve(const ServerOptions& options,
   ASSIGN_OR_RETURN(Listener workers,
                    Listen("--worker-listen", backend.listen,
                           backend.credentials, worker_service, metrics));
-  TrainingService training_service(state, authenticator, planner, scheduler,
-                                   watchers, quotas, options.max_upload_bytes,
-                                   options.transfer_timeout);
+  ScoringPool scoring(ScoringBytes(options), options.hang);
+  TrainingService training_service(
+      state, authenticator, planner, scheduler, watchers, quotas, scoring,
+      options.max_upload_bytes, options.transfer_timeout);
   ASSIGN_OR_RETURN(Listener api, ListenForClients(options, credentials,
                                                   training_service, metrics));
   if (NeedsGeneratedToken(options)) {

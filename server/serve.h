@@ -42,6 +42,8 @@ struct ServerOptions {
   std::optional<int> gpu_slots;
   // 0 means most of the machine's.
   int64_t memory_bytes = 0;
+  // 0 means a share of what that leaves.
+  int64_t scoring_bytes = 0;
   int retries = 2;
   absl::Duration hang = absl::Minutes(5);
   absl::Duration drain = absl::Seconds(25);

@@ -40,6 +40,7 @@ SERVER_TESTS = (
     "recovery",
     "replicas",
     "scheduling",
+    "scoring",
     "security",
     "storage",
 )

@@ -30,6 +30,7 @@ class _Authorizer(
     grpc.UnaryUnaryClientInterceptor,  # type: ignore[misc]
     grpc.UnaryStreamClientInterceptor,  # type: ignore[misc]
     grpc.StreamUnaryClientInterceptor,  # type: ignore[misc]
+    grpc.StreamStreamClientInterceptor,  # type: ignore[misc]
 ):
     def __init__(self, address: str) -> None:
         self._address = address
@@ -39,7 +40,8 @@ class _Authorizer(
             details = details._replace(metadata=authorization(self._address))
         return proceed(details, request)
 
-    intercept_unary_unary = intercept_unary_stream = intercept_stream_unary = _intercept
+    intercept_unary_unary = intercept_unary_stream = _intercept
+    intercept_stream_unary = intercept_stream_stream = _intercept
 
 
 def open_channel(address: str, options: Sequence[tuple[str, int]] = ()) -> Any:

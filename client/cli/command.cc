@@ -108,6 +108,17 @@ absl::StatusOr<v1::Job> Command::Follow(const v1::Job& job) {
   return ended;
 }
 
+absl::Status Command::CheckModelIsKept() const {
+  if (std::error_code ignored;
+      !std::filesystem::equivalent(arguments_.model, arguments_.out, ignored)) {
+    return absl::OkStatus();
+  }
+  return Error(
+      absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
+      absl::StrCat(arguments_.command,
+                   " would replace the model itself; choose another --out"));
+}
+
 ExitCode Command::Print(const google::protobuf::Message& message,
                         const std::string& text) const {
   std::cout << (arguments_.json ? ToJson(message) + "\n" : text) << std::flush;

@@ -34,6 +34,8 @@ class Command {
   ModelDirectory OutDirectory() const {
     return {arguments_.out, arguments_.overwrite};
   }
+  // Refuses an --out that is MODEL, which may be the only copy.
+  absl::Status CheckModelIsKept() const;
   void Say(const std::string& line) { view_->Say(line); }
 
   const Arguments& arguments_;

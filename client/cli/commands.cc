@@ -1,18 +1,17 @@
 #include "client/cli/commands.h"
 
-#include <csignal>
 #include <iostream>
 #include <map>
 #include <memory>
 #include <optional>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/comparison.h"
 #include "client/cli/format.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/job_commands.h"
+#include "client/cli/model_commands.h"
 #include "client/cli/progress_view.h"
 #include "client/cli/shrink_spec.h"
 #include "client/client.h"
@@ -21,7 +20,6 @@
 #include "client/spec_file.h"
 #include "common/addresses.h"
 #include "common/errors.h"
-#include "common/files.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/spec_files.h"
@@ -69,47 +67,8 @@ class SpecCommands : public Command {
       return FieldError("--out", "is required; name a folder for the model",
                         "INVALID_USAGE");
     }
-    return Convert();
-  }
-
-  Outcome Convert() {
-    // The model may be the only copy.
-    if (std::error_code ignored;
-        fs::equivalent(arguments_.model, arguments_.out, ignored)) {
-      return Error(
-          absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
-          absl::StrCat(
-              arguments_.command,
-              " would replace the model itself; choose another --out"));
-    }
+    RETURN_IF_ERROR(CheckModelIsKept());
     return Run();
-  }
-
-  Outcome Predict() {
-    ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
-    if (!job.has_result()) {
-      std::cerr << FormatJob(job);
-    } else if (absl::Status printed = PrintPredictions(job); !printed.ok()) {
-      if (!arguments_.server.empty()) {
-        Say(absl::StrCat(
-            "The predictions are kept. Fetch them with `rankfold download ",
-            job.job_id(), " --out DIR`."));
-      }
-      return printed;
-    }
-    client_->Delete(job.job_id()).IgnoreError();
-    return ExitCodeOf(job);
-  }
-
-  Outcome Evaluate() {
-    ASSIGN_OR_RETURN(const v1::Job job, CreateAndFollow());
-    if (job.has_result()) {
-      Print(job.result().eval(), FormatEvaluationInFull(job.result().eval()));
-    } else {
-      Print(job, FormatJob(job));
-    }
-    client_->Delete(job.job_id()).IgnoreError();
-    return ExitCodeOf(job);
   }
 
   Outcome Submit() {
@@ -201,28 +160,12 @@ class SpecCommands : public Command {
   }
 
   absl::StatusOr<v1::JobSpec> Spec() const {
-    // The commands that do not train are named as their operations.
-    v1::Operation operation = v1::OPERATION_TRAIN;
-    if (!v1::Operation_Parse(
-            "OPERATION_" + absl::AsciiStrToUpper(arguments_.command),
-            &operation)) {
-      ASSIGN_OR_RETURN(v1::JobSpec spec,
-                       arguments_.command == "shrink"
-                           ? ShrinkSpec(arguments_)
-                           : ReadSpec(arguments_.spec, arguments_.overrides));
-      RETURN_IF_ERROR(AddLabels(arguments_.labels, *spec.mutable_labels()));
-      return spec;
-    }
-    v1::JobSpec spec;
-    spec.set_operation(operation);
-    std::vector<std::string> settings = {"model.pretrained=" + arguments_.model,
-                                         "data.eval=" + arguments_.file};
-    if (arguments_.top) {
-      settings.push_back(absl::StrCat("output.top=", *arguments_.top));
-    }
-    settings.insert(settings.end(), arguments_.overrides.begin(),
-                    arguments_.overrides.end());
-    return Override(spec, settings);
+    ASSIGN_OR_RETURN(v1::JobSpec spec,
+                     arguments_.command == "shrink"
+                         ? ShrinkSpec(arguments_)
+                         : ReadSpec(arguments_.spec, arguments_.overrides));
+    RETURN_IF_ERROR(AddLabels(arguments_.labels, *spec.mutable_labels()));
+    return spec;
   }
 
   absl::StatusOr<Upload> UploadSpec(bool may_be_private) {
@@ -244,23 +187,6 @@ class SpecCommands : public Command {
                        arguments_.spec == "/dev/stdin";
     return client_->UploadInputs(
         spec, piped ? "" : fs::path(arguments_.spec).parent_path());
-  }
-
-  absl::Status PrintPredictions(const v1::Job& job) {
-    std::error_code ignored;
-    ASSIGN_OR_RETURN(const ScratchDirectory scratch,
-                     ScratchDirectory::Create(fs::temp_directory_path(ignored),
-                                              "rankfold-"));
-    const fs::path path = scratch.path() / kPredictionsFile;
-    RETURN_IF_ERROR(client_->Download(job.job_id(), kPredictionsFile, path));
-    // A reader that stops early, as `head` does, must not leave files behind.
-    std::signal(SIGPIPE, SIG_IGN);
-    return ReadChunks(path, 0, [](std::string_view lines) {
-      if (std::cout << lines << std::flush) return absl::OkStatus();
-      return errno == EPIPE || errno == 0
-                 ? absl::OkStatus()
-                 : FileError("write", "standard output");
-    });
   }
 
   static void PrintJobHeader(const v1::Job& job) {
@@ -343,11 +269,12 @@ Outcome Dispatch(const Arguments& arguments) {
       {"run", &SpecCommands::Run},
       {"submit", &SpecCommands::Submit},
       {"plan", &SpecCommands::Plan},
-      {"predict", &SpecCommands::Predict},
-      {"export", &SpecCommands::Convert},
       {"shrink", &SpecCommands::Shrink},
-      {"compare", &SpecCommands::Compare},
-      {"evaluate", &SpecCommands::Evaluate}};
+      {"compare", &SpecCommands::Compare}};
+  const std::map<std::string, Outcome (ModelCommands::*)()> with_model = {
+      {"predict", &ModelCommands::Predict},
+      {"evaluate", &ModelCommands::Evaluate},
+      {"export", &ModelCommands::Export}};
   const std::map<std::string, Outcome (JobCommands::*)()> with_job = {
       {"watch", &JobCommands::Watch},       {"wait", &JobCommands::Wait},
       {"get", &JobCommands::Get},           {"list", &JobCommands::List},
@@ -355,6 +282,7 @@ Outcome Dispatch(const Arguments& arguments) {
       {"resume", &JobCommands::Resume},     {"delete", &JobCommands::Delete},
       {"download", &JobCommands::Download}, {"report", &JobCommands::Report}};
   const std::string& name = arguments.command;
+  if (with_model.contains(name)) return Call(with_model.at(name), arguments);
   return with_spec.contains(name) ? Call(with_spec.at(name), arguments)
                                   : Call(with_job.at(name), arguments);
 }

@@ -39,8 +39,11 @@ struct Arguments {
   std::string model;
   std::string file;
   std::optional<int> top;
+  std::string format;
+  bool queue = false;
   // For `shrink`.
   std::string size;
+  std::string speedup;
   std::string eval;
   std::string task = "text_classification";
   bool print_spec = false;

@@ -58,6 +58,10 @@ std::string DescribeSize(const Sizes& size) {
     absl::StrAppendFormat(&out, " (tensorised layers %.1fx)",
                           size.tensorised_compression_ratio());
   }
+  if (size.has_estimated_speedup()) {
+    absl::StrAppendFormat(&out, ", %.1fx less arithmetic",
+                          size.estimated_speedup());
+  }
   return out;
 }
 
@@ -179,15 +183,6 @@ std::string DescribeAlternatives(const v1::Plan& plan) {
                      other.fits() ? "yes" : "no"});
   }
   return "\n" + Align(table);
-}
-
-std::string FormatWarnings(
-    const google::protobuf::RepeatedPtrField<std::string>& warnings) {
-  std::string out;
-  for (const std::string& warning : warnings) {
-    absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
-  }
-  return out;
 }
 
 void AddResult(const v1::Result& result, Table& table) {
@@ -322,6 +317,15 @@ std::string FormatGpuCheck(const v1::GpuCheck& check) {
   return Printable(out, 2000);
 }
 
+std::string FormatWarnings(
+    const google::protobuf::RepeatedPtrField<std::string>& warnings) {
+  std::string out;
+  for (const std::string& warning : warnings) {
+    absl::StrAppend(&out, "Warning: ", Printable(warning, 1000), "\n");
+  }
+  return out;
+}
+
 std::string FormatData(const v1::Plan& plan) {
   return Align(DescribeData(plan)) + FormatWarnings(plan.warnings());
 }
@@ -368,10 +372,13 @@ std::string FormatWaiting(const v1::Waiting& waiting) {
 }
 
 std::string FormatJob(const v1::Job& job) {
-  Table table = {{"Job", Printable(job.job_id(), 100)},
-                 {"State", absl::StrCat(ShortName(job.state()),
-                                        job.state_reason().empty() ? "" : ": ",
-                                        Printable(job.state_reason(), 2000))}};
+  Table table;
+  if (!job.job_id().empty()) {
+    table.push_back({"Job", Printable(job.job_id(), 100)});
+  }
+  table.push_back({"State", absl::StrCat(ShortName(job.state()),
+                                         job.state_reason().empty() ? "" : ": ",
+                                         Printable(job.state_reason(), 2000))});
   if (job.has_waiting()) {
     table.push_back({"Waiting", FormatWaiting(job.waiting())});
   }

@@ -30,6 +30,8 @@ struct ComparedJob {
 // Each is whole lines.
 std::string FormatComparison(const std::vector<ComparedJob>& jobs);
 std::string FormatPlan(const v1::Plan& plan);
+std::string FormatWarnings(
+    const google::protobuf::RepeatedPtrField<std::string>& warnings);
 std::string FormatJob(const v1::Job& job);
 std::string FormatJobList(const v1::ListJobsResponse& list);
 

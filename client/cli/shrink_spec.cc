@@ -44,6 +44,7 @@ absl::StatusOr<v1::JobSpec> ShrinkSpec(const Arguments& arguments) {
                 "model.pooling=auto", "data.train=" + arguments.file,
                 "data.eval=" + arguments.eval,
                 absl::StrCat("method.comera.target_bytes=", bytes),
+                "method.comera.target_speedup=" + arguments.speedup,
                 "output.weights=int8", "output.trim=true"}));
   // Its masks change in every epoch, so no teacher can answer beforehand.
   if (arguments.task != "masked_lm") spec.mutable_distillation();

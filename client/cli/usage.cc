@@ -46,6 +46,11 @@ void DeclareShrink(CLI::App& command, Arguments& arguments) {
                   "The most bytes of weights, such as 2MB or 2MiB")
       ->type_name("SIZE")
       ->required();
+  command
+      .add_option("--speedup", arguments.speedup,
+                  "Also do this many times less arithmetic than MODEL")
+      ->type_name("N")
+      ->check(CLI::Range(1.0, 1e6).description(""));
   command.add_option("--out", arguments.out, "Where to put the model")
       ->type_name("DIR");
   command
@@ -81,9 +86,11 @@ void AddExamples(CLI::App& app) {
       {"delete", {"second"}},
       {"download",
        {"first --out first-model", "first --out model --overwrite"}},
-      {"predict", {"model rows.csv", "job:first rows.csv"}},
+      {"predict",
+       {"model rows.csv", "job:first rows.csv", "model - --top 1 < rows.csv"}},
       {"evaluate", {"model rows.csv", "job:first rows.csv --json"}},
-      {"export", {"model --format hf --out dense"}},
+      {"export",
+       {"model --format hf --out dense", "model --format onnx --out served"}},
       {"completion", {"bash > rankfold.bash"}}};
   for (CLI::App* command : app.get_subcommands({})) {
     std::string text = "Examples:";
@@ -195,18 +202,30 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
   CLI::App* download = with_job("download", "Fetch a job's model");
   CLI::App* predict =
       with_model("predict", "Print a line of JSON for each row of a file");
-  predict->add_option("FILE", arguments.file, "The rows to score")->required();
+  predict
+      ->add_option("FILE", arguments.file,
+                   "The rows to score, or - for standard input")
+      ->required();
   predict
       ->add_option("--top", arguments.top, "Give only the N likeliest labels")
       ->type_name("N");
-  with_model("evaluate", "Print a model's metrics on a labelled file")
-      ->add_option("FILE", arguments.file, "The labelled rows")
+  CLI::App* evaluate =
+      with_model("evaluate", "Print a model's metrics on a labelled file");
+  evaluate
+      ->add_option("FILE", arguments.file,
+                   "The labelled rows, or - for standard input")
       ->required();
   CLI::App* convert =
-      with_model("export", "Write a dense copy for transformers");
-  convert->add_option("--format", "The layout. Default hf")
+      with_model("export", "Write a copy for transformers or ONNX Runtime");
+  convert
+      ->add_option("--format", arguments.format,
+                   "hf, the default, is dense. onnx stays small")
       ->type_name("FORMAT")
-      ->check(CLI::IsMember({"hf"}));
+      ->transform(CLI::IsMember({"hf", "onnx"}, CLI::ignore_case));
+  for (CLI::App* command : {predict, evaluate, convert}) {
+    command->add_flag("--queue", arguments.queue,
+                      "Wait for a training slot, to have its memory or GPU");
+  }
   for (CLI::App* command : {run, submit, shrink}) {
     command->add_option(
         "--id", arguments.job_id,

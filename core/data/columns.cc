@@ -96,8 +96,7 @@ absl::StatusOr<std::unique_ptr<TableReader>> OpenTable(const InputFile& file,
         return label != Label::kNone
                    ? columns.size() > 1 &&
                          !LabelCandidates(columns, data, label).empty()
-                   : !TextLayout(columns, true).empty() ||
-                         !ColumnsAmong(columns, kTextNames).empty();
+                   : HasUsualTextColumn(columns);
       });
 }
 
@@ -306,6 +305,11 @@ absl::Status DetectLabelColumn(const InputFile& file, RowFormat::Label kind,
   }
   data.set_label_column(found[0]);
   return absl::OkStatus();
+}
+
+bool HasUsualTextColumn(const Names& columns) {
+  return !TextLayout(columns, true).empty() ||
+         !ColumnsAmong(columns, kTextNames).empty();
 }
 
 absl::Status DetectTextColumns(const InputFile& file, bool pairs, bool guess,

@@ -22,6 +22,9 @@ std::optional<size_t> FindColumn(const std::vector<std::string>& columns,
 std::vector<std::string> ColumnsAmong(const std::vector<std::string>& columns,
                                       std::span<const char* const> names);
 
+// Whether one of them has a usual name of a text.
+bool HasUsualTextColumn(const std::vector<std::string>& columns);
+
 // Both errors blame the spec's `field`.
 absl::StatusOr<size_t> RequireColumn(std::string_view field,
                                      const InputFile& file,

@@ -11,11 +11,13 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "common/job_states.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "core/data/arrow_objects.h"
 #include "core/data/columns.h"
 #include "core/data/conversation_rows.h"
 #include "core/data/label_sets.h"
+#include "core/data/piped_text.h"
 #include "core/data/table_reader.h"
 #include "core/data/table_rows.h"
 #include "core/data/word_rows.h"
@@ -121,11 +123,14 @@ absl::StatusOr<bool> IsPlainText(const v1::JobSpec& spec, RowFormat format,
       IsArrowTable(file)) {
     return false;
   }
-  const bool lines_to_score = !ReadsLabels(spec) && name.ends_with(".txt") &&
+  const bool piped = name == kPipedFile;
+  const bool lines_to_score = !ReadsLabels(spec) &&
+                              (piped || name.ends_with(".txt")) &&
                               (format.inputs == Inputs::kConversation ||
                                (format.inputs == Inputs::kTextOrPair &&
                                 spec.data().text_columns_size() < 2));
   if (format.inputs != Inputs::kDocument && !lines_to_score) return false;
+  if (piped && lines_to_score) return IsPipedText(spec.data(), file);
   ASSIGN_OR_RETURN(LineReader lines, LineReader::Open(file));
   do {
     ASSIGN_OR_RETURN(const bool more, lines.Next());

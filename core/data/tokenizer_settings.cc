@@ -1,9 +1,13 @@
 #include "core/data/tokenizer_settings.h"
 
+#include <algorithm>
 #include <set>
 #include <string>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "core/data/sentencepiece.h"
 
 namespace rankfold {
@@ -136,6 +140,32 @@ Json BertTokenizerJson(const Vocabulary& vocabulary, Casing casing) {
         {"continuing_subword_prefix", kContinuation},
         {"max_input_chars_per_word", kMaxWordCharacters},
         {"vocab", ids}}}};
+}
+
+absl::Status AddTokenizerJson(
+    google::protobuf::Map<std::string, std::string>& files) {
+  constexpr char kSettings[] = "tokenizer_config.json";
+  if (files.contains("tokenizer.json") || !files.contains("vocab.txt")) {
+    return absl::OkStatus();
+  }
+  const Vocabulary vocabulary =
+      absl::StrSplit(absl::StripSuffix(files["vocab.txt"], "\n"), '\n');
+  return ReadJson(kSettings, files[kSettings], [&](Json settings) {
+    const bool lowercase = ValueOr(settings, "do_lower_case", true);
+    const Casing casing{lowercase,
+                        ValueOr(settings, "strip_accents", lowercase)};
+    files["tokenizer.json"] =
+        BertTokenizerJson(vocabulary, casing).dump() + "\n";
+    // Only BERT's own class knows these without being told.
+    for (const std::string_view token : kSpecialTokens) {
+      if (std::ranges::count(vocabulary, token) == 0) continue;
+      settings.emplace(
+          absl::AsciiStrToLower(token.substr(1, token.size() - 2)) + "_token",
+          token);
+    }
+    files[kSettings] = settings.dump(2) + "\n";
+    return absl::OkStatus();
+  });
 }
 
 }  // namespace rankfold

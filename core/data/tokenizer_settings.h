@@ -4,9 +4,13 @@
 #ifndef RANKFOLD_CORE_DATA_TOKENIZER_SETTINGS_H_
 #define RANKFOLD_CORE_DATA_TOKENIZER_SETTINGS_H_
 
+#include <string>
+
+#include "absl/status/status.h"
 #include "common/json_file.h"
 #include "core/data/vocabulary.h"
 #include "core/data/words.h"
+#include "google/protobuf/map.h"
 
 namespace rankfold {
 
@@ -20,6 +24,11 @@ Json ApplySettings(Json tokenizer, const Json& settings,
 
 // The tokenizer.json of BertTokenizer(vocabulary, casing).
 Json BertTokenizerJson(const Vocabulary& vocabulary, Casing casing);
+
+// If a model's files have only a vocab.txt, adds the same tokenizer as a
+// tokenizer.json, for readers that take no other kind.
+absl::Status AddTokenizerJson(
+    google::protobuf::Map<std::string, std::string>& files);
 
 }  // namespace rankfold
 

@@ -36,6 +36,8 @@ class Family {
     int reserved_positions = 0;
     // Whether transformers' own head can pool by the mean.
     bool pools_by_mean = false;
+    // Whether transformers reads no vocab.txt for it.
+    bool needs_tokenizer_json = false;
   };
 
   explicit Family(Traits traits) : traits_(std::move(traits)) {}

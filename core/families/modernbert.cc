@@ -113,7 +113,8 @@ class ModernBert : public Family {
                                          "local_rope_theta", "attention_window",
                                          "global_attention_every"}),
                 .prefix = "model.",
-                .pools_by_mean = true}) {}
+                .pools_by_mean = true,
+                .needs_tokenizer_json = true}) {}
 
   void Resolve(const Preset& preset, v1::JobSpec& spec,
                SpecChecks& checks) const override {

@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include "common/files.h"
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/batches.h"
@@ -140,10 +139,10 @@ class Generator {
 
 }  // namespace
 
-absl::Status WriteAnswers(Network& network, const Corpus& corpus,
-                          const std::filesystem::path& path,
-                          absl::FunctionRef<void()> after_token) {
-  ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Create(path));
+absl::Status WriteAnswers(
+    Network& network, const Corpus& corpus,
+    absl::FunctionRef<absl::Status(std::string_view)> write,
+    absl::FunctionRef<void()> after_token) {
   const c10::NoGradGuard no_gradients;
   const Generator generator(network, corpus);
   network.method().BeforeForward();
@@ -153,7 +152,7 @@ absl::Status WriteAnswers(Network& network, const Corpus& corpus,
     ASSIGN_OR_RETURN(const std::vector<Completion> completions,
                      generator.Complete(rows, after_token));
     for (size_t i = 0; i < rows.size(); ++i) {
-      RETURN_IF_ERROR(file.Write(generator.LineOf(rows[i], completions[i])));
+      RETURN_IF_ERROR(write(generator.LineOf(rows[i], completions[i])));
     }
   }
   network.method().AfterForward();

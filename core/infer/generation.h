@@ -1,7 +1,7 @@
 #ifndef RANKFOLD_CORE_INFER_GENERATION_H_
 #define RANKFOLD_CORE_INFER_GENERATION_H_
 
-#include <filesystem>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -12,9 +12,10 @@ namespace rankfold {
 
 // Continues each evaluation row with its likeliest tokens, and writes a line of
 // JSON for it.
-absl::Status WriteAnswers(Network& network, const Corpus& corpus,
-                          const std::filesystem::path& path,
-                          absl::FunctionRef<void()> after_token);
+absl::Status WriteAnswers(
+    Network& network, const Corpus& corpus,
+    absl::FunctionRef<absl::Status(std::string_view)> write,
+    absl::FunctionRef<void()> after_token);
 
 }  // namespace rankfold
 

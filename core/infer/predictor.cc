@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
-#include "common/files.h"
 #include "common/status.h"
 #include "core/data/batches.h"
 #include "core/tasks/registry.h"
@@ -71,18 +70,18 @@ v1::Evaluation Predictor::Evaluate(absl::FunctionRef<void()> after_batch) {
   });
 }
 
-absl::Status Predictor::WritePredictions(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Create(path));
+absl::Status Predictor::WritePredictions(
+    absl::FunctionRef<absl::Status(std::string_view)> write) {
   const auto formatter =
       RuntimeOf(corpus_.info.task()).MakeFormatter(corpus_.info);
   absl::Status written;
   Score([&](const ScoredBatch& scored) {
     if (!written.ok()) return;
-    written = IsFinite(scored.logits) ? file.Write(formatter->Add(scored))
+    written = IsFinite(scored.logits) ? write(formatter->Add(scored))
                                       : NonFiniteOutput(scored.rows);
   });
   RETURN_IF_ERROR(written);
-  return file.Write(formatter->Finish());
+  return write(formatter->Finish());
 }
 
 }  // namespace rankfold

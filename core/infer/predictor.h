@@ -1,8 +1,8 @@
 #ifndef RANKFOLD_CORE_INFER_PREDICTOR_H_
 #define RANKFOLD_CORE_INFER_PREDICTOR_H_
 
-#include <filesystem>
 #include <span>
+#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -28,7 +28,8 @@ class Predictor {
   v1::Evaluation Evaluate(absl::FunctionRef<void()> after_batch);
 
   // A line of JSON for each row of the file.
-  absl::Status WritePredictions(const std::filesystem::path& path);
+  absl::Status WritePredictions(
+      absl::FunctionRef<absl::Status(std::string_view)> write);
 
  private:
   Network& network_;

@@ -8,6 +8,8 @@ unity_library(
     deps = [
         "//common:base",
         "//common:messages",
+        "//core/data",
+        "//core/families",
         "//core/layers",
         "//core/plan",
         "//core/pretrained",

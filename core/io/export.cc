@@ -8,6 +8,8 @@
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/status.h"
+#include "core/data/tokenizer_settings.h"
+#include "core/families/registry.h"
 #include "core/io/rounding.h"
 #include "core/plan/model_config.h"
 #include "core/plan/planned_model.h"
@@ -99,7 +101,11 @@ absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
   }
   RETURN_IF_ERROR(WriteSafetensors(tensors, directory / "model.safetensors",
                                    plan.spec().output().weights()));
-  for (const auto& [name, content] : corpus.files()) {
+  auto files = corpus.files();
+  if (FamilyOf(plan.spec().model()).traits().needs_tokenizer_json) {
+    RETURN_IF_ERROR(AddTokenizerJson(files));
+  }
+  for (const auto& [name, content] : files) {
     RETURN_IF_ERROR(WriteFile(directory / name, content));
   }
   return WriteFile(directory / "config.json", ModelConfig(plan, ranks, corpus));

@@ -81,6 +81,12 @@ class MethodRules {
     return std::nullopt;
   }
 
+  // The least acceptable `ModelSize.estimated_speedup`, if the spec has one.
+  virtual std::optional<double> TargetSpeedup(
+      const v1::MethodSpec& method) const {
+    return std::nullopt;
+  }
+
   // How many tokens of the training rows weight the decomposition of a dense
   // pretrained model. Nothing if the job makes none.
   virtual std::optional<int> CalibrationTokens(

@@ -16,6 +16,7 @@ unity_library(
         "//core/io",
         "//core/methods",
         "//core/methods:rules",
+        "//core/onnx",
         "//core/plan",
         "//core/pretrained",
         "//core/schema",

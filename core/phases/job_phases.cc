@@ -6,6 +6,7 @@
 
 #include "common/errors.h"
 #include "common/eval_metrics.h"
+#include "common/files.h"
 #include "common/job_states.h"
 #include "common/spec_files.h"
 #include "common/status.h"
@@ -16,6 +17,7 @@
 #include "core/io/first_token_twin.h"
 #include "core/io/import.h"
 #include "core/methods/registry.h"
+#include "core/onnx/export.h"
 #include "core/phases/assess_phase.h"
 #include "core/phases/teacher_phases.h"
 #include "core/phases/train_phase.h"
@@ -124,6 +126,28 @@ class ExportPhase : public Phase {
   const TrainingJob& job_;
 };
 
+class OnnxPhase : public Phase {
+ public:
+  explicit OnnxPhase(const TrainingJob& job) : job_(job) {}
+
+  absl::Status Run(const PhaseContext& context, JobState& state) override {
+    const v1::Plan& plan = job_.plan;
+    ASSIGN_OR_RETURN(
+        const Pretrained model,
+        Pretrained::Open(plan.spec().model().pretrained(), job_.pretrained));
+    RETURN_IF_ERROR(ExportOnnx(model, plan, context.corpus.info, job_.output));
+    v1::Result& result = *state.header.mutable_result() =
+        DescribeModel(plan, InitialRanks(plan));
+    result.set_model_bytes(static_cast<int64_t>(
+        std::filesystem::file_size(job_.output / kOnnxFile)));
+    result.set_target_met(true);
+    return absl::OkStatus();
+  }
+
+ private:
+  const TrainingJob& job_;
+};
+
 std::unique_ptr<Phase> Train(const TrainingJob& job) {
   const auto make_recipe = [&](const PhaseContext& context,
                                const JobState& state) {
@@ -145,6 +169,7 @@ std::unique_ptr<Phase> Train(const TrainingJob& job) {
 }
 
 std::unique_ptr<Phase> Convert(const TrainingJob& job) {
+  if (ExportsOnnx(job.plan.spec())) return std::make_unique<OnnxPhase>(job);
   return std::make_unique<LoadedModelPhase>(
       job, [&job](Network& network, const PhaseContext& context,
                   v1::Result& result) {
@@ -163,14 +188,23 @@ std::unique_ptr<Phase> Convert(const TrainingJob& job) {
 
 std::unique_ptr<Phase> Predict(const TrainingJob& job) {
   return std::make_unique<LoadedModelPhase>(
-      job, [&job](Network& network, const PhaseContext& context, v1::Result&) {
-        if (job.plan.spec().output().has_max_new_tokens()) {
-          return WriteAnswers(
-              network, context.corpus, job.output / kPredictionsFile,
-              [&] { context.host.Enter(Activity::kEvaluation); });
-        }
-        return Predictor(network, context.corpus)
-            .WritePredictions(job.output / kPredictionsFile);
+      job,
+      [&job](Network& network, const PhaseContext& context,
+             v1::Result&) -> absl::Status {
+        const auto progress = [&] {
+          context.host.Enter(Activity::kEvaluation);
+        };
+        const auto predict = [&](Host::Append write) {
+          return job.plan.spec().output().has_max_new_tokens()
+                     ? WriteAnswers(network, context.corpus, write, progress)
+                     : Predictor(network, context.corpus)
+                           .WritePredictions(write);
+        };
+        if (job.write_predictions) return predict(job.write_predictions);
+        ASSIGN_OR_RETURN(const Descriptor file,
+                         Descriptor::Create(job.output / kPredictionsFile));
+        return predict(
+            [&](std::string_view lines) { return file.Write(lines); });
       });
 }
 

@@ -3,8 +3,10 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <memory>
+#include <string_view>
 
 #include "absl/status/statusor.h"
 #include "core/pretrained/pretrained.h"
@@ -33,10 +35,12 @@ struct TrainingJob {
   Replicas* replicas = nullptr;
   // On a GPU, a faster path is taken only if it needs no more than this.
   int64_t memory_bytes = std::numeric_limits<int64_t>::max();
+  // If set, it takes the predictions as they come, in whole lines.
+  std::function<absl::Status(std::string_view)> write_predictions;
 };
 
-// Trains one job in a process that does nothing else. LibTorch's exceptions end
-// here.
+// Runs jobs, one at a time, in a process that does nothing else. LibTorch's
+// exceptions end here.
 class Trainer {
  public:
   // Call once, before any tensor exists. With `gpu`, this opens the device.

@@ -133,7 +133,7 @@ void CheckOutput(const v1::JobSpec& spec, RowFormat format,
                  SpecChecks& checks) {
   checks.Known("output.weights",
                v1::OutputSpec::Weights_IsValid(spec.output().weights()));
-  checks.Unused("output",
+  checks.Unused(spec.output().has_trim() ? "output.trim" : "output.weights",
                 !Trains(spec) &&
                     (spec.output().weights() != 0 || spec.output().has_trim()),
                 "unless the job trains");
@@ -150,6 +150,15 @@ void CheckOutput(const v1::JobSpec& spec, RowFormat format,
                     (spec.operation() != v1::OPERATION_PREDICT ||
                      format.inputs != RowFormat::Inputs::kConversation),
                 "unless a model for instruction_tuning predicts");
+  checks.Known("output.format",
+               v1::OutputSpec::Format_IsValid(spec.output().format()));
+  checks.Unused(
+      "output.format",
+      spec.output().format() != 0 && spec.operation() != v1::OPERATION_EXPORT,
+      "unless the job exports");
+  checks.Unused("output.integer_products",
+                spec.output().has_integer_products() && !ExportsOnnx(spec),
+                "except in an export to onnx");
   checks.Unused("output.trim",
                 spec.output().trim() && spec.model().pretrained().empty(),
                 "without model.pretrained");

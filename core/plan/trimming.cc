@@ -6,6 +6,7 @@
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
 #include "core/plan/planned_model.h"
+#include "core/schema/arithmetic.h"
 #include "core/schema/weight_formats.h"
 
 namespace rankfold {
@@ -15,6 +16,9 @@ namespace {
 constexpr double kShareOfBlocks = 0.65;
 // Dropping a block loses more than lower ranks do, so it is the last resort.
 constexpr double kLeastBlockRank = 10;
+// A product's kernel works on 16 columns at once, so lower ranks save little
+// time.
+constexpr double kLeastFastRank = 16;
 // The vocabulary gets a token for so many weights.
 constexpr double kWeightsPerToken = 250;
 
@@ -34,6 +38,14 @@ void TrimToBudget(const v1::JobSpec& written, v1::JobSpec& spec) {
           int64_t{data.max_length()} + ReservedPositions(spec))));
     } else if (data.tokenizer().empty()) {
       model.clear_positions();
+    }
+  }
+  const auto speedup = RulesOf(spec).TargetSpeedup(spec.method());
+  if (speedup && !written.model().has_blocks()) {
+    const int whole = model.blocks();
+    while (model.blocks() > 1 &&
+           AffordableRank(model, whole, *speedup) < kLeastFastRank) {
+      model.set_blocks(model.blocks() - 1);
     }
   }
   const std::optional<int64_t> bytes = RulesOf(spec).TargetBytes(spec.method());

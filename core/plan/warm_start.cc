@@ -76,13 +76,24 @@ absl::Status FillForInference(const Pretrained& model, v1::JobSpec& spec) {
     }
     spec.set_task(*task);
   }
-  const bool exports = spec.operation() == v1::OPERATION_EXPORT;
-  if (exports && !FamilyOf(spec.model()).traits().in_transformers) {
+  const bool densifies =
+      spec.operation() == v1::OPERATION_EXPORT && !ExportsOnnx(spec);
+  const std::string family = ShortName(spec.model().architecture());
+  const Family::Traits& traits = FamilyOf(spec.model()).traits();
+  if (densifies && !traits.in_transformers) {
     return model.Fault(absl::StrCat(
-        "is a ", absl::AsciiStrToUpper(ShortName(spec.model().architecture())),
-        ", which transformers does not have; use `rankfold predict`"));
+        "is a ", absl::AsciiStrToUpper(family),
+        ", which transformers does not have; use `--format onnx`, or "
+        "`rankfold predict`"));
   }
-  ChooseStorage(!exports && !model.tensorised().empty(),
+  if (ExportsOnnx(spec) &&
+      std::ranges::count(traits.heads, HeadKind::kCausalLm) > 0) {
+    return model.Fault(
+        absl::StrCat("is a causal language model (", family,
+                     "), and only encoders and DLRMs are exported to ONNX; use "
+                     "`--format hf`, and convert that with Optimum"));
+  }
+  ChooseStorage(!densifies && !model.tensorised().empty(),
                 *spec.mutable_method());
   return absl::OkStatus();
 }

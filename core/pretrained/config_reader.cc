@@ -142,6 +142,10 @@ absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
     }
     AssignArray(own["hold_out"].at("files"), config.hold_out.mutable_files());
   }
+  if (own.contains("exported_to")) {
+    return file.Fault(
+        "is that of an export to ONNX; name the model that it was made from");
+  }
   return ReadLayers(file, own.at("layers"), config);
 }
 

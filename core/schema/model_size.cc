@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "core/schema/arithmetic.h"
 #include "core/schema/weight_formats.h"
 
 namespace rankfold {
@@ -73,6 +74,11 @@ v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
   if (cores > 0) {
     size.set_tensorised_compression_ratio(static_cast<double>(replaced) /
                                           static_cast<double>(cores));
+  }
+  if (!ranks.empty() && HasArithmeticEstimate(graph)) {
+    size.set_estimated_speedup(
+        static_cast<double>(OriginalCost(graph, plan)) /
+        static_cast<double>(CostPerToken(graph, plan, ranks)));
   }
   size.set_model_bytes(FileBytes(tensors, plan.spec().output().weights()));
   return size;

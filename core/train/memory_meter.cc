@@ -100,6 +100,8 @@ void ConfigureProcessMemory() {
 void ReturnFreeMemory() { malloc_trim(0); }
 
 MemoryMeter::MemoryMeter() {
+  // An earlier task of this process may have raised the mark.
+  std::ofstream("/proc/self/clear_refs") << "5";
   if (const auto resident = ReadResident()) idle_ = resident->anonymous;
 }
 

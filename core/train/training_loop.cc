@@ -342,16 +342,14 @@ class TrainingLoop {
 
 }  // namespace
 
-v1::Result DescribeModel(Network& network) {
-  const v1::Plan& plan = network.plan();
-  const LayerRanks ranks = network.method().Ranks();
+v1::Result DescribeModel(const v1::Plan& plan, const LayerRanks& ranks) {
   v1::Result result;
   *result.mutable_spec() = plan.spec();
   result.set_train_rows(plan.data().train_rows());
   result.set_eval_rows(plan.data().eval_rows());
   result.set_skipped_rows(plan.data().skipped_rows());
   *result.mutable_data_rates() = plan.data().rates();
-  const v1::ModelSize size = MeasureModel(network.graph(), plan, ranks);
+  const v1::ModelSize size = MeasureModel(plan, ranks);
   result.set_parameters(size.parameters());
   result.set_dense_parameters(size.dense_parameters());
   result.set_compression_ratio(size.compression_ratio());
@@ -359,6 +357,9 @@ v1::Result DescribeModel(Network& network) {
   if (size.has_tensorised_compression_ratio()) {
     result.set_tensorised_compression_ratio(
         size.tensorised_compression_ratio());
+  }
+  if (size.has_estimated_speedup()) {
+    result.set_estimated_speedup(size.estimated_speedup());
   }
   result.set_model_bytes(size.model_bytes());
   CopyRanks(ranks, *result.mutable_ranks());

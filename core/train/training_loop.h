@@ -10,7 +10,10 @@
 namespace rankfold {
 
 // The part of a result that does not depend on what the job did.
-v1::Result DescribeModel(Network& network);
+v1::Result DescribeModel(const v1::Plan& plan, const LayerRanks& ranks);
+inline v1::Result DescribeModel(Network& network) {
+  return DescribeModel(network.plan(), network.method().Ranks());
+}
 
 struct Trained {
   // It lacks the job's id, state and files.

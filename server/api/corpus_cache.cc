@@ -17,6 +17,12 @@ namespace {
 // Reading this much takes a tenth of a second.
 constexpr int64_t kSmallDataBytes = 1 << 20;
 
+bool IsLarge(const CorpusSources& sources) {
+  int64_t bytes = 0;
+  for (const auto& [name, path] : sources.paths) bytes += SizeOrZero(path);
+  return bytes > kSmallDataBytes;
+}
+
 // A stored file's name is its hash.
 std::string KeyOf(const InputHashes& inputs, const CorpusSources& sources) {
   const v1::JobSpec& spec = sources.spec;
@@ -45,6 +51,7 @@ std::string KeyOf(const InputHashes& inputs, const CorpusSources& sources) {
 absl::StatusOr<HeldFile> CorpusCache::Get(const PlanCall& call,
                                           const InputHashes& inputs,
                                           const CorpusSources& sources) {
+  if (call.files != nullptr) return BuildForCall(call, inputs, sources);
   const std::string key = KeyOf(inputs, sources);
   const std::filesystem::path entry = state_.path / "cache" / key;
   const auto find = [&]() -> absl::StatusOr<HeldFile> {
@@ -57,65 +64,80 @@ absl::StatusOr<HeldFile> CorpusCache::Get(const PlanCall& call,
   };
   if (auto known = find(); known.ok()) return known;
 
-  int64_t bytes = 0;
   std::string hashes;
   for (const auto& [name, path] : sources.paths) {
-    bytes += SizeOrZero(path);
     if (!DataRoots::IsReference(inputs.at(name))) {
       absl::StrAppend(&hashes, " ", inputs.at(name));
     }
   }
   ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
-                   readers_.Await(call, bytes > kSmallDataBytes, key));
+                   readers_.Await(call, IsLarge(sources), key));
   // Another call may have done the work meanwhile.
   if (auto known = find(); known.ok()) return known;
   const absl::Cleanup trim = [] { malloc_trim(0); };
-  ASSIGN_OR_RETURN(HeldFile held, Build(call.caller, inputs, sources));
+  DiskQuotas::Claim claim(quotas_, call.caller.QuotaOwner());
+  RETURN_IF_ERROR(claim.Grow(0, 0));
+  ASSIGN_OR_RETURN(
+      HeldFile held,
+      state_.files->Add(
+          [&](FileStore::Append append) -> absl::StatusOr<std::string> {
+            RETURN_IF_ERROR(Build(call, inputs, sources, claim, append));
+            return "";
+          }));
+  Log(Level::kInfo, "tokenised a data set", {{"sha256", held.file.sha256()}});
+  // So that it is kept and counted as an upload is.
+  RETURN_IF_ERROR(
+      state_.jobs->AddUploader(held.file.sha256(), call.caller.name));
   // An entry that is torn or missing only costs the work again.
   WriteFile(entry, held.file.sha256() + hashes).IgnoreError();
   return held;
 }
 
-absl::StatusOr<HeldFile> CorpusCache::Build(const Caller& caller,
-                                            const InputHashes& inputs,
-                                            const CorpusSources& sources) {
-  FileStore& files = *state_.files;
-  DiskQuotas::Claim claim(quotas_, caller.QuotaOwner());
-  int64_t length = 0;
-  RETURN_IF_ERROR(claim.Grow(0, 0));
+absl::StatusOr<HeldFile> CorpusCache::BuildForCall(
+    const PlanCall& call, const InputHashes& inputs,
+    const CorpusSources& sources) {
+  ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
+                   readers_.Await(call, IsLarge(sources), ""));
+  const absl::Cleanup trim = [] { malloc_trim(0); };
+  DiskQuotas::Claim claim(quotas_, call.caller.QuotaOwner());
+  HeldFile held{.path = call.files->directory / "corpus"};
+  ASSIGN_OR_RETURN(const Descriptor file, Descriptor::Create(held.path));
+  RETURN_IF_ERROR(
+      Build(call, inputs, sources, claim,
+            [&](std::string_view bytes) { return file.Write(bytes); }));
+  return held;
+}
+
+absl::Status CorpusCache::Build(const PlanCall& call, const InputHashes& inputs,
+                                const CorpusSources& sources,
+                                DiskQuotas::Claim& claim,
+                                FileStore::Append append) {
   for (const auto& [name, path] : sources.paths) {
-    if (!DataRoots::IsReference(inputs.at(name))) {
-      RETURN_IF_ERROR(files.DropIfDamaged(inputs.at(name)));
+    if (call.Find(name) == nullptr &&
+        !DataRoots::IsReference(inputs.at(name))) {
+      RETURN_IF_ERROR(state_.files->DropIfDamaged(inputs.at(name)));
     }
   }
   ASSIGN_OR_RETURN(const ScratchDirectory scratch,
                    ScratchDirectory::Create(state_.scratch, "corpus-"));
+  int64_t length = 0;
   // Scratch files take the disk's room for a moment, and none of the quota.
   const auto check_room = [&](int64_t bytes) {
     return claim.Grow(length, bytes);
   };
-  ASSIGN_OR_RETURN(
-      HeldFile held,
-      files.Add([&](FileStore::Append append) -> absl::StatusOr<std::string> {
-        const absl::Status built = BuildCorpus(
-            sources, {scratch.path(), check_room}, [&](std::string_view bytes) {
-              length += std::ssize(bytes);
-              RETURN_IF_ERROR(check_room(std::ssize(bytes)));
-              return append(bytes);
-            });
-        // First, because a file that changes may also seem damaged.
-        for (const auto& [name, path] : sources.paths) {
-          if (DataRoots::IsReference(inputs.at(name))) {
-            RETURN_IF_ERROR(roots_.Hold(inputs.at(name)).status());
-          }
-        }
-        RETURN_IF_ERROR(built);
-        return "";
-      }));
-  Log(Level::kInfo, "tokenised a data set", {{"sha256", held.file.sha256()}});
-  // So that it is kept and counted as an upload is.
-  RETURN_IF_ERROR(state_.jobs->AddUploader(held.file.sha256(), caller.name));
-  return held;
+  absl::Status built = BuildCorpus(
+      sources, {scratch.path(), check_room}, [&](std::string_view bytes) {
+        length += std::ssize(bytes);
+        RETURN_IF_ERROR(check_room(std::ssize(bytes)));
+        return append(bytes);
+      });
+  // First, because a file that changes may also seem damaged.
+  for (const auto& [name, path] : sources.paths) {
+    if (DataRoots::IsReference(inputs.at(name))) {
+      RETURN_IF_ERROR(roots_.Hold(inputs.at(name)).status());
+    }
+  }
+  return built;
 }
 
 }  // namespace rankfold

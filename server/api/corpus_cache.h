@@ -26,9 +26,13 @@ class CorpusCache {
                                const CorpusSources& sources);
 
  private:
-  absl::StatusOr<HeldFile> Build(const Caller& caller,
-                                 const InputHashes& inputs,
-                                 const CorpusSources& sources);
+  // In the call's own directory, and for it alone.
+  absl::StatusOr<HeldFile> BuildForCall(const PlanCall& call,
+                                        const InputHashes& inputs,
+                                        const CorpusSources& sources);
+  absl::Status Build(const PlanCall& call, const InputHashes& inputs,
+                     const CorpusSources& sources, DiskQuotas::Claim& claim,
+                     FileStore::Append append);
 
   const StateDirectory& state_;
   DiskQuotas& quotas_;

@@ -9,6 +9,7 @@
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/json.h"
+#include "common/process.h"
 #include "common/sha256.h"
 #include "common/spec_files.h"
 #include "common/status.h"
@@ -87,10 +88,8 @@ absl::StatusOr<std::filesystem::path> PathOf(
   return held->path;
 }
 
-// A short prediction would lose more in waiting for a GPU than it gained.
-bool IsLongPrediction(const v1::Plan& plan) {
-  // About 15 seconds on two cores.
-  constexpr double kLeastMultiplications = 1e12;
+// Of a pass over the evaluation rows.
+double Multiplications(const v1::Plan& plan) {
   double weights = 0;
   for (const v1::LayerPlan& layer : plan.layers()) {
     if (layer.embedding()) continue;
@@ -99,10 +98,26 @@ bool IsLongPrediction(const v1::Plan& plan) {
                                        : MiddleRank(layer) *
                                              (layer.rows() + layer.columns()));
   }
+  return weights * static_cast<double>(plan.data().eval_tokens());
+}
+
+// A short prediction would lose more in waiting for a GPU than it gained.
+bool IsLongPrediction(const v1::Plan& plan) {
+  // About 15 seconds on two cores.
+  constexpr double kLeastMultiplications = 1e12;
   return !Trains(plan.spec()) &&
          plan.spec().operation() != v1::OPERATION_EXPORT &&
-         weights * static_cast<double>(plan.data().eval_tokens()) >=
-             kLeastMultiplications;
+         Multiplications(plan) >= kLeastMultiplications;
+}
+
+// Threads that wait for each other on busy cores would only slow a few rows.
+int ScoringThreads(const v1::JobSpec& written, const v1::Plan& plan,
+                   int cores) {
+  constexpr double kLeastSharedMultiplications = 1e10;
+  return written.resources().has_threads() ||
+                 Multiplications(plan) >= kLeastSharedMultiplications
+             ? std::min(cores, plan.spec().resources().threads())
+             : 1;
 }
 
 }  // namespace
@@ -160,8 +175,9 @@ InputHashes JobPlanner::ModelsOfJobs(const Caller& caller,
 }
 
 absl::StatusOr<Pretrained::Files> JobPlanner::FindModel(
-    const Caller& caller, const std::string& name, const InputHashes& inputs,
+    const PlanCall& call, const std::string& name, const InputHashes& inputs,
     PlannedJob& job) const {
+  const Caller& caller = call.caller;
   ASSIGN_OR_RETURN(job.pretrained, ModelOfJob(caller, name));
   const bool of_job = !job.pretrained.empty();
   if (!of_job) {
@@ -169,8 +185,12 @@ absl::StatusOr<Pretrained::Files> JobPlanner::FindModel(
       job.inputs[absl::StrCat(name, "/", file)] = job.pretrained[file] = sha256;
     }
   }
-  Pretrained::Files files;
+  Pretrained::Files& files = job.model_paths;
   for (const auto& [file, sha256] : job.pretrained) {
+    if (const auto* sent = call.Find(absl::StrCat(name, "/", file))) {
+      files[file] = *sent;
+      continue;
+    }
     ASSIGN_OR_RETURN(files[file],
                      PathOf("model.pretrained",
                             of_job ? state_.files->Find(sha256)
@@ -196,7 +216,7 @@ absl::Status JobPlanner::CheckModels(const PlanCall& call,
   const auto check = [&](const std::string& name) -> absl::Status {
     PlannedJob job;
     ASSIGN_OR_RETURN(const Pretrained::Files files,
-                     FindModel(call.caller, name, inputs, job));
+                     FindModel(call, name, inputs, job));
     RETURN_IF_ERROR(Pretrained::OpenSettings(name, files).status());
     if (!files.contains("tokenizer.json")) return absl::OkStatus();
     // Planning says what is wrong with a larger one.
@@ -238,7 +258,7 @@ absl::StatusOr<HeldFile> JobPlanner::FindInput(const JobRecord& record,
       "files; submit it under a new id, and check the server's disk");
 }
 
-absl::StatusOr<InputPaths> JobPlanner::FindData(const Caller& caller,
+absl::StatusOr<InputPaths> JobPlanner::FindData(const PlanCall& call,
                                                 const v1::JobSpec& spec,
                                                 const InputHashes& inputs,
                                                 PlannedJob& job) const {
@@ -252,12 +272,16 @@ absl::StatusOr<InputPaths> JobPlanner::FindData(const Caller& caller,
                        " is not in `inputs`; upload it and add its SHA-256"));
     }
     for (const std::string& key : keys) {
+      if (const auto* sent = call.Find(key)) {
+        paths[key] = *sent;
+        continue;
+      }
       const std::string& input = job.inputs[key] = inputs.at(key);
       ASSIGN_OR_RETURN(paths[key],
                        PathOf(file.field,
                               DataRoots::IsReference(input)
                                   ? roots_.Hold(input)
-                                  : FindUpload(state_, caller, input),
+                                  : FindUpload(state_, call.caller, input),
                               job));
     }
   }
@@ -301,7 +325,7 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
   if (!spec.model().pretrained().empty()) {
     const std::string& name = spec.model().pretrained();
     ASSIGN_OR_RETURN(Pretrained::Files files,
-                     FindModel(call.caller, name, inputs, job));
+                     FindModel(call, name, inputs, job));
     ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
                      readers_.Await(call, /*large=*/false, ""));
     ASSIGN_OR_RETURN(Pretrained opened,
@@ -319,8 +343,7 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
                      "); choose cpu or auto"),
         "NO_GPU");
   }
-  ASSIGN_OR_RETURN(const InputPaths paths,
-                   FindData(call.caller, spec, inputs, job));
+  ASSIGN_OR_RETURN(const InputPaths paths, FindData(call, spec, inputs, job));
   const auto tokenise = [&]() -> absl::Status {
     ASSIGN_OR_RETURN(
         const HeldFile tokenised,
@@ -329,6 +352,7 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
                       paths, prepared.pretrained.get(), prepared.hold_out,
                       call.check_cancelled}));
     job.corpus_sha256 = tokenised.file.sha256();
+    job.corpus_path = tokenised.path;
     job.leases.push_back(tokenised.lease);
     ASSIGN_OR_RETURN(prepared.corpus, OpenCorpus(tokenised.path));
     return absl::OkStatus();
@@ -383,8 +407,11 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const PlanCall& call,
     return made;
   };
   ASSIGN_OR_RETURN(job.plan, plan(resolved));
-  if (spec.resources().device() <= v1::ResourceSpec::DEVICE_AUTO &&
-      machine_.gpu_bytes > 0 && IsLongPrediction(job.plan)) {
+  if (call.files != nullptr) {
+    job.plan.mutable_spec()->mutable_resources()->set_threads(
+        ScoringThreads(spec, job.plan, UsableCores()));
+  } else if (spec.resources().device() <= v1::ResourceSpec::DEVICE_AUTO &&
+             machine_.gpu_bytes > 0 && IsLongPrediction(job.plan)) {
     v1::JobSpec asked = spec;
     asked.mutable_resources()->set_device(v1::ResourceSpec::DEVICE_CUDA);
     ASSIGN_OR_RETURN(asked, prepared.Resolve(asked));
@@ -405,7 +432,7 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const PlanCall& call,
   if (const auto within = CheckMaxMemory(job.plan); !within.ok()) {
     job.plan.add_warnings(
         absl::StrCat("This job will be refused. ", within.message()));
-  } else {
+  } else if (call.files == nullptr) {
     // Otherwise its error would hide the alternatives.
     RETURN_IF_ERROR(FitToMachine(job.plan));
   }

@@ -23,6 +23,9 @@ struct PlannedJob {
   // As in Assignment.
   InputHashes pretrained;
   std::string corpus_sha256;
+  // Where the student's files are.
+  Pretrained::Files model_paths;
+  std::filesystem::path corpus_path;
   // Keep all those files until the job is stored.
   std::vector<Lease> leases;
 };
@@ -96,7 +99,7 @@ class JobPlanner {
                                        const InputHashes& inputs,
                                        PlannedJob& job);
 
-  absl::StatusOr<InputPaths> FindData(const Caller& caller,
+  absl::StatusOr<InputPaths> FindData(const PlanCall& call,
                                       const v1::JobSpec& spec,
                                       const InputHashes& inputs,
                                       PlannedJob& job) const;
@@ -106,7 +109,7 @@ class JobPlanner {
   int64_t BytesFor(const v1::JobSpec& spec) const;
 
   // Also records the model's files in `job`.
-  absl::StatusOr<Pretrained::Files> FindModel(const Caller& caller,
+  absl::StatusOr<Pretrained::Files> FindModel(const PlanCall& call,
                                               const std::string& name,
                                               const InputHashes& inputs,
                                               PlannedJob& job) const;

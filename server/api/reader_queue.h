@@ -1,8 +1,10 @@
 #ifndef RANKFOLD_SERVER_API_READER_QUEUE_H_
 #define RANKFOLD_SERVER_API_READER_QUEUE_H_
 
+#include <filesystem>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -12,12 +14,29 @@
 
 namespace rankfold {
 
+// Files that last for one call, and stay out of the store.
+struct CallFiles {
+  // Also gets the tokenised data.
+  std::filesystem::path directory;
+  // By their keys among the inputs, where their values are empty.
+  std::map<std::string, std::filesystem::path> paths;
+};
+
 // A call that has a spec planned.
 struct PlanCall {
   Caller caller;
   std::function<absl::Status()> check_cancelled = absl::OkStatus;
   // See CreateJobRequest.
   bool report_waits = false;
+  // Null if the spec is for a job.
+  const CallFiles* files = nullptr;
+
+  // Null unless the call has brought that file.
+  const std::filesystem::path* Find(const std::string& key) const {
+    return files != nullptr && files->paths.contains(key)
+               ? &files->paths.at(key)
+               : nullptr;
+  }
 };
 
 // Bounds the cores and the memory that reading users' files takes. Each owner

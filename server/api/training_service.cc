@@ -21,6 +21,7 @@
 #include "core/plan/alternatives.h"
 #include "server/api/access.h"
 #include "server/api/job_listing.h"
+#include "server/api/request_limits.h"
 
 namespace rankfold {
 namespace {
@@ -39,22 +40,6 @@ absl::Status CheckJobId(const std::string& id) {
                    " is not allowed; use up to 63 letters, digits, '.', '_' or "
                    "'-', and start with a letter or digit"),
       "INVALID_REQUEST");
-}
-
-absl::Status CheckSize(const v1::JobSpec& spec, const InputHashes& inputs) {
-  constexpr size_t kMaxSpecBytes = 8 << 10;
-  constexpr size_t kMaxInputBytes = 256 << 10;
-  if (spec.ByteSizeLong() > kMaxSpecBytes) {
-    return FieldError("spec", "is larger than 8 KiB; shorten its names");
-  }
-  size_t bytes = 0;
-  for (const auto& [name, sha256] : inputs) {
-    bytes += name.size() + sha256.size();
-  }
-  if (bytes <= kMaxInputBytes) return absl::OkStatus();
-  return FieldError("inputs",
-                    "is larger than 256 KiB; list only the spec's files",
-                    "INVALID_REQUEST");
 }
 
 class RejectedWatch : public Watchers::Reactor {
@@ -138,12 +123,8 @@ absl::StatusOr<v1::File> TrainingService::Upload(Context& context,
                                const std::string& sha256) {
           progress();
           claim.Announce(sha256);
-          if (length <= max_upload_bytes_) return claim.Grow(length, added);
-          return Error(
-              absl::StatusCode::kInvalidArgument, "FILE_TOO_LARGE",
-              absl::StrCat(
-                  "a file may have ", FormatBytes(max_upload_bytes_),
-                  " on this server; gzip it, or split it into shards"));
+          RETURN_IF_ERROR(CheckFileSize(length, max_upload_bytes_));
+          return claim.Grow(length, added);
         };
         ASSIGN_OR_RETURN(
             const HeldFile held,
@@ -191,7 +172,7 @@ grpc::Status TrainingService::ValidateJob(Context* context,
   return Handle(
       *context, Role::kUser, response,
       [&](const Caller& caller) -> absl::StatusOr<v1::Plan> {
-        RETURN_IF_ERROR(CheckSize(request->spec(), request->inputs()));
+        RETURN_IF_ERROR(CheckRequestSize(request->spec(), request->inputs()));
         const PlanCall call = CallOf(*context, caller, request->report_waits());
         if (request->models_only()) {
           RETURN_IF_ERROR(
@@ -227,7 +208,7 @@ absl::StatusOr<v1::Job> TrainingService::Create(
                                           : request.job_id());
   job.set_owner(caller.name);
   RETURN_IF_ERROR(CheckJobId(job.job_id()));
-  RETURN_IF_ERROR(CheckSize(request.spec(), request.inputs()));
+  RETURN_IF_ERROR(CheckRequestSize(request.spec(), request.inputs()));
   job.set_fingerprint(Fingerprint(request.spec(), request.inputs()));
   // That id may name another model by now. If it names none, a retry attaches.
   *record.mutable_pretrained() = planner_.ModelsOfJobs(caller, request.spec());
@@ -367,6 +348,16 @@ grpc::Status TrainingService::DownloadArtifact(
     Context* context, const v1::DownloadArtifactRequest* request,
     DownloadStream* stream) {
   return ToGrpc(Download(*context, *request, *stream));
+}
+
+grpc::Status TrainingService::ApplyModel(Context* context,
+                                         ApplyStream* stream) {
+  const absl::StatusOr<Caller> caller =
+      authenticator_.Authorize(*context, Role::kUser);
+  if (!caller.ok()) return ToGrpc(caller.status());
+  return ToGrpc(ServeApplyCall(
+      {state_, planner_, quotas_, transfers_, scoring_, max_upload_bytes_},
+      CallOf(*context, *caller, /*report_waits=*/false), *context, *stream));
 }
 
 absl::Status TrainingService::Download(

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "rankfold/v1/training_service.grpc.pb.h"
+#include "server/api/apply_call.h"
 #include "server/api/file_streams.h"
 #include "server/api/job_planner.h"
 #include "server/api/transfers.h"
@@ -24,14 +25,15 @@ class TrainingService final
   // The references must outlive this.
   TrainingService(const StateDirectory& state, Authenticator& authenticator,
                   JobPlanner& planner, Scheduler& scheduler, Watchers& watchers,
-                  DiskQuotas& quotas, int64_t max_upload_bytes,
-                  absl::Duration transfer_timeout)
+                  DiskQuotas& quotas, ScoringPool& scoring,
+                  int64_t max_upload_bytes, absl::Duration transfer_timeout)
       : state_(state),
         authenticator_(authenticator),
         planner_(planner),
         scheduler_(scheduler),
         watchers_(watchers),
         quotas_(quotas),
+        scoring_(scoring),
         max_upload_bytes_(max_upload_bytes),
         transfers_(transfer_timeout) {}
 
@@ -66,6 +68,7 @@ class TrainingService final
   grpc::Status DownloadArtifact(Context* context,
                                 const v1::DownloadArtifactRequest* request,
                                 DownloadStream* stream) override;
+  grpc::Status ApplyModel(Context* context, ApplyStream* stream) override;
 
  private:
   using WithCallbackMethod_WatchJob::WatchJob;
@@ -97,6 +100,7 @@ class TrainingService final
   Scheduler& scheduler_;
   Watchers& watchers_;
   DiskQuotas& quotas_;
+  ScoringPool& scoring_;
   const int64_t max_upload_bytes_;
   Transfers transfers_;
 };

@@ -7,14 +7,13 @@
 #include "common/errors.h"
 #include "common/grpc_status.h"
 #include "common/json.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "server/launch/worker_token.h"
 #include "server/scheduler/job_needs.h"
 
 namespace rankfold {
 namespace {
-
-constexpr int kResultFormatVersion = 1;
 
 std::string TokenOf(const grpc::ServerContext& context) {
   const auto found = context.client_metadata().find(kTokenKey);

@@ -9,5 +9,6 @@ unity_library(
     deps = [
         "//common:base",
         "@env//:absl",
+        "@env//:protobuf",
     ],
 )

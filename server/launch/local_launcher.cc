@@ -1,7 +1,4 @@
-#include <unistd.h>
-
 #include <csignal>
-#include <fstream>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -13,20 +10,6 @@
 
 namespace rankfold {
 namespace {
-
-// With the process's descendants, which are the job's replicas.
-int64_t ResidentBytes(pid_t pid) {
-  int64_t size = 0;
-  int64_t resident = 0;
-  int64_t shared = 0;
-  std::ifstream(absl::StrCat("/proc/", pid, "/statm")) >> size >> resident >>
-      shared;
-  int64_t bytes = (resident - shared) * sysconf(_SC_PAGESIZE);
-  std::ifstream children(
-      absl::StrCat("/proc/", pid, "/task/", pid, "/children"));
-  for (pid_t child = 0; children >> child;) bytes += ResidentBytes(child);
-  return bytes;
-}
 
 class LocalWorker : public Worker {
  public:

@@ -1,4 +1,5 @@
-// Runs one attempt of one job for the server that started it.
+// Runs one attempt of one job, or any number of scoring tasks, for the server
+// that started it.
 
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -24,9 +25,11 @@
 #include "common/status.h"
 #include "common/version.h"
 #include "core/phases/trainer.h"
+#include "server/launch/message_socket.h"
 #include "server/launch/worker_token.h"
 #include "server/worker/attempt.h"
 #include "server/worker/mpi_replicas.h"
+#include "server/worker/scorer.h"
 #include "server/worker/server_host.h"
 #include "server/worker/server_link.h"
 #include "server/worker/workplace.h"
@@ -115,18 +118,22 @@ int main(int argc, char** argv) {
     std::cout << rankfold::kVersion << '\n';
     return 0;
   }
-  if (argc < 4 || argc > 5 ||
-      rankfold::Variable(rankfold::kTokenVariable).empty()) {
+  const bool scores =
+      argc == 2 && argv[1] == std::string_view(rankfold::kScoringArgument);
+  if (!scores && (argc < 4 || argc > 5 ||
+                  rankfold::Variable(rankfold::kTokenVariable).empty())) {
     std::cerr << "rankfold-worker is started by rankfold-server; run that\n";
     return 2;
   }
-  // If the server has died already, Claim fails.
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // If the server has died already, Claim fails. A scoring worker outlives the
+  // thread that started it, and ends with its socket.
+  if (!scores) prctl(PR_SET_PDEATHSIG, SIGKILL);
   // When the machine runs out of memory, the kernel should spare the server.
   std::ofstream("/proc/self/oom_score_adj") << 1000;
   rankfold::CaptureLibraryLogs();
-  const absl::Status status = rankfold::Work({argv + 1, argv + argc});
-  if (absl::IsPermissionDenied(status)) return 0;
+  const absl::Status status = scores ? rankfold::ServeScoringTasks()
+                                     : rankfold::Work({argv + 1, argv + argc});
+  if (status.ok() || absl::IsPermissionDenied(status)) return 0;
   rankfold::Log(rankfold::Level::kError, status.message(),
                 {{"source", "rankfold-worker"}});
   return 1;

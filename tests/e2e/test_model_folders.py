@@ -1,6 +1,7 @@
 """Hugging Face folders with more in them than weights and a tokenizer."""
 
 import json
+import os
 
 import pytest
 import torch
@@ -88,9 +89,12 @@ def test_a_part_that_would_be_ignored_is_refused_by_name(shared, bert, change, n
     assert named in shared.run("predict", bert, bert.parent / "new.jsonl", status=2).stderr
 
 
-def test_a_model_that_cannot_run_is_refused_before_its_weights_are_sent(service, bert):
+def test_a_model_that_cannot_run_is_refused_before_its_weights_are_sent(start, bert):
+    service, words = start("--max-upload=1MiB"), ("predict", bert, bert.parent / "new.jsonl")
     change_json(bert / "config.json", model_type="t5")
-    assert "t5" in service.run("predict", bert, bert.parent / "new.jsonl", status=2).stderr
+    assert "t5" in service.run(*words, "--queue", status=2).stderr
+    os.truncate(bert / "model.safetensors", 20 << 20)
+    assert "t5" in service.run(*words, status=2).stderr
     assert max(file.stat().st_size for file in (service.state / "files").iterdir()) < 10_000
 
 

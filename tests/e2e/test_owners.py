@@ -142,10 +142,11 @@ def test_nothing_is_left_of_a_deleted_job_or_a_prediction(service, spec, tmp_pat
     assert service.json("list")["jobs"] == []
 
 
-def test_predictions_that_cannot_be_printed_are_kept(service, spec, base, tmp_path):
+def test_queued_predictions_that_cannot_be_printed_are_kept(service, spec, base, tmp_path):
     predict = ("predict", spec.parent / "base", spec.parent / "rows.jsonl")
     with Path("/dev/full").open("w") as full:
-        assert subprocess.call(command(*predict, "--server", service.address), stdout=full) != 0
+        for words in (predict, (*predict, "--queue")):
+            assert subprocess.call(command(*words, "--server", service.address), stdout=full) != 0
     (job,) = service.json("list")["jobs"]
     service.run("download", job["job_id"], "--out", tmp_path / "out")
 

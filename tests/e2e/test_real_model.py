@@ -5,11 +5,16 @@ Each evaluation row names a thing that no labelled row does. The words are model
 
 import json
 import os
+import re
+import subprocess
+import sys
 
+import pandas as pd
 import pytest
 
 from tests.support.harness import sets, write_spec
 from tests.support.small_teacher import write_lines
+from tools.server import PROGRAMS, ROOT
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 WORDS = {
@@ -82,3 +87,20 @@ def test_the_defaults_of_run_keep_it_too(service, folder):
     assert result["compression_ratio"] > 5
     assert result["eval"]["accuracy"] > 0.75
     assert result["peak_memory_bytes"] <= result["estimated_memory_bytes"]
+
+
+def test_the_guide_to_serving(service, folder):
+    guide = (ROOT / "docs" / "serving.md").read_text()
+    pd.read_json(folder / "train.jsonl", lines=True).to_csv(folder / "rows.csv", index=False)
+    environment = {key: value for key, value in os.environ.items() if key != "HF_HUB_OFFLINE"}
+    environment |= {"RANKFOLD_SERVER": service.address, "PATH": f"{PROGRAMS}:{os.environ['PATH']}"}
+    for line in re.findall(r"^\$ (.*)", guide, re.M):
+        subprocess.run(["bash", "-ec", line], cwd=folder, env=environment, check=True)
+    result = json.loads((folder / "model" / "result.json").read_text())
+    assert result["estimated_speedup"] >= 6 and result["model_bytes"] <= 2_000_000
+    assert (folder / "served" / "model.onnx").stat().st_size <= 1.3 * result["model_bytes"]
+
+    (program,) = re.findall(r"^```python\n(.*?)^```", guide, re.M | re.S)
+    program += "print(classify(['tell me about bread', 'a dog', 'is golf fun? ' * 99]))"
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+    assert printed.splitlines()[-1] == "['food', 'animal', 'sport']"

@@ -241,3 +241,38 @@ def test_bad_requests_name_their_cause(shared, desk, tmp_path):
     assert "model.blocks" in refusal(*usual, *out, "--set=model.blocks=3")
     assert "distillation.teacher: " in refusal(*usual, *out, "--set=distillation.teacher=job:none")
     assert "cannot be met" in refusal(*arguments(desk, desk / "teacher", "1kB"), *out)
+
+
+def arithmetic(ranks, blocks):
+    """For the teacher's sizes, as the guide to shrinking gives it."""
+    sides = {name: 64 + (64 if "attention" in name else 256) for name in ranks if ".layer." in name}
+    return sum(ranks[name][0] * sides[name] for name in sides) + blocks * 96 * (6 * 64 + 256)
+
+
+@pytest.mark.parametrize(
+    ("speedup", "settings", "blocks"),
+    [
+        (1.3, (), 2),
+        (2.6, (), 1),
+        (1.6, ("model.blocks=2", "method.comera.rank_control=paper"), 2),
+    ],
+)
+def test_a_speedup_holds_along_with_the_size(shared, desk, tmp_path, speedup, settings, blocks):
+    words = (*arguments(desk, desk / "teacher", "120kB", *settings), f"--speedup={speedup}")
+    result = shared.json(*words, "--out", tmp_path / "out")["result"]
+    assert result["target_met"] and result["model_bytes"] <= 120_000
+    assert result["spec"]["model"]["blocks"] == blocks
+    dense = 2 * (4 * 64 * 64 + 2 * 64 * 256) + arithmetic({}, 2)
+    assert result["estimated_speedup"] == pytest.approx(dense / arithmetic(result["ranks"], blocks))
+    assert speedup <= result["estimated_speedup"]
+    # One of the two budgets is used up.
+    assert result["estimated_speedup"] < 1.04 * speedup or result["model_bytes"] > 114_000
+    assert result["eval"]["accuracy"] > result["teacher_eval"]["accuracy"] - 0.1
+
+
+def test_a_speedup_that_cannot_be_had_is_refused(shared, desk, spec, tmp_path):
+    words = (*arguments(desk, desk / "teacher", "80kB"), "--out", tmp_path / "out")
+    assert "the lowest ranks give 3.5" in shared.run(*words, "--speedup=5", status=2).stderr
+    assert "--speedup" in shared.run(*words, "--speedup=0.5", status=2).stderr
+    settings = sets("task=causal_lm", "method.comera.target_speedup=2")
+    assert "only for an encoder" in shared.run("plan", spec, *settings, status=2).stderr

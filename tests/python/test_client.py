@@ -166,14 +166,14 @@ def test_a_download_never_mixes_two_jobs_of_one_id(service, spec, tmp_path, monk
         client.submit(spec, job_id="a", overrides={"training.max_steps": 1, "training.seed": seed})
         client.wait("a")
 
-    def replace_the_job_first(connection, job_id, path, bar):
+    def replace_the_job_first(fetch, path, bar):
         if path.name == "result.json":
             client.delete("a")
             train(2)
-        return fetch(connection, job_id, path, bar)
+        return write(fetch, path, bar)
 
-    fetch = rankfold._directory._fetch
-    monkeypatch.setattr(rankfold._directory, "_fetch", replace_the_job_first)
+    write = rankfold._directory._write
+    monkeypatch.setattr(rankfold._directory, "_write", replace_the_job_first)
     with rankfold.Client(service.address) as client:
         train(1)
         with pytest.raises(rankfold.RankfoldError, match="was replaced during the download"):

@@ -13,6 +13,7 @@ import pytest
 import rankfold
 from tests.support import faults
 from tests.support.harness import eventually
+from tests.support.predictions import assert_same_predictions
 from tests.support.users import TOKENS, write_tokens
 from tools.server import ROOT
 
@@ -68,6 +69,16 @@ def test_a_job_is_logged_once_and_without_the_work_that_it_lost(tracker, start, 
     own = rankfold.torch.load(client.download("a", tmp_path / "model"))
     logged = mlflow.pyfunc.load_model(run.data.tags["rankfold.model_uri"])
     assert logged.predict(["import os"]) == own.predict(["import os"])
+
+
+@pytest.mark.parametrize("weights", ["int8", "int4"])
+def test_a_logged_model_may_be_rounded(tracker, client, spec, weights):
+    client.submit(spec, job_id=weights, overrides={"output.weights": weights})
+    run = tracker.get_run(rankfold.mlflow.log_job(client, weights, experiment="rounded"))
+    logged = mlflow.pyfunc.load_model(run.data.tags["rankfold.model_uri"])
+    assert_same_predictions(
+        logged.predict(["import os"]), client.predict(f"job:{weights}", ["import os"])
+    )
 
 
 def test_a_cancelled_job_ends_its_run(tracker, client, spec):

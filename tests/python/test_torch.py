@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 
 import rankfold
 from tests.support.clicks import write_clicks
@@ -47,6 +48,17 @@ def texts(spec):
     ]
 
 
+def check_exported_program(model, rows, path):
+    def inputs(part):
+        return {key: value for key, value in model.encode(part).items() if key != "labels"}
+
+    example, other = inputs(rows[:5]), inputs(rows[3:6])
+    shapes = {key: [torch.export.Dim.AUTO] * value.dim() for key, value in example.items()}
+    torch.export.save(torch.export.export(model, (), example, dynamic_shapes=shapes), path)
+    logits = torch.export.load(path).module()(**other).logits
+    torch.testing.assert_close(logits, model(**other).logits)
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_a_model_predicts_trains_and_returns_compressed(client, shared, texts, tmp_path, name):
     task, model, data = JOBS[name]
@@ -73,6 +85,8 @@ def test_a_model_predicts_trains_and_returns_compressed(client, shared, texts, t
     (file := tmp_path / "sample.jsonl").write_text("\n".join(map(json.dumps, sample)))
     served = predictions(shared, tmp_path / "model", file)
     assert_same_predictions(loaded.predict(sample, batch_size=7), served)
+
+    check_exported_program(loaded, sample, tmp_path / "model.pt2")
 
     torch.manual_seed(0)
     column = data.get("label_column", "clicked" if clicks else "label")
@@ -107,3 +121,20 @@ def test_a_folder_that_is_damaged_newer_or_names_code_is_refused(client, spec, t
     (tmp_path / "model" / "model.safetensors").write_bytes(b"cut")
     with pytest.raises(rankfold.InputError, match="download it again"):
         rankfold.torch.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("architecture", ["modernbert", "qwen2"])
+def test_a_wordpiece_vocabulary_suits_any_architecture(
+    client, shared, spec, tmp_path, architecture
+):
+    few = {"training.max_steps": 2, "method": "dense"}
+    client.run(spec, out=tmp_path / "bert", overrides=few)
+    few |= {"model.architecture": architecture, "data.tokenizer": tmp_path / "bert" / "vocab.txt"}
+    few |= {"task": "causal_lm" if architecture == "qwen2" else "text_classification"}
+    client.run(spec, out=tmp_path / "model", overrides=few | {"data.vocabulary_size": None})
+    texts = ["import OS", "The server answers"]
+    served = client.predict(tmp_path / "model", texts)
+    assert_same_predictions(rankfold.torch.load(tmp_path / "model").predict(texts), served)
+    if architecture == "modernbert":
+        ours, berts = (AutoTokenizer.from_pretrained(tmp_path / name) for name in ("model", "bert"))
+        assert ours(texts, padding=True).input_ids == berts(texts, padding=True).input_ids

@@ -33,6 +33,13 @@ def virtual_environment(folder, *requirements, torch=False):
     return folder / "bin"
 
 
+def with_wheels(pins, folder):
+    """Installs a list from tools/env, and returns variables under which it comes first."""
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+    subprocess.run([*pip, "--target", folder, "-r", ROOT / "tools/env" / pins], check=True)
+    return os.environ | {"PYTHONPATH": str(folder)}
+
+
 def run_script(*arguments):
     return subprocess.check_output([ROOT / "run", *arguments], text=True)
 

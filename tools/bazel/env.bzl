@@ -114,6 +114,7 @@ def _pinned_environment(ctx):
     for name in ["status", "error_details"]:
         path = "google/rpc/%s.proto" % name
         ctx.symlink(prefix + "/lib/python3.12/site-packages/" + path, "protos/" + path)
+    ctx.symlink(ctx.os.environ["RANKFOLD_ONNX_PREFIX"] + "/onnx/onnx.proto", "protos/onnx/onnx.proto")
 
     # PyTorch's other headers include an old Protocol Buffers.
     torch = ctx.os.environ["RANKFOLD_TORCH_PREFIX"] + "/torch"
@@ -143,6 +144,6 @@ def _pinned_environment(ctx):
 
 pinned_environment = repository_rule(
     implementation = _pinned_environment,
-    environ = ["CONDA_PREFIX", "RANKFOLD_ARROW_PREFIX", "RANKFOLD_TORCH_PREFIX"],
+    environ = ["CONDA_PREFIX", "RANKFOLD_ARROW_PREFIX", "RANKFOLD_ONNX_PREFIX", "RANKFOLD_TORCH_PREFIX"],
     local = True,
 )

@@ -20,7 +20,9 @@ from tools.bench import (
     reading,
     replicas,
     scaling,
+    scoring,
     service,
+    serving,
     shrink,
     shrink_study,
     step,
@@ -46,6 +48,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "accuracy": (accuracy.run, "the time to 80% on SST-2 against dense PyTorch's"),
     "shrink": (shrink.run, "shrinking pretrained models on four data sets; some hours"),
     "shrink-study": (shrink_study.run, "Banking77 at many sizes, and an ablation; some hours"),
+    "serving": (serving.run, "shrunk models in ONNX Runtime against MiniLM; half an hour"),
     "tasks": (tasks.run, "tagging, several labels and instructions, on real data; an hour"),
     "mnli": (mnli.run, "the paper's encoder at four sizes, against a dense run; an hour or two"),
     "defaults": (defaults.run, "the default settings on six data sets, with three seeds"),
@@ -56,6 +59,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "memory": (memory.run, "the examples' estimates against their peaks"),
     "replicas": (replicas.run, "bytes exchanged, and two replicas against one"),
     "service": (service.run, "the server under load"),
+    "scoring": (scoring.run, "one row's prediction, while every slot trains"),
     "flood": (flood.run, "a small plan, while another owner sends large ones"),
 }
 

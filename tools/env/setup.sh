@@ -60,7 +60,7 @@ install_environment() {
   echo "$prefix"
 }
 
-# Installs a wheel with what it needs, and prints their folder. Each version has its own.
+# Installs a wheel, and prints its folder. Each version has its own. Further arguments go to pip.
 install_wheel() {
   local prefix=$RANKFOLD_CACHE/$1-$2
   (
@@ -69,7 +69,7 @@ install_wheel() {
     echo "Installing $1 $2 in $prefix (once; a large download)" >&2
     rm -rf "$prefix"
     python -m pip install --quiet --no-compile --root-user-action=ignore --no-warn-conflicts \
-      --target "$prefix" "$1==$2" >&2 || die "pip failed; see the messages above"
+      --target "$prefix" "$1==$2" "${@:3}" >&2 || die "pip failed; see the messages above"
     touch "$prefix/.complete"
   ) 9>"$RANKFOLD_CACHE/install.lock" || exit
   echo "$prefix"
@@ -82,9 +82,8 @@ install_torch() {
   install_wheel torch "$version"
 }
 
-# The wheel has Arrow's C++ libraries and headers. conda-forge's would bring three clouds' SDKs.
-install_arrow() {
-  install_wheel pyarrow "$(sed -n 's/^pyarrow==//p' "${BASH_SOURCE[0]%/*}/python.txt")"
+pinned_version() {
+  sed -n "s/^$1==//p" "${BASH_SOURCE[0]%/*}/python.txt"
 }
 
 activate_environment() {
@@ -101,8 +100,11 @@ activate_environment() {
   export PYTHONNOUSERSITE=1
   unset PYTHONPATH PYTHONHOME
   RANKFOLD_TORCH_PREFIX=$(install_torch) || exit
-  RANKFOLD_ARROW_PREFIX=$(install_arrow) || exit
-  export RANKFOLD_TORCH_PREFIX RANKFOLD_ARROW_PREFIX
+  # The wheel has Arrow's C++ libraries and headers. conda-forge's would bring three clouds' SDKs.
+  RANKFOLD_ARROW_PREFIX=$(install_wheel pyarrow "$(pinned_version pyarrow)") || exit
+  # For the proto file that defines the format.
+  RANKFOLD_ONNX_PREFIX=$(install_wheel onnx "$(pinned_version onnx)" --no-deps) || exit
+  export RANKFOLD_TORCH_PREFIX RANKFOLD_ARROW_PREFIX RANKFOLD_ONNX_PREFIX
 }
 
 # Adds PyTorch and python.txt to the active environment, and makes this checkout's client importable.

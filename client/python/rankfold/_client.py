@@ -8,19 +8,25 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from rankfold._apply import Apply
 from rankfold._connection import Connection, StrPath, find_token, tls_credentials
 from rankfold._convert import POOL, short_names, typed
-from rankfold._directory import check_directory, download
+from rankfold._directory import check_directory, check_model_is_kept, download, save
 from rankfold._errors import InputError, UnavailableError, field_error, require_success
 from rankfold._inputs import Inputs
 from rankfold._progress import JobBar
 from rankfold._spec import Spec, SpecLike, suggest
-from rankfold.types import Event, Job, Plan, Result, Waiting
+from rankfold.types import Evaluation, Event, Job, Plan, Result, Waiting
 
 ClientT = TypeVar("ClientT", bound="Client")
 Overrides = Mapping[str, Any] | None
 
 FINAL_STATES = ("succeeded", "failed", "cancelled")
+
+
+def _warn_of_plan(job: Job) -> None:
+    for warning in job.plan.warnings if job.plan else ():
+        warnings.warn(warning, stacklevel=3)
 
 
 class Client:
@@ -82,8 +88,7 @@ class Client:
         # Chosen here, so that a retry finds the job of a lost reply.
         job_id = job_id or f"job-{secrets.token_hex(6)}"
         job = typed(Job, self._inputs(spec, overrides).call("CreateJob", job_id=job_id))
-        for warning in job.plan.warnings if job.plan else ():
-            warnings.warn(warning, stacklevel=2)
+        _warn_of_plan(job)
         return job
 
     def run(
@@ -177,6 +182,52 @@ class Client:
         if not job.result:
             raise InputError(f"job {job_id} is still {job.state}; wait for it first", "NO_RESULT")
         download(self._connection, job.result, Path(out), overwrite, self._progress)
+        return Path(out)
+
+    def _apply(
+        self, operation: str, model: StrPath, settings: Mapping[str, Any], overrides: Overrides
+    ) -> Apply:
+        spec = {"operation": operation, "model": {"pretrained": model}, **settings}
+        return Apply(self._connection, Spec(spec, overrides), self._progress)
+
+    def predict(
+        self, model: StrPath, rows: Any, *, top: int | None = None, overrides: Overrides = None
+    ) -> list[dict[str, Any]]:
+        """What `rankfold predict` prints for each row of a file, a table or a list of texts."""
+        # Such as a pandas Series or a NumPy array.
+        if isinstance(rows, tuple) or getattr(rows, "ndim", None) == 1:
+            rows = list(rows)
+        if isinstance(rows, list):
+            if not rows:
+                return []
+            rows = [{"text": row} if isinstance(row, str) else row for row in rows]
+        settings = {"data": {"eval": rows}, "output": {"top": top}}
+        call = self._apply("predict", model, settings, overrides)
+        _warn_of_plan(call.run())
+        return call.predictions
+
+    def evaluate(self, model: StrPath, rows: Any, *, overrides: Overrides = None) -> Evaluation:
+        """The task's figures for a labelled file or table."""
+        job = self._apply("evaluate", model, {"data": {"eval": rows}}, overrides).run()
+        _warn_of_plan(job)
+        assert job.result and job.result.eval
+        return job.result.eval
+
+    def export(
+        self,
+        model: StrPath,
+        out: StrPath,
+        *,
+        format: str = "hf",
+        overrides: Overrides = None,
+        overwrite: bool = False,
+    ) -> Path:
+        """Writes a copy in the `format` "hf", for transformers, or "onnx"."""
+        check_model_is_kept("export", model, out)
+        check_directory(Path(out), None, overwrite)
+        self._apply("export", model, {"output": {"format": format}}, overrides).run(
+            lambda fetch, result: save(fetch, result, Path(out), overwrite, self._progress)
+        )
         return Path(out)
 
     def get(self, job_id: str) -> Job:

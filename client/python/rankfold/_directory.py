@@ -6,18 +6,19 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rankfold._connection import Connection
+from rankfold._connection import Connection, StrPath
 from rankfold._errors import InputError, RankfoldError
 from rankfold._progress import byte_bar
 from rankfold.types import Result
 
 RESULT = "result.json"
 WEIGHTS = "model.safetensors"
+ONNX = "model.onnx"
 PREPROCESSING_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "preprocessing.json"),
     *("added_tokens.json", "special_tokens_map.json"),
@@ -27,12 +28,18 @@ PREDICTIONS = "predictions.jsonl"
 # Present while one model's files are being swapped for another's. It holds the new files' hashes.
 SWAP_MARKER = ".rankfold-incomplete"
 
+# From a file's name, and a way to ask how much of it has come, to its hash and its next bytes.
+Fetch = Callable[[str, Callable[[], int]], Iterator[tuple[str, bytes]]]
+
 
 class _Manifest(NamedTuple):
     """What a result.json says of the files beside it: their hashes, by name."""
 
     job_id: str
     files: dict[str, str]
+
+    def has_model(self) -> bool:
+        return WEIGHTS in self.files or ONNX in self.files
 
 
 def _bad_directory(problem: str) -> InputError:
@@ -65,10 +72,9 @@ def _affected_names(earlier: _Manifest, incoming: _Manifest) -> list[str]:
     """The names that a download replaces or removes, with result.json first."""
     names = set(incoming.files)
     # An earlier model's tokenizer must not stay beside one of another kind.
-    if WEIGHTS in names:
-        names |= {"config.json", *PREPROCESSING_FILES}
-    if PREDICTIONS in earlier.files:
-        names.add(PREDICTIONS)
+    if incoming.has_model():
+        names |= {"config.json", WEIGHTS, *PREPROCESSING_FILES}
+    names |= earlier.files.keys() & {PREDICTIONS, ONNX}
     return [RESULT, *sorted(names)]
 
 
@@ -107,7 +113,7 @@ def _check_nothing_is_lost(
 ) -> None:
     """`result_sha256` is that of the incoming result.json, once it has come."""
     earlier, leftovers = _read_manifest(folder), _leftovers(folder)
-    if WEIGHTS in earlier.files and WEIGHTS not in incoming.files:
+    if earlier.has_model() and not incoming.has_model():
         raise _bad_directory("the job has no model, and its files would replace one")
 
     def is_same(name: str, sha256: str) -> bool:
@@ -131,6 +137,14 @@ def _check_nothing_is_lost(
                 "or pass overwrite=True",
                 "OUTPUT_EXISTS",
             )
+
+
+def check_model_is_kept(command: str, model: StrPath, out: StrPath) -> None:
+    """The model may be the only copy."""
+    if Path(model).exists() and Path(out).exists() and Path(model).samefile(out):
+        raise InputError(
+            f"{command} would replace the model itself; choose another out", "INVALID_OUTPUT"
+        )
 
 
 def check_directory(folder: Path, result: Result | None, overwrite: bool) -> None:
@@ -163,17 +177,15 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _fetch(connection: Connection, job_id: str, path: Path, bar: Any) -> str:
+def _write(fetch: Fetch, path: Path, bar: Any) -> str:
     """Returns the file's hash."""
     digest, expected = hashlib.sha256(), ""
     with path.open("wb") as file:
-        for response in connection.stream(
-            "DownloadArtifact", lambda: {"job_id": job_id, "name": path.name, "offset": file.tell()}
-        ):
-            expected = expected or response.file.sha256
-            file.write(response.data)
-            digest.update(response.data)
-            bar.update(0 if path.name == RESULT else len(response.data))
+        for sha256, data in fetch(path.name, file.tell):
+            expected = expected or sha256
+            file.write(data)
+            digest.update(data)
+            bar.update(0 if path.name == RESULT else len(data))
         file.flush()
         os.fsync(file.fileno())
     if digest.hexdigest() != expected:
@@ -188,7 +200,21 @@ def _fetch(connection: Connection, job_id: str, path: Path, bar: Any) -> str:
 def download(
     connection: Connection, result: Result, folder: Path, overwrite: bool, progress: bool | None
 ) -> None:
-    names = [*result.files, RESULT]
+    def fetch(name: str, offset: Callable[[], int]) -> Iterator[tuple[str, bytes]]:
+        request = {"job_id": result.job_id, "name": name}
+        for response in connection.stream(
+            "DownloadArtifact", lambda: request | {"offset": offset()}
+        ):
+            yield response.file.sha256, response.data
+
+    save(fetch, result, folder, overwrite, progress)
+
+
+def save(
+    fetch: Fetch, result: Result, folder: Path, overwrite: bool, progress: bool | None
+) -> None:
+    """Asks for the files in the order of their names, with result.json last."""
+    names = [*sorted(result.files), RESULT]
     for name in names:
         if not name or name.startswith(".") or set(name) & set("/\\:"):
             raise RankfoldError(f"the server names an unsafe file, {name!r}", "DATA_LOSS")
@@ -202,7 +228,7 @@ def download(
     ):
         incoming = _manifest_of(result)
         _check_nothing_is_lost(folder, incoming, overwrite)
-        came = {name: _fetch(connection, result.job_id, Path(staging, name), bar) for name in names}
+        came = {name: _write(fetch, Path(staging, name), bar) for name in names}
         result_sha256 = came.pop(RESULT)
         # The id may have gone to another job between two files.
         if not came == incoming.files == _read_manifest(Path(staging)).files:

@@ -85,8 +85,9 @@ def require_success(job: Job) -> Job:
     """For a job that has ended."""
     if job.state == "succeeded":
         return job
+    subject = f"job {job.job_id}" if job.job_id else "the call"
     error = (
-        JobFailedError(f"job {job.job_id} failed: {job.error.message}", job.error.reason)
+        JobFailedError(f"{subject} failed: {job.error.message}", job.error.reason)
         if job.error
         else JobCancelledError(f"job {job.job_id} was cancelled", "CANCELLED")
     )

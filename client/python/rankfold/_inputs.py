@@ -5,6 +5,7 @@ import json
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -125,12 +126,21 @@ class Inputs:
     def __init__(self, connection: Connection, spec: Spec, progress: bool | None) -> None:
         self._connection, self._spec, self._progress = connection, spec, progress
 
-    def call(self, name: str, **fields: Any) -> Any:
+    @contextmanager
+    def files(self, check: Callable[[str, Files], object]) -> Iterator[Files]:
+        """`check` gets each model's name and settings, before its weights are fetched."""
         with tempfile.TemporaryDirectory(prefix="rankfold-") as scratch:
             # The data first, because fetching a model may take long.
             files = dict(_data_files(self._spec, Path(scratch), self._find))
             for key in ("model.pretrained", "distillation.teacher"):
-                files |= self._model_files(key)
+                files |= self._model_files(key, check)
+            yield files
+
+    def call(self, name: str, **fields: Any) -> Any:
+        def check(_model: str, settings: Files) -> None:
+            self._call("ValidateJob", settings, {"models_only": True})
+
+        with self.files(check) as files:
             return self._call(name, files, fields)
 
     def _find(self, path: str) -> Sequence[Any]:
@@ -143,7 +153,7 @@ class Inputs:
                 raise
             return []
 
-    def _model_files(self, key: str) -> Files:
+    def _model_files(self, key: str, check: Callable[[str, Files], object]) -> Files:
         """The server says which are missing."""
         model = attrgetter(key)(self._spec.message)
         if not model or model.startswith("job:"):
@@ -154,7 +164,7 @@ class Inputs:
             return {f"{model}/{name}": path for name in names if (path := get(name))}
 
         if settings := present(*MODEL_SETTINGS, *PREPROCESSING_FILES):
-            self._call("ValidateJob", settings, {"models_only": True})
+            check(model, settings)
         return settings | present(*_weights(key, get))
 
     def _upload(self, files: Files) -> dict[str, str]:

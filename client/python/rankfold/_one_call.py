@@ -6,7 +6,7 @@ from typing import Any
 
 from rankfold._client import Client, Overrides
 from rankfold._connection import StrPath
-from rankfold._errors import InputError
+from rankfold._directory import check_model_is_kept
 from rankfold._private_server import PrivateClient
 from rankfold._spec import Spec, SpecLike
 from rankfold.types import Job
@@ -42,6 +42,7 @@ def shrink(
     *,
     size: int | str,
     out: StrPath,
+    speedup: float | None = None,
     eval: Any = None,
     task: str = "text_classification",
     overrides: Overrides = None,
@@ -51,16 +52,12 @@ def shrink(
     progress: bool | None = None,
 ) -> Job:
     """Runs the job of `rankfold shrink` through `train`. `data` and `eval` are files or tables."""
-    # The model may be the only copy.
-    if Path(model).exists() and Path(out).exists() and Path(model).samefile(out):
-        raise InputError(
-            "shrink would replace the model itself; choose another out", "INVALID_OUTPUT"
-        )
+    check_model_is_kept("shrink", model, out)
     spec = {
         "task": task,
         "model": {"pretrained": model, "pooling": "auto"},
         "data": {"train": data, "eval": eval},
-        "method": {"comera": {"target_bytes": size}},
+        "method": {"comera": {"target_bytes": size, "target_speedup": speedup}},
         "output": {"weights": "int8", "trim": True},
     }
     # Its masks change in every epoch, so no teacher can answer beforehand.

@@ -15,7 +15,7 @@ from rankfold._progress import byte_bar
 CHUNK_BYTES = 1 << 20
 
 
-def _chunks(path: Path, offset: int = 0) -> Iterator[bytes]:
+def chunks_of(path: Path, offset: int = 0) -> Iterator[bytes]:
     with path.open("rb") as file:
         file.seek(offset)
         while chunk := file.read(CHUNK_BYTES):
@@ -32,7 +32,7 @@ class _Upload:
         request = message_class("UploadFileRequest")
         yield request(sha256=self._sha256, offset=offset, size_bytes=self._bar.total)
         try:
-            for chunk in _chunks(self._path, offset):
+            for chunk in chunks_of(self._path, offset):
                 yield request(data=chunk)
                 self._bar.update(len(chunk))
         except OSError as error:
@@ -66,7 +66,7 @@ class _Upload:
 def upload(connection: Connection, name: str, path: Path, progress: bool | None) -> str:
     """Returns the file's hash."""
     digest, size = hashlib.sha256(), 0
-    for chunk in _chunks(path):
+    for chunk in chunks_of(path):
         digest.update(chunk)
         size += len(chunk)
     try:

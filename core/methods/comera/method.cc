@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/schema/arithmetic.h"
 #include "core/schema/weight_formats.h"
 
 namespace rankfold {
@@ -58,7 +59,7 @@ int64_t EntriesWithin(const ModelGraph& graph, const v1::Plan& plan,
 int64_t LateStart(const v1::Plan& plan) {
   const v1::ComeraSpec& spec = plan.spec().method().comera();
   const int64_t total = plan.total_steps();
-  if (spec.target_ratio() == 1) return total + 1;
+  if (spec.target_ratio() == 1 && !spec.has_target_speedup()) return total + 1;
   return total - std::max<int64_t>(1, std::llround(spec.late_fraction() *
                                                    static_cast<double>(total)));
 }
@@ -222,7 +223,7 @@ bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
     emit(std::move(event));
   }
   if (steps_taken == late_start_) StartLateStage(steps_taken, emit);
-  if (stage_ == v1::STAGE_LATE && Size() <= target_) {
+  if (stage_ == v1::STAGE_LATE && Size() <= target_ && IsFastEnough()) {
     Enter(v1::STAGE_FINE_TUNE, steps_taken, emit);
   }
   return compacted;
@@ -244,7 +245,8 @@ void Comera::StartLateStage(int64_t steps_taken, const EventSink& emit) {
   Enter(v1::STAGE_LATE, steps_taken, emit);
 }
 
-int64_t Comera::Ceiling(int64_t steps_taken) const {
+int64_t Comera::Ceiling(int64_t steps_taken, int64_t start,
+                        int64_t target) const {
   const double elapsed = static_cast<double>(steps_taken - late_start_) /
                          static_cast<double>(plan_.total_steps() - late_start_);
   // Saliency prunes fastest at first, while many ranks are nearly idle.
@@ -253,8 +255,30 @@ int64_t Comera::Ceiling(int64_t steps_taken) const {
           ? std::pow(std::max(0.0, 1 - elapsed / kPruningShare), 3)
           : std::clamp((kCeilingEnd - elapsed) / (kCeilingEnd - kCeilingStart),
                        0.0, 1.0);
-  return target_ +
-         std::llround(allowed * static_cast<double>(early_size_ - target_));
+  return target + std::llround(allowed * static_cast<double>(start - target));
+}
+
+bool Comera::IsFastEnough() const {
+  return !spec_.has_target_speedup() ||
+         MeasureModel(graph_, plan_, Ranks()).estimated_speedup() >=
+             spec_.target_speedup();
+}
+
+void Comera::EnforceSpeedup(int64_t steps_taken, const Tensor& scores) {
+  const RankControl::Costs costs = CostsOfRank(graph_, plan_);
+  const LayerRanks first = InitialRanks(plan_);
+  int64_t start = 0;
+  for (const TensorTrains::Train& train : trains_.trains()) {
+    if (const auto cost = costs.find(train.plan.name()); cost != costs.end()) {
+      start += cost->second * train.plan.ranks(train.plan.row_modes_size() - 1);
+    }
+  }
+  const int64_t excess =
+      CostPerToken(graph_, plan_, first) -
+      static_cast<int64_t>(static_cast<double>(OriginalCost(graph_, plan_)) /
+                           spec_.target_speedup());
+  control_.ForceCostDownTo(Ceiling(steps_taken, start, start - excess), costs,
+                           scores);
 }
 
 void Comera::EnforceCeiling(int64_t steps_taken, const EventSink& emit) {
@@ -262,14 +286,14 @@ void Comera::EnforceCeiling(int64_t steps_taken, const EventSink& emit) {
     // What pruning has saved in scales goes to the cores.
     target_ = EntriesWithin(graph_, plan_, Ranks());
   }
-  const int64_t ceiling = Ceiling(steps_taken);
+  const int64_t ceiling = Ceiling(steps_taken, early_size_, target_);
   const int64_t before = Size();
-  if (saliency_) {
-    control_.ForceDownTo(ceiling, saliency_->scores());
-  } else {
-    // The gates alone can be too slow, in a short run or for a hard target.
-    control_.ForceDownTo(ceiling);
-  }
+  // Under the paper's rule, the gates alone can be too slow, in a short run or
+  // for a hard target.
+  const Tensor scores = saliency_ ? saliency_->scores() : Tensor();
+  // First, because it saves bytes too.
+  if (spec_.has_target_speedup()) EnforceSpeedup(steps_taken, scores);
+  control_.ForceDownTo(ceiling, scores);
   const auto notice = [&](std::string_view text) {
     v1::Event event;
     event.mutable_notice()->set_message(text);
@@ -300,6 +324,7 @@ void Comera::Enter(v1::Stage stage, int64_t steps_taken,
 }
 
 bool Comera::TargetMet() const {
+  if (!IsFastEnough()) return false;
   if (spec_.has_target_bytes()) {
     return MeasureModel(graph_, plan_, Ranks()).model_bytes() <=
            spec_.target_bytes();

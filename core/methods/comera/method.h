@@ -53,7 +53,10 @@ class Comera : public Method {
   int64_t Size() const { return control_.Size().item<int64_t>(); }
   UpdateTerms PaperTerms(const at::Tensor& loss);
   bool Compact();
-  int64_t Ceiling(int64_t steps_taken) const;
+  // Falls from `start` to `target` over the late stage.
+  int64_t Ceiling(int64_t steps_taken, int64_t start, int64_t target) const;
+  bool IsFastEnough() const;
+  void EnforceSpeedup(int64_t steps_taken, const at::Tensor& scores);
   void StartLateStage(int64_t steps_taken, const EventSink& emit);
   void EnforceCeiling(int64_t steps_taken, const EventSink& emit);
   void Enter(v1::Stage stage, int64_t steps_taken, const EventSink& emit);

@@ -118,28 +118,46 @@ void RankControl::Kill(const Tensor& dying) {
   trains_.gates().clamp_min_(1.01 * kGateThreshold).mul_(live);
 }
 
-void RankControl::ForceDownTo(int64_t size) {
-  KillLeast(size, [&] { return trains_.gates(); });
-}
-
 void RankControl::ForceDownTo(int64_t size, const Tensor& scores) {
-  KillLeast(size, [&] { return scores / SlopeAt(Counts()).clamp_min(1); });
+  KillLeast(
+      size, [&] { return Size(); }, [&] { return SlopeAt(Counts()); }, scores);
 }
 
-void RankControl::KillLeast(int64_t size, absl::FunctionRef<Tensor()> merit) {
+Tensor RankControl::CostOfEachBond(const Costs& costs) const {
+  std::vector<double> all(trains_.live().size(0));
+  for (const TensorTrains::Train& train : trains_.trains()) {
+    if (const auto cost = costs.find(train.plan.name()); cost != costs.end()) {
+      all[train.first_bond + train.plan.row_modes_size() - 1] =
+          static_cast<double>(cost->second);
+    }
+  }
+  return at::tensor(all).to(least_.device());
+}
+
+void RankControl::ForceCostDownTo(int64_t cost, const Costs& costs,
+                                  const Tensor& scores) {
+  const Tensor slope = CostOfEachBond(costs);
+  KillLeast(
+      cost, [&] { return Counts().dot(slope); },
+      [&] { return slope.unsqueeze(1); }, scores);
+}
+
+void RankControl::KillLeast(int64_t limit, absl::FunctionRef<Tensor()> measure,
+                            absl::FunctionRef<Tensor()> slope,
+                            const Tensor& scores) {
   const Tensor floor =
-      at::tensor({static_cast<double>(size)}).to(least_.device());
-  while ((Size() > floor).item<bool>()) {
-    const Tensor prunable = Prunable(merit());
+      at::tensor({static_cast<double>(limit)}).to(least_.device());
+  while ((measure() > floor).item<bool>()) {
+    const Tensor merit =
+        scores.defined() ? scores / slope().clamp_min(1) : trains_.gates();
+    const Tensor prunable = Prunable(merit) & (slope() > 0);
     if (!prunable.any().item<bool>()) return;
     // The weakest gates, as many as are sure not to overshoot by a whole gate.
-    const Tensor order = merit()
-                             .masked_fill(~prunable, 1e30)
+    const Tensor order = merit.masked_fill(~prunable, 1e30)
                              .flatten()
                              .argsort(/*stable=*/true, 0, /*descending=*/false);
-    const Tensor saving =
-        (SlopeAt(Counts()) * prunable).flatten().index_select(0, order);
-    const Tensor needed = saving.cumsum(0) - saving < Size() - floor;
+    const Tensor saving = (slope() * prunable).flatten().index_select(0, order);
+    const Tensor needed = saving.cumsum(0) - saving < measure() - floor;
     Kill(prunable & needed.scatter(0, order, needed).view_as(prunable));
   }
 }

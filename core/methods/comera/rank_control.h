@@ -4,6 +4,8 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "core/layers/tensor_trains.h"
@@ -32,12 +34,16 @@ class RankControl {
   // down to `floor`. Reads nothing back.
   void Prune(const at::Tensor& floor);
 
-  // Kills the smallest gates until the size is at most `size`, or every bond is
-  // at its least rank. For use between steps.
-  void ForceDownTo(int64_t size);
+  // Kills gates until the size is at most `size`, or every bond is at its least
+  // rank. Those with the lowest `scores` for each entry saved go first, or
+  // without scores the smallest. For use between steps.
+  void ForceDownTo(int64_t size, const at::Tensor& scores = {});
 
-  // The same, for the gates with the lowest `scores` for each entry saved.
-  void ForceDownTo(int64_t size, const at::Tensor& scores);
+  // The same for the sum of the layers' middle ranks, each times its entry in
+  // `costs`.
+  using Costs = std::map<std::string, int64_t>;
+  void ForceCostDownTo(int64_t cost, const Costs& costs,
+                       const at::Tensor& scores = {});
 
  private:
   at::Tensor Counts() const;
@@ -47,7 +53,11 @@ class RankControl {
   at::Tensor SlopeAt(const at::Tensor& ranks) const;
   // The live gates, but for those of each bond that have the highest `merit`.
   at::Tensor Prunable(const at::Tensor& merit) const;
-  void KillLeast(int64_t size, absl::FunctionRef<at::Tensor()> merit);
+  at::Tensor CostOfEachBond(const Costs& costs) const;
+  // `slope` is what a unit of each bond's rank adds to `measure`.
+  void KillLeast(int64_t limit, absl::FunctionRef<at::Tensor()> measure,
+                 absl::FunctionRef<at::Tensor()> slope,
+                 const at::Tensor& scores);
   void Kill(const at::Tensor& dying);
 
   const TensorTrains& trains_;

@@ -15,6 +15,8 @@
 namespace rankfold {
 namespace {
 
+constexpr char kSpeedupField[] = "method.comera.target_speedup";
+
 void ResolveRankControl(v1::ComeraSpec& comera, SpecChecks& checks) {
   checks.Known("method.comera.rank_control",
                v1::ComeraSpec::RankControl_IsValid(comera.rank_control()));
@@ -101,6 +103,20 @@ absl::Status CheckTarget(const ModelGraph& graph, v1::Plan& plan) {
                      smallest.model_bytes(),
                      " bytes; raise it, or choose a smaller model"));
   }
+  if (comera.has_target_speedup() && !smallest.has_estimated_speedup()) {
+    return FieldError(kSpeedupField,
+                      "is only for an encoder that labels text; remove it");
+  }
+  if (comera.target_speedup() > smallest.estimated_speedup()) {
+    return FieldError(
+        kSpeedupField,
+        absl::StrFormat("cannot be met: the lowest ranks give %.1f; lower it%s",
+                        std::floor(smallest.estimated_speedup() * 10) / 10,
+                        plan.spec().model().pretrained().empty() ||
+                                plan.spec().model().blocks() == 1
+                            ? ""
+                            : ", or model.blocks"));
+  }
   if (comera.has_target_ratio() && comera.target_ratio() < least_ratio) {
     plan.add_warnings(absl::StrFormat(
         "method.comera.target_ratio cannot be met: the lowest ranks keep %.3g "
@@ -155,6 +171,12 @@ class ComeraMethodRules : public MethodRules {
     return method.comera().target_bytes();
   }
 
+  std::optional<double> TargetSpeedup(
+      const v1::MethodSpec& method) const override {
+    if (!method.comera().has_target_speedup()) return std::nullopt;
+    return method.comera().target_speedup();
+  }
+
   std::optional<int> CalibrationTokens(
       const v1::MethodSpec& method) const override {
     if (!Decomposes(method.comera())) return std::nullopt;
@@ -176,6 +198,9 @@ class ComeraMethodRules : public MethodRules {
       SET_DEFAULT(comera, target_ratio, 0.5);
       checks.Real("method.comera.target_ratio", comera.target_ratio(), kTiny,
                   1);
+    }
+    if (comera.has_target_speedup()) {
+      checks.Real(kSpeedupField, comera.target_speedup(), 1, 1e6);
     }
     checks.Whole("method.comera.calibration_tokens",
                  comera.calibration_tokens(), 0, 10'000'000);

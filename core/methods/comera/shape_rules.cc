@@ -5,6 +5,7 @@
 
 #include "common/status.h"
 #include "core/methods/common/layer_patterns.h"
+#include "core/schema/arithmetic.h"
 #include "core/schema/model_size.h"
 #include "core/schema/weight_formats.h"
 
@@ -79,10 +80,22 @@ class ShapePlanner {
         CheckPatterns(comera_.layers(), "method.comera.layers", matrices_));
     const bool from_budget =
         comera_.has_target_bytes() && !comera_.has_max_rank();
-    return Layers(from_budget ? FromBudget() : FromSpec());
+    return Layers(from_budget ? WithinSpeedup(FromBudget()) : FromSpec());
   }
 
  private:
+  // Ranks far above those that the arithmetic allows would only slow training.
+  Start WithinSpeedup(Start start) const {
+    if (!comera_.has_target_speedup() || !NeedsPlainFactors()) return start;
+    const double rank = AffordableRank(
+        spec_.model(), sources_.pretrained->config().spec.model().blocks(),
+        comera_.target_speedup());
+    start.linear.max_rank = std::min(
+        start.linear.max_rank,
+        std::max({2, comera_.min_rank(), static_cast<int>(kHeadroom * rank)}));
+    return start;
+  }
+
   // A trained matrix is near a product of two factors, and far from any small
   // tensor train of more cores.
   bool NeedsPlainFactors() const {

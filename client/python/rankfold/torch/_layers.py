@@ -48,19 +48,25 @@ class TensorTrainEmbedding(nn.Module):
         self.cores = _cores(modes, layer["ranks"])
 
     def forward(self, ids: Tensor) -> Tensor:
-        def join(a: Tensor, b: Tensor) -> Tensor:
-            return torch.einsum("aijb,bklc->aikjlc", a, b).flatten(3, 4).flatten(1, 2)
-
+        # A traced graph cannot depend on the ids' values.
+        if torch.compiler.is_compiling():
+            return self._rows(ids)
         distinct, places = torch.unique(ids, return_inverse=True)
         # The modes cover more rows than the table has.
         if len(distinct) and (distinct[0] < 0 or distinct[-1] >= self.num_embeddings):
             raise IndexError(f"an id lies outside this table's {self.num_embeddings} rows")
+        return F.embedding(places, self._rows(distinct))
+
+    def _rows(self, ids: Tensor) -> Tensor:
+        def join(a: Tensor, b: Tensor) -> Tensor:
+            return torch.einsum("aijb,bklc->aikjlc", a, b).flatten(3, 4).flatten(1, 2)
+
         cores = list(self.cores)
         left = functools.reduce(join, cores[: self._middle])[0]
         right = functools.reduce(join, cores[self._middle :] or [left.new_ones(1, 1, 1, 1)])
         right = right[..., 0].transpose(0, 1)
-        rows = left[distinct // self._right_rows] @ right[distinct % self._right_rows]
-        return F.embedding(places, rows.flatten(1)[:, : self.embedding_dim])
+        right = right[0] if self._right_rows == 1 else right[ids % self._right_rows]
+        return (left[ids // self._right_rows] @ right).flatten(-2)[..., : self.embedding_dim]
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"

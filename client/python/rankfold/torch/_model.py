@@ -11,6 +11,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.utils._pytree import _register_namedtuple
 
 from rankfold._connection import StrPath
 from rankfold._directory import PREPROCESSING_FILES, WEIGHTS, check_against_result
@@ -26,6 +27,10 @@ class Output(NamedTuple):
     logits: Tensor
     loss: Tensor | None
     """The task's mean loss, if there are labels."""
+
+
+# torch.export.save asks for this.
+_register_namedtuple(Output, serialized_type_name="rankfold.torch.Output")
 
 
 class Model(nn.Module):
@@ -87,9 +92,30 @@ class Model(nn.Module):
         return batch
 
     def forward(
-        self, labels: Tensor | None = None, answer_mask: Tensor | None = None, **inputs: Tensor
+        self,
+        labels: Tensor | None = None,
+        answer_mask: Tensor | None = None,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        numbers: Tensor | None = None,
+        categories: Tensor | None = None,
+        **inputs: Any,
     ) -> Output:
-        """A language model's label at a place is the token to predict there, or -100."""
+        """A language model's label at a place is the token to predict there, or -100.
+
+        Each input has a name of its own, by which torch.export takes its dynamic shapes.
+        """
+        named = {
+            "input_ids": input_ids,
+            "attention_mask": attention_mask,
+            "token_type_ids": token_type_ids,
+            "position_ids": position_ids,
+            "numbers": numbers,
+            "categories": categories,
+        }
+        inputs |= {name: value for name, value in named.items() if value is not None}
         logits = self._task.logits(self.network, inputs, answer_mask)
         return Output(logits, None if labels is None else self._task.loss(logits, labels))
 

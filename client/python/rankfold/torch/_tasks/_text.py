@@ -40,7 +40,7 @@ USUAL_COLUMNS = (
 
 class TextTask(Task):
     def __init__(self, folder: Path, config: Config) -> None:
-        from transformers import AutoTokenizer
+        from transformers import AutoTokenizer, BertTokenizer
 
         if not any((folder / name).exists() for name in ("tokenizer.json", "vocab.txt")):
             raise ValueError("it has no tokenizer")
@@ -48,7 +48,9 @@ class TextTask(Task):
         self.max_length: int = config["rankfold"]["max_length"]
         self.columns, self.labels = config["rankfold"]["text_columns"] or ["text"], []
         self.other_columns = [names for names in USUAL_COLUMNS if len(names) == len(self.columns)]
-        self.tokenizer = AutoTokenizer.from_pretrained(
+        # Some architectures overrule the class that the files name, and misread a vocab.txt.
+        kind = AutoTokenizer if (folder / "tokenizer.json").exists() else BertTokenizer
+        self.tokenizer = kind.from_pretrained(
             folder,
             config=transformers_config(config),
             trust_remote_code=False,
