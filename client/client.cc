@@ -406,10 +406,11 @@ absl::Status Client::Stream(
   });
 }
 
-absl::Status Client::ReadLog(const std::string& job_id,
+absl::Status Client::ReadLog(const std::string& job_id, int64_t after,
                              absl::FunctionRef<void(const v1::Event&)> visit) {
   v1::WatchJobRequest request;
   request.set_job_id(job_id);
+  request.set_after_sequence(after);
   request.set_past_only(true);
   return Stream(request, visit, [](const v1::Waiting&) {});
 }

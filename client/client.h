@@ -89,8 +89,8 @@ class Client {
       absl::FunctionRef<void(const v1::Waiting&)> visit_wait =
           [](const v1::Waiting&) {});
 
-  // Passes on the events that the job has so far.
-  absl::Status ReadLog(const std::string& job_id,
+  // Passes on the later events that the job has so far.
+  absl::Status ReadLog(const std::string& job_id, int64_t after,
                        absl::FunctionRef<void(const v1::Event&)> visit);
 
   // Goes on from whatever `path` holds, and checks the hash of the whole.

@@ -27,6 +27,16 @@ inline bool ExportsOnnx(const v1::JobSpec& spec) {
          spec.output().format() == v1::OutputSpec::FORMAT_ONNX;
 }
 
+inline bool UsesMuon(const v1::JobSpec& spec) {
+  return spec.optimizer().kind() == v1::OptimizerSpec::KIND_MUON;
+}
+
+// Whether AdamW updates any tensor.
+inline bool HasAdamMoments(const v1::OptimizerSpec& optimizer) {
+  return optimizer.kind() == v1::OptimizerSpec::KIND_ADAMW ||
+         optimizer.kind() == v1::OptimizerSpec::KIND_MUON;
+}
+
 inline bool KeepsBest(const v1::JobSpec& spec) {
   return spec.training().keep() == v1::TrainingSpec::KEEP_BEST;
 }

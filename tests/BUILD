@@ -172,6 +172,7 @@ cc_test(
         "core/exchange_test.cc",
         "core/learner_test.cc",
         "core/library_test.cc",
+        "core/muon_test.cc",
         "core/phases_test.cc",
         "core/savers_test.cc",
         "core/shrinking_test.cc",

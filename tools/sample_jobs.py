@@ -85,6 +85,7 @@ PLAIN_KERNELS = {"custom_kernels": False}
 HIDDEN_LAYERS = {"layers": ["top.0", "top.1"]}
 ADALOMO = {"kind": "adalomo", "learning_rate": 0.05}
 SGD = {"kind": "sgd", "learning_rate": 0.1}
+MUON = {"kind": "muon"}
 FP8 = {"fp8_moments": True}
 
 # By id. A job stands after any that it starts from. `models/ID` is that job's downloaded model.
@@ -109,6 +110,7 @@ JOBS: dict[str, Spec] = {
     ),
     "roberta-sgd": _job(ROBERTA, "dense", optimizer=SGD, precision="bf16_mixed"),
     "masked-dense": _job(MASKED, "dense"),
+    "masked-muon": _job(MASKED, "dense", optimizer=MUON, precision="collage_plus"),
     "masked-comera": _job(MASKED, COMERA, data={"mask_probability": 0.3}),
     "masked-roberta": _job(MASKED_ROBERTA, COMERA, precision="bf16"),
     "masked-ipa": _job(MASKED_ROBERTA, IPA, {"sampler": "gaussian"}, resources=PLAIN_KERNELS),
@@ -117,6 +119,7 @@ JOBS: dict[str, Spec] = {
     "llama-embeddings": _job(LLAMA, COMERA, {"layers": ["*"]}, training={"recompute": True}),
     "llama-plain-kernels": _job(LLAMA, COMERA, model=GROUPED_TIED, resources=PLAIN_KERNELS),
     "llama-adalomo": _job(LLAMA, "dense", optimizer=ADALOMO, data={"train": "prose.txt"}),
+    "llama-muon": _job(LLAMA, COMERA, optimizer=MUON),
     "llama-ipa": _job(LLAMA, IPA, {"sampler": "coordinate"}, training={"micro_batch_size": 4}),
     "clicks-comera": _job(
         DLRM, COMERA, {"layers": ["tables.*", "top.1"]}, data={"table_rows": [1009, 2003]}

@@ -108,6 +108,13 @@ absl::StatusOr<v1::Job> Command::Follow(const v1::Job& job) {
   return ended;
 }
 
+std::filesystem::path Command::SpecFolder() const {
+  // A spec that comes through a pipe has no folder of its own.
+  const bool piped = arguments_.spec.starts_with("/dev/fd/") ||
+                     arguments_.spec == "/dev/stdin";
+  return piped ? "" : std::filesystem::path(arguments_.spec).parent_path();
+}
+
 absl::Status Command::CheckModelIsKept() const {
   if (std::error_code ignored;
       !std::filesystem::equivalent(arguments_.model, arguments_.out, ignored)) {
@@ -117,6 +124,10 @@ absl::Status Command::CheckModelIsKept() const {
       absl::StatusCode::kInvalidArgument, "INVALID_OUTPUT",
       absl::StrCat(arguments_.command,
                    " would replace the model itself; choose another --out"));
+}
+
+void Command::PrintJobHeader(const v1::Job& job) {
+  std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
 }
 
 ExitCode Command::Print(const google::protobuf::Message& message,

@@ -34,8 +34,11 @@ class Command {
   ModelDirectory OutDirectory() const {
     return {arguments_.out, arguments_.overwrite};
   }
+  // Where the spec's relative names start.
+  std::filesystem::path SpecFolder() const;
   // Refuses an --out that is MODEL, which may be the only copy.
   absl::Status CheckModelIsKept() const;
+  static void PrintJobHeader(const v1::Job& job);
   void Say(const std::string& line) { view_->Say(line); }
 
   const Arguments& arguments_;

@@ -6,14 +6,14 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
-#include "client/cli/comparison.h"
+#include "client/cli/compare_command.h"
 #include "client/cli/format.h"
 #include "client/cli/interrupts.h"
 #include "client/cli/job_commands.h"
 #include "client/cli/model_commands.h"
 #include "client/cli/progress_view.h"
 #include "client/cli/shrink_spec.h"
+#include "client/cli/sweep_command.h"
 #include "client/client.h"
 #include "client/model_directory.h"
 #include "client/output_file.h"
@@ -83,61 +83,6 @@ class SpecCommands : public Command {
     return Print(plan, FormatPlan(plan));
   }
 
-  // One job at a time, so that none slows another.
-  Outcome Compare() {
-    ASSIGN_OR_RETURN(const v1::JobSpec spec, Spec());
-    const std::vector<std::string> methods =
-        SplitMethods(absl::StrJoin(arguments_.methods, ","), ',');
-    std::vector<Upload> uploads;
-    for (const std::string& method : methods) {
-      ASSIGN_OR_RETURN(uploads.emplace_back().spec,
-                       Under(method, SpecUnder(spec, method)));
-    }
-    RETURN_IF_ERROR(Connect(/*may_be_private=*/true));
-    // A fault in the last must not come to light only after the others' hours.
-    for (size_t i = 0; i < uploads.size(); ++i) {
-      Upload& upload = uploads[i];
-      if (i > 0 && SameFiles(upload.spec, uploads[0].spec)) {
-        upload.inputs = uploads[0].inputs;
-      } else {
-        ASSIGN_OR_RETURN(upload.inputs, UploadInputs(upload.spec));
-      }
-      absl::StatusOr<v1::Plan> plan =
-          client_->Validate(upload.spec, upload.inputs);
-      if (const auto fits =
-              plan.ok() ? CheckWithinMaxMemory(*plan) : plan.status();
-          !fits.ok()) {
-        return About(methods[i], fits);
-      }
-    }
-    std::vector<ComparedJob> jobs;
-    ExitCode code = kDone;
-    for (size_t i = 0; i < uploads.size(); ++i) {
-      const std::string& method = methods[i];
-      Say(absl::StrCat(i == 0 ? "" : "\n", "Method ", Printable(method, 100),
-                       ", ", i + 1, " of ", uploads.size()));
-      absl::StatusOr<v1::Job> job =
-          client_->Create(uploads[i].spec, uploads[i].inputs, "");
-      if (job.ok()) {
-        PrintJobHeader(*job);
-        job = Follow(*job);
-      }
-      if (job.ok()) {
-        jobs.push_back({method, *job});
-      } else {
-        std::cerr << "rankfold: " << ToProto(job.status()).message() << '\n';
-      }
-      const ExitCode own =
-          job.ok() ? ExitCodeOf(*job) : ExitCodeOf(job.status());
-      if (code == kDone || (code == kTargetMissed && own != kDone)) code = own;
-      if (own == kUnreachable) break;
-    }
-    std::cout << (arguments_.json ? ComparisonJson(jobs)
-                                  : FormatComparison(jobs))
-              << std::flush;
-    return code;
-  }
-
  private:
   struct Upload {
     v1::JobSpec spec;
@@ -177,20 +122,9 @@ class SpecCommands : public Command {
                        arguments_.job_id, " ", StableBytes(upload.spec));
     }
     RETURN_IF_ERROR(Connect(may_be_private));
-    ASSIGN_OR_RETURN(upload.inputs, UploadInputs(upload.spec));
+    ASSIGN_OR_RETURN(upload.inputs,
+                     client_->UploadInputs(upload.spec, SpecFolder()));
     return upload;
-  }
-
-  absl::StatusOr<Client::Inputs> UploadInputs(const v1::JobSpec& spec) {
-    // A spec that comes through a pipe has no folder of its own.
-    const bool piped = arguments_.spec.starts_with("/dev/fd/") ||
-                       arguments_.spec == "/dev/stdin";
-    return client_->UploadInputs(
-        spec, piped ? "" : fs::path(arguments_.spec).parent_path());
-  }
-
-  static void PrintJobHeader(const v1::Job& job) {
-    std::cerr << "Job    " << job.job_id() << '\n' << FormatData(job.plan());
   }
 
   // Keeps a private server's state for that.
@@ -269,8 +203,7 @@ Outcome Dispatch(const Arguments& arguments) {
       {"run", &SpecCommands::Run},
       {"submit", &SpecCommands::Submit},
       {"plan", &SpecCommands::Plan},
-      {"shrink", &SpecCommands::Shrink},
-      {"compare", &SpecCommands::Compare}};
+      {"shrink", &SpecCommands::Shrink}};
   const std::map<std::string, Outcome (ModelCommands::*)()> with_model = {
       {"predict", &ModelCommands::Predict},
       {"evaluate", &ModelCommands::Evaluate},
@@ -282,6 +215,8 @@ Outcome Dispatch(const Arguments& arguments) {
       {"resume", &JobCommands::Resume},     {"delete", &JobCommands::Delete},
       {"download", &JobCommands::Download}, {"report", &JobCommands::Report}};
   const std::string& name = arguments.command;
+  if (name == "compare") return Call(&CompareCommand::Run, arguments);
+  if (name == "sweep") return Call(&SweepCommand::Run, arguments);
   if (with_model.contains(name)) return Call(with_model.at(name), arguments);
   return with_spec.contains(name) ? Call(with_spec.at(name), arguments)
                                   : Call(with_job.at(name), arguments);

@@ -17,6 +17,11 @@
 #include "nlohmann/json.hpp"
 
 namespace rankfold {
+namespace {
+
+constexpr char kSameSize[] = "same_size";
+
+}  // namespace
 
 std::vector<std::string> SplitMethods(std::string_view list, char separator) {
   std::vector<std::string> parts(1);
@@ -52,10 +57,15 @@ absl::StatusOr<v1::JobSpec> SpecUnder(const v1::JobSpec& spec,
   std::vector<std::string> words;
   std::vector<std::string> settings;
   for (const std::string& part : SplitMethods(method, '+')) {
-    (absl::StrContains(part, '=') ? settings : words).emplace_back(part);
+    (absl::StrContains(part, '=') ? settings : words)
+        .emplace_back(part == kSameSize ? "dense" : part);
   }
   ASSIGN_OR_RETURN(v1::JobSpec changed, WithVariant(spec, words));
   return Override(std::move(changed), settings);
+}
+
+bool IsSameSize(const std::string& method) {
+  return std::ranges::count(SplitMethods(method, '+'), kSameSize) > 0;
 }
 
 bool SameFiles(const v1::JobSpec& a, const v1::JobSpec& b) {

@@ -16,6 +16,9 @@ namespace rankfold {
 absl::StatusOr<v1::JobSpec> SpecUnder(const v1::JobSpec& spec,
                                       const std::string& method);
 
+// Whether it has the word for a dense model as small as the entry before.
+bool IsSameSize(const std::string& method);
+
 bool SameFiles(const v1::JobSpec& a, const v1::JobSpec& b);
 
 // Says which entry of --methods an error is about.

@@ -21,25 +21,6 @@
 namespace rankfold {
 namespace {
 
-std::string Align(const Table& table) {
-  std::vector<size_t> widths;
-  for (const auto& row : table) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i < row.size(); ++i) {
-      widths[i] = std::max(widths[i], row[i].size());
-    }
-  }
-  std::string out;
-  for (const auto& row : table) {
-    for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppendFormat(&out, "%-*s", widths[i] + 2, row[i]);
-    }
-    absl::StripTrailingAsciiWhitespace(&out);
-    out += '\n';
-  }
-  return out;
-}
-
 template <typename Names>
 std::string Quoted(const Names& names) {
   return QuoteList({names.begin(), names.end()});
@@ -68,18 +49,6 @@ std::string DescribeSize(const Sizes& size) {
 std::string FormatMetric(const EvalMetric& metric, double value) {
   return absl::StrFormat("%s%.*f%s", metric.before, metric.digits,
                          metric.scale * value, metric.after);
-}
-
-// The figure by which such a model is usually judged, or "-".
-std::string Quality(const v1::Evaluation& evaluation) {
-  std::string quality = "-";
-  for (const EvalMetric& metric : kEvalMetrics) {
-    const std::optional<double> value = metric.In(evaluation);
-    if (value && metric.title != nullptr) {
-      quality = FormatMetric(metric, *value);
-    }
-  }
-  return quality;
 }
 
 std::string DescribeTeacher(const v1::Plan& plan) {
@@ -228,10 +197,40 @@ void AddResult(const v1::Result& result, Table& table) {
 
 }  // namespace
 
+std::string Align(const Table& table) {
+  std::vector<size_t> widths;
+  for (const auto& row : table) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) {
+      widths[i] = std::max(widths[i], row[i].size());
+    }
+  }
+  std::string out;
+  for (const auto& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppendFormat(&out, "%-*s", widths[i] + 2, row[i]);
+    }
+    absl::StripTrailingAsciiWhitespace(&out);
+    out += '\n';
+  }
+  return out;
+}
+
+std::string FormatQuality(const v1::Evaluation& evaluation) {
+  std::string quality = "-";
+  for (const EvalMetric& metric : kEvalMetrics) {
+    const std::optional<double> value = metric.In(evaluation);
+    if (value && metric.title != nullptr) {
+      quality = FormatMetric(metric, *value);
+    }
+  }
+  return quality;
+}
+
 std::string FormatSize(const v1::ModelSize& size) { return DescribeSize(size); }
 
 std::string FormatEvaluation(const v1::Evaluation& evaluation) {
-  std::string out = Quality(evaluation);
+  std::string out = FormatQuality(evaluation);
   out = out == "-" ? "" : out + ", ";
   for (const EvalMetric& metric : kEvalMetrics) {
     const std::optional<double> value = metric.In(evaluation);
@@ -422,11 +421,20 @@ std::string FormatComparison(const std::vector<ComparedJob>& jobs) {
     };
     // An entry that names no method is dense, whatever the spec says.
     const std::string kind(MethodName(job.plan().spec()));
-    const bool named = std::ranges::count(SplitMethods(method, '+'), kind) > 0;
+    const std::vector<std::string> words = SplitMethods(method, '+');
+    std::string name = method;
+    if (std::ranges::count(words, kind) == 0) {
+      name = absl::StrCat(kind, "+", name);
+    }
+    // It is the default for only some methods.
+    if (UsesMuon(job.plan().spec()) && std::ranges::count(words, "muon") == 0) {
+      name += "+muon";
+    }
     table.push_back(
-        {Printable(named ? method : absl::StrCat(kind, "+", method), 100),
+        {Printable(name, 100),
          shown(true, absl::StrFormat("%.4f", result.eval().loss())),
-         job.has_result() ? Quality(result.eval()) : ShortName(job.state()),
+         job.has_result() ? FormatQuality(result.eval())
+                          : ShortName(job.state()),
          shown(result.has_step_seconds(),
                absl::StrFormat("%.1f ms", 1e3 * result.step_seconds())),
          shown(true, absl::StrFormat("%.1f s", result.train_seconds())),
@@ -455,7 +463,7 @@ std::string FormatJobList(const v1::ListJobsResponse& list) {
          absl::StrCat(std::max(job.progress().step(), job.checkpoint().step()),
                       "/", job.plan().total_steps()),
          absl::StrFormat("%.1fx", size.compression_ratio()),
-         Quality(job.result().eval()),
+         FormatQuality(job.result().eval()),
          absl::FormatTime("%Y-%m-%d %H:%M:%S",
                           absl::FromUnixSeconds(job.create_time().seconds()),
                           absl::LocalTimeZone())});

@@ -4,11 +4,17 @@
 #include <string>
 #include <vector>
 
+#include "client/report/class_tables.h"
 #include "rankfold/v1/training_service.pb.h"
 
 // Text for people. Programs should use --json.
 
 namespace rankfold {
+
+std::string Align(const Table& table);
+
+// The figure by which such a model is usually judged, or "-".
+std::string FormatQuality(const v1::Evaluation& evaluation);
 
 // Each is one line, with no ending.
 std::string FormatSize(const v1::ModelSize& size);

@@ -135,7 +135,7 @@ Outcome JobCommands::Report() {
     // First, so that a job that has ended has its whole log.
     ASSIGN_OR_RETURN(history.job, client_->Get(job_id));
     RETURN_IF_ERROR(client_->ReadLog(
-        job_id, [&](const v1::Event& event) { history.Add(event); }));
+        job_id, 0, [&](const v1::Event& event) { history.Add(event); }));
     *jobs.add_jobs() = history.job;
   }
   std::string path = arguments_.out;

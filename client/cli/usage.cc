@@ -11,8 +11,8 @@ namespace rankfold {
 namespace {
 
 constexpr char kFooter[] =
-    "Without a server, `shrink`, `run`, `plan`, `compare`, `predict`,\n"
-    "`evaluate` and `export` use a private one.\n"
+    "Without a server, `shrink`, `run`, `plan`, `compare`, `sweep`,\n"
+    "`predict`, `evaluate` and `export` use a private one.\n"
     "Exit codes: 0 done, 1 job failed, 2 bad input, 3 cancelled, 4 size\n"
     "target missed, 75 server unreachable or full, 77 not permitted.\n"
     "`rankfold COMMAND --help` has options and examples.";
@@ -74,7 +74,9 @@ void AddExamples(CLI::App& app) {
         "model rows.csv --size 2MB --print-spec"}},
       {"submit", {"job.yaml --id first --label team=search"}},
       {"plan", {"job.yaml", "job.yaml --set resources.max_memory=2GiB"}},
-      {"compare", {"job.yaml --methods dense,comera,galore"}},
+      {"compare", {"job.yaml --methods dense,comera,same_size"}},
+      {"sweep",
+       {"job.yaml --set optimizer.learning_rate=1e-3,5e-3 --out best"}},
       {"watch", {"first", "first --json --after 3"}},
       {"wait", {"first"}},
       {"get", {"first --json"}},
@@ -168,6 +170,15 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
       ->type_name("LIST")
       ->allow_extra_args(false)
       ->required();
+  CLI::App* sweep =
+      with_spec("sweep", "Run every combination of settings, and compare them");
+  sweep->get_option("--set")
+      ->description("A key's values, such as training.batch_size=16,64")
+      ->type_name("KEY=A,B,C");
+  sweep
+      ->add_option("--out", arguments.out,
+                   "Where to put a report and the best model of each size")
+      ->type_name("DIR");
   with_job("watch", "Show a job's progress until it ends")
       ->add_option("--after", arguments.after,
                    "Skip the events up to this sequence number");
@@ -236,7 +247,7 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
         ->type_name("DIR")
         ->required();
   }
-  for (CLI::App* command : {run, shrink, download, convert, report}) {
+  for (CLI::App* command : {run, shrink, sweep, download, convert, report}) {
     command->add_flag("--overwrite", arguments.overwrite,
                       "Replace what is at --out, even if it differs");
   }

@@ -27,6 +27,8 @@ constexpr size_t kMostRowsSearched = 4'000'000;
 constexpr int kMostRecordedFiles = 64;
 constexpr double kSelectionShare = 0.1;
 constexpr double kEnoughSelectionRows = 2000;
+// A smaller file cannot spare enough rows to tell when to stop.
+constexpr int kLeastRowsToStopEarly = 2000;
 
 auto LabelOrder(const std::string& label) {
   int64_t number = 0;
@@ -88,6 +90,15 @@ double ShareOfKeys(uint64_t key) { return std::ldexp(key >> 12, -52); }
 
 }  // namespace
 
+bool MayStopEarly(const v1::JobSpec& spec) {
+  const v1::TrainingSpec& training = spec.training();
+  return Trains(spec) && spec.model().pretrained().empty() &&
+         !spec.has_distillation() && spec.task() != v1::TASK_CLICK_PREDICTION &&
+         !training.has_epochs() && !training.has_max_steps() &&
+         !training.has_patience() &&
+         training.keep() == v1::TrainingSpec::KEEP_UNSPECIFIED;
+}
+
 absl::StatusOr<Split> Split::Read(const v1::JobSpec& spec, RowFormat format,
                                   const InputFile& file,
                                   const Scratch& scratch) {
@@ -95,7 +106,9 @@ absl::StatusOr<Split> Split::Read(const v1::JobSpec& spec, RowFormat format,
   ASSIGN_OR_RETURN(auto words, DiskArray<uint32_t>::Create(scratch, "words"));
   Split split(format, std::move(rows), std::move(words));
   split.check_cancelled_ = file.check_cancelled;
-  split.selects_ = KeepsBest(spec) || format.label == RowFormat::Label::kSet;
+  const bool must_select =
+      KeepsBest(spec) || format.label == RowFormat::Label::kSet;
+  split.selects_ = must_select || MayStopEarly(spec);
   const absl::Status read = ForEachRow(spec, format, file, [&](const Row& row) {
                               return split.Add(spec.data(), row);
                             }).status();
@@ -104,6 +117,7 @@ absl::StatusOr<Split> Split::Read(const v1::JobSpec& spec, RowFormat format,
     RETURN_IF_ERROR(CheckLabels(split.uses_, spec.data()));
   }
   RETURN_IF_ERROR(read);
+  if (split.row_count_ < kLeastRowsToStopEarly) split.selects_ = must_select;
   ASSIGN_OR_RETURN(split.rows_, split.row_storage_.Map());
   ASSIGN_OR_RETURN(split.words_, split.word_storage_.Map());
   std::vector<int16_t> ranks(split.uses_.size() + 1);

@@ -21,6 +21,10 @@
 
 namespace rankfold {
 
+// Whether the spec leaves the run's length open, so that the data decides
+// whether it stops early. Never true of a plan's spec.
+bool MayStopEarly(const v1::JobSpec& spec);
+
 // Which rows of the training file are held out. It is decided before any
 // tokenizer is built, so that this learns nothing from them. It follows from
 // the rows' content, and not from their order or a seed.

@@ -14,7 +14,7 @@ constexpr char kWords[] = "model.embed_tokens";
 constexpr char kOutput[] = "lm_head";
 
 Preset LlamaPreset(std::string_view name, int blocks, int width, int heads,
-                   int feed_forward, int rank) {
+                   int feed_forward, int rank, double muon_rate = 0) {
   return {.name = name,
           .blocks = blocks,
           .width = width,
@@ -24,7 +24,8 @@ Preset LlamaPreset(std::string_view name, int blocks, int width, int heads,
           .embedding_rank = rank,
           .learning_rate = 1e-3,
           .embedding_rate_scale = 3,
-          .batch_size = 16};
+          .batch_size = 16,
+          .muon_rate = muon_rate};
 }
 
 NormLayer RmsNorm(std::string name) {
@@ -198,7 +199,7 @@ const Family& LlamaFamily() {
   // But for the first, these are the sizes of the GaLore paper.
   static const auto* const instance =
       new Llama("Llama", /*biases=*/false,
-                {LlamaPreset("llama-tiny", 4, 128, 4, 344, 28),
+                {LlamaPreset("llama-tiny", 4, 128, 4, 344, 28, 5e-3),
                  LlamaPreset("llama-20m", 4, 256, 4, 688, 48),
                  LlamaPreset("llama-60m", 8, 512, 8, 1376, 64),
                  LlamaPreset("llama-100m", 12, 640, 10, 1708, 64)});

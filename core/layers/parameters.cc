@@ -55,10 +55,10 @@ std::optional<at::ScalarType> RestType(v1::Precision precision, Role role) {
 }  // namespace
 
 std::string_view RoleName(Role role) {
-  constexpr std::array<std::string_view, 11> kNames = {
-      "matrices",  "vectors",  "cores",   "embedding_cores",
-      "gates",     "new_head", "factors", "probed",
-      "projected", "folded",   "frozen"};
+  constexpr std::array<std::string_view, 13> kNames = {
+      "matrices",  "vectors", "cores",  "embedding_cores", "gates",
+      "new_head",  "factors", "probed", "muon_matrices",   "muon_cores",
+      "projected", "folded",  "frozen"};
   return kNames.at(static_cast<size_t>(role));
 }
 
@@ -73,6 +73,10 @@ Parameter& Parameters::Add(std::string name, Role role,
     role = Role::kFrozen;
   }
   if (role == Role::kMatrix && name == options_.new_head) role = Role::kNewHead;
+  if ((role == Role::kMatrix || role == Role::kCore) &&
+      options_.unfoldings.contains(name)) {
+    role = role == Role::kCore ? Role::kMuonCore : Role::kMuonMatrix;
+  }
   const at::Tensor exact = value.to(device());
   Parameter& added = all_.emplace_back(Parameter{std::move(name), role, exact});
   // Gates are few, and their steps decide the model's size.
@@ -137,7 +141,7 @@ void Parameters::Pack() {
                            [](Parameter& p) -> at::Tensor& { return p.rest; });
     }
     const auto types =
-        state_types_ ? state_types_(type) : std::vector<at::ScalarType>();
+        state_types_ ? state_types_(role, type) : std::vector<at::ScalarType>();
     for (Parameter* member : members) member->state.resize(types.size());
     for (size_t i = 0; i < types.size(); ++i) {
       group.state.push_back(

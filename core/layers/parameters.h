@@ -34,6 +34,9 @@ enum class Role : uint8_t {
   kFactor,
   // Such a factor that is trained without a gradient buffer.
   kProbed,
+  // What would be kMatrix and kCore, under Muon.
+  kMuonMatrix,
+  kMuonCore,
   // The rest are in no group. A matrix that has an update rule of its own:
   kProjected,
   // One that has no gradient, and that its method adds to between steps:
@@ -48,6 +51,20 @@ std::string_view RoleName(Role role);
 inline bool IsExported(Role role) {
   return role != Role::kGate && role != Role::kFactor && role != Role::kProbed;
 }
+
+inline bool IsMuon(Role role) {
+  return role == Role::kMuonMatrix || role == Role::kMuonCore;
+}
+
+// A tensor as Muon sees it: one factor of a linear layer's matrix.
+struct Unfolding {
+  // Tells the layers apart.
+  int layer = 0;
+  // How many of its first axes are the factor's rows.
+  int row_axes = 1;
+  // The layer's outputs over its inputs.
+  double fan_ratio = 1;
+};
 
 struct Parameter {
   StoredWeights Stored() const { return {value.detach(), rest}; }
@@ -82,13 +99,16 @@ struct ParameterOptions {
   std::function<bool(const std::string&)> is_frozen;
   // The name of the matrix that has the role kNewHead, if there is one.
   std::string new_head;
+  // The matrices and cores that Muon trains, by name.
+  std::map<std::string, Unfolding> unfoldings;
 };
 
 // Owns a model's parameters, their gradients and the state of their training.
 class Parameters {
  public:
   // The types of the state of a parameter whose value has the given type.
-  using StateTypes = std::function<std::vector<at::ScalarType>(at::ScalarType)>;
+  using StateTypes =
+      std::function<std::vector<at::ScalarType>(Role, at::ScalarType)>;
 
   // Values are drawn on the CPU, so they are the same for every device.
   explicit Parameters(int64_t seed, ParameterOptions options = {});
@@ -116,6 +136,9 @@ class Parameters {
 
   at::Device device() const { return options_.device; }
   v1::Precision precision() const { return options_.precision; }
+  const std::map<std::string, Unfolding>& unfoldings() const {
+    return options_.unfoldings;
+  }
   const std::deque<Parameter>& all() const { return all_; }
   const std::vector<ParameterGroup>& groups() const { return groups_; }
   const ParameterGroup& group(Role role) const;

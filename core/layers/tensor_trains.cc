@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "core/layers/autograd.h"
 
@@ -26,6 +27,19 @@ bool IsEmbedding(const v1::LayerPlan& plan) {
 int LeftCores(const v1::LayerPlan& plan) {
   return IsEmbedding(plan) ? (plan.row_modes_size() + 1) / 2
                            : plan.row_modes_size();
+}
+
+// Gives all cores about the same spectral norm, and their product one that does
+// not depend on the order, the ranks or the width.
+double BalancedDeviation(const Shape& shape, const Unfolding& unfolding,
+                         size_t cores) {
+  constexpr double kStartingNorm = 0.5;
+  const int64_t rows = Product(std::span(shape).first(unfolding.row_axes));
+  const int64_t columns = Product(std::span(shape).subspan(unfolding.row_axes));
+  const double norm =
+      kStartingNorm * std::sqrt(std::max(1.0, unfolding.fan_ratio));
+  return std::pow(norm, 1 / static_cast<double>(cores)) /
+         std::sqrt(std::max<int64_t>({rows, columns, 1}));
 }
 
 class TtLinear : public Linear {
@@ -123,10 +137,13 @@ TensorTrains::TensorTrains(const std::vector<v1::LayerPlan>& layers,
     const double share = std::pow(sigma > 0 ? sigma : usual,
                                   1 / static_cast<double>(shapes.size()));
     for (const Shape& shape : shapes) {
+      const std::string name = CoreName(plan.name(), train.cores.size());
+      const auto unfolding = parameters.unfoldings().find(name);
       train.cores.push_back(&parameters.AddNormal(
-          CoreName(plan.name(), train.cores.size()),
-          IsEmbedding(plan) ? Role::kEmbeddingCore : Role::kCore, shape,
-          share / std::sqrt(std::max<int64_t>(shape.back(), 1))));
+          name, IsEmbedding(plan) ? Role::kEmbeddingCore : Role::kCore, shape,
+          unfolding == parameters.unfoldings().end()
+              ? share / std::sqrt(std::max<int64_t>(shape.back(), 1))
+              : BalancedDeviation(shape, unfolding->second, shapes.size())));
     }
   }
   live_ = LiveFlags(ranks).to(parameters.device());

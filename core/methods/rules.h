@@ -57,6 +57,8 @@ class MethodRules {
     bool forward_only = false;
     // Whether it trains and stores tensor trains.
     bool factorises = false;
+    // Whether its matrices or cores get plain gradients, which Muon needs.
+    bool takes_muon = false;
     // How many copies of the exchanged entries exist at once.
     int exchange_copies = 1;
   };
@@ -73,6 +75,11 @@ class MethodRules {
   // AdamW's default rate for a pretrained transformer.
   virtual double FineTuningRate(const v1::JobSpec& spec) const {
     return traits_.fine_tuning_rate;
+  }
+
+  // Whether Muon may be the default.
+  virtual bool PrefersMuon(const v1::MethodSpec& method) const {
+    return traits_.takes_muon;
   }
 
   // The largest acceptable size of the model's file, if the spec has one.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "common/job_states.h"
 #include "kernels/number_formats.h"
 
 namespace rankfold {
@@ -29,6 +30,8 @@ Tensor SumOverPieces(int64_t size, absl::FunctionRef<Tensor(Cut)> work) {
   return sum;
 }
 
+}  // namespace
+
 Tensor Descend(const Entries& entries, const Controls& controls,
                double weight_decay) {
   const StoredWeights& all = entries.weights;
@@ -43,15 +46,13 @@ Tensor Descend(const Entries& entries, const Controls& controls,
   return descent;
 }
 
-}  // namespace
-
 EntryRule::EntryRule(v1::OptimizerSpec spec, v1::Precision precision,
                      const Kernels& kernels)
     : spec_(std::move(spec)), precision_(precision), kernels_(kernels) {}
 
 std::vector<at::ScalarType> EntryRule::StateTypes(
     at::ScalarType weights) const {
-  if (spec_.kind() != v1::OptimizerSpec::KIND_ADAMW) return {};
+  if (!HasAdamMoments(spec_)) return {};
   if (spec_.fp8_moments()) return {at::kByte, at::kByte};
   if (weights != at::kBFloat16) return {weights, weights};
   if (precision_ == v1::PRECISION_BF16_MIXED) return {at::kFloat, at::kFloat};

@@ -61,6 +61,10 @@ class EntryRule {
   const Kernels& kernels_;
 };
 
+// Plain gradient descent, which returns as EntryRule::Apply does.
+at::Tensor Descend(const Entries& entries, const Controls& controls,
+                   double weight_decay);
+
 // The sum of the squares, in FP32 and with no wide copy of the whole.
 at::Tensor SumOfSquares(const at::Tensor& contiguous);
 

@@ -19,7 +19,8 @@ using at::Tensor;
 
 UpdateTerms::Group TermsOf(const ParameterGroup& group,
                            const UpdateTerms& terms) {
-  const auto found = terms.groups.find(group.role);
+  const auto found = terms.groups.find(
+      group.role == Role::kMuonCore ? Role::kCore : group.role);
   UpdateTerms::Group own =
       found == terms.groups.end() ? UpdateTerms::Group() : found->second;
   if (!own.gradients.defined()) own.gradients = group.gradients;
@@ -48,11 +49,17 @@ Optimizer::Optimizer(v1::OptimizerSpec spec, int64_t total_steps,
     }
     return;
   }
-  parameters.RequireState([rule = entry_rule_](at::ScalarType weights) {
-    return rule.StateTypes(weights);
-  });
+  parameters.RequireState(
+      [rule = entry_rule_](Role role, at::ScalarType weights) {
+        std::vector<at::ScalarType> types = rule.StateTypes(weights);
+        // Muon keeps only the momentum.
+        if (IsMuon(role)) types.resize(1);
+        return types;
+      });
   parameters.Pack();
   for (const ParameterGroup& group : parameters.groups()) {
+    if (IsMuon(group.role))
+      muon_.try_emplace(group.role, group.role, parameters);
     ranges_[group.role] = entry_rule_.AddRanges(
         parameters, std::string(RoleName(group.role)), group.values.numel());
   }
@@ -117,6 +124,15 @@ void Optimizer::Update(const UpdateTerms& terms) {
   const Tensor step = step_.to(at::kFloat);
   for (const ParameterGroup& group : parameters_.groups()) {
     UpdateTerms::Group own = TermsOf(group, terms);
+    if (IsMuon(group.role)) {
+      const Tensor direction =
+          muon_.at(group.role)
+              .Direction(scale, DecayOf(group.role), own.penalties);
+      Count(Descend({{group.values, group.rest}, direction},
+                    {rate_, step, rate_.new_ones({})}, 0));
+      group.gradients.zero_();
+      continue;
+    }
     if (group.role == Role::kNewHead) {
       own.rate_scale *= spec_.head_learning_rate() / spec_.learning_rate();
     }

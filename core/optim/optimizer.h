@@ -10,6 +10,7 @@
 
 #include "core/layers/parameters.h"
 #include "core/optim/entry_rule.h"
+#include "core/optim/muon.h"
 #include "core/optim/own_rule.h"
 #include "kernels/kernels.h"
 #include "rankfold/v1/job.pb.h"
@@ -75,6 +76,7 @@ class Optimizer {
   Parameters& parameters_;
   EntryRule entry_rule_;
   std::map<Role, at::Tensor> ranges_;
+  std::map<Role, Muon> muon_;
   // Those that wait for Update.
   std::vector<std::pair<const Parameter*, OwnRule>> adopted_;
   // FP64, because FP32 stops counting at 2^24.

@@ -23,6 +23,9 @@ double UsualRate(const Preset& preset, const v1::JobSpec& spec) {
     case OptimizerSpec::KIND_ADALOMO:
       // Its rate is a share of the weights' size, which starts at 1 / 50.
       return gentle ? 5e-4 : 50 * preset.learning_rate;
+    case OptimizerSpec::KIND_MUON:
+      if (!gentle && preset.muon_rate > 0) return preset.muon_rate;
+      [[fallthrough]];
     default:
       return gentle ? RulesOf(spec).FineTuningRate(spec) : preset.learning_rate;
   }
@@ -31,7 +34,7 @@ double UsualRate(const Preset& preset, const v1::JobSpec& spec) {
 void ResolveRates(const Preset& preset, v1::JobSpec& spec, SpecChecks& checks) {
   OptimizerSpec& optimizer = *spec.mutable_optimizer();
   const bool pretrained = !spec.model().pretrained().empty();
-  const bool adamw = optimizer.kind() == OptimizerSpec::KIND_ADAMW;
+  const bool adamw = HasAdamMoments(optimizer);
   if (pretrained && adamw && Trains(spec) && !preset.rate_suits_pretrained &&
       !optimizer.has_learning_rate()) {
     SET_DEFAULT(optimizer, head_learning_rate, kUsualHeadRate);
@@ -47,7 +50,11 @@ void ResolveRates(const Preset& preset, v1::JobSpec& spec, SpecChecks& checks) {
 
 void ResolveMoments(v1::Precision precision, OptimizerSpec& optimizer,
                     SpecChecks& checks) {
-  if (optimizer.kind() != OptimizerSpec::KIND_ADAMW) {
+  checks.Unused(
+      "optimizer.fp8_moments",
+      optimizer.fp8_moments() && optimizer.kind() == OptimizerSpec::KIND_MUON,
+      "with muon");
+  if (!HasAdamMoments(optimizer)) {
     const std::string when = "with " + ShortName(optimizer.kind());
     checks.Unused("optimizer.beta1", optimizer.has_beta1(), when);
     checks.Unused("optimizer.beta2", optimizer.has_beta2(), when);
@@ -101,6 +108,11 @@ void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
           "matrices, and ",
           MethodName(spec),
           " has its own way to shrink them; use `method: dense`, or adamw"));
+  checks.RefuseIf(
+      UsesMuon(spec) && !RulesOf(spec).traits().takes_muon, "optimizer.kind",
+      absl::StrCat("muon needs the gradients of whole matrices or "
+                   "cores, which ",
+                   MethodName(spec), " lacks; use dense or comera, or adamw"));
   ResolveMoments(spec.precision(), optimizer, checks);
 }
 
@@ -116,12 +128,12 @@ void ResolvePrecision(v1::JobSpec& spec, SpecChecks& checks) {
       "optimizer.weight_decay",
       "changes a weight by less than bf16 can hold; remove it, or use "
       "`precision: collage_plus`");
-  checks.RefuseIf(spec.precision() == v1::PRECISION_COLLAGE_PLUS &&
-                      (spec.optimizer().kind() != OptimizerSpec::KIND_ADAMW ||
-                       spec.optimizer().fp8_moments()),
-                  "precision",
-                  "collage_plus extends adamw's BF16 second moments, and this "
-                  "optimizer has none; use collage_light");
+  checks.RefuseIf(
+      spec.precision() == v1::PRECISION_COLLAGE_PLUS &&
+          (!HasAdamMoments(spec.optimizer()) || spec.optimizer().fp8_moments()),
+      "precision",
+      "collage_plus extends adamw's BF16 second moments, and this "
+      "optimizer has none; use collage_light");
 }
 
 void ResolveMicroBatches(v1::JobSpec& spec, SpecChecks& checks) {
@@ -143,6 +155,17 @@ void ResolveMicroBatches(v1::JobSpec& spec, SpecChecks& checks) {
 }
 
 }  // namespace
+
+void PreferMuon(const Preset& preset, v1::JobSpec& spec) {
+  const OptimizerSpec& optimizer = spec.optimizer();
+  // A rate, a format of the moments or a precision was chosen for AdamW.
+  if (preset.muon_rate > 0 && spec.model().pretrained().empty() &&
+      RulesOf(spec).PrefersMuon(spec.method()) && optimizer.kind() == 0 &&
+      !optimizer.has_learning_rate() && !optimizer.fp8_moments() &&
+      spec.precision() <= v1::PRECISION_FP32) {
+    spec.mutable_optimizer()->set_kind(OptimizerSpec::KIND_MUON);
+  }
+}
 
 void ResolveOptimizer(const Preset& preset, v1::JobSpec& spec,
                       SpecChecks& checks) {

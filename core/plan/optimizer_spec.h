@@ -15,6 +15,10 @@ inline constexpr double kUsualHeadRate = 2e-3;
 void ResolveOptimizer(const Preset& preset, v1::JobSpec& spec,
                       SpecChecks& checks);
 
+// Makes Muon the update rule where it is the default. Call before the method
+// resolves its keys.
+void PreferMuon(const Preset& preset, v1::JobSpec& spec);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_OPTIMIZER_SPEC_H_

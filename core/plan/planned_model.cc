@@ -70,6 +70,13 @@ bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
            graph.IsHeadTensor(name));
 }
 
+bool MuonTrains(const ModelGraph& graph, const v1::Plan& plan,
+                const v1::LayerPlan& layer) {
+  const auto& output = graph.head.output;
+  return UsesMuon(plan.spec()) && Trains(plan.spec()) && !layer.embedding() &&
+         !(output && output->name == layer.name());
+}
+
 std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan) {
   if (!graph.head.output || !plan.spec().optimizer().has_head_learning_rate()) {
     return "";

@@ -36,6 +36,10 @@ v1::Plan CalibrationPlan(v1::Plan plan);
 bool IsFrozen(const ModelGraph& graph, const v1::Plan& plan,
               const std::string& name);
 
+// Whether the layer's matrix or cores take Muon's steps, and not AdamW's.
+bool MuonTrains(const ModelGraph& graph, const v1::Plan& plan,
+                const v1::LayerPlan& layer);
+
 // The name of the tensor that learns at `optimizer.head_learning_rate`, or "".
 std::string NewHeadOf(const ModelGraph& graph, const v1::Plan& plan);
 

@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "common/arithmetic.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
@@ -14,62 +13,13 @@
 #include "core/methods/registry.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/planned_model.h"
+#include "core/plan/run_length.h"
 #include "core/plan/trimming.h"
 #include "core/plan/warm_start.h"
 #include "core/tasks/registry.h"
 
 namespace rankfold {
 namespace {
-
-int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
-  const int usual = TaskOf(spec.task()).traits().epochs;
-  // A small model recovers from a decomposition, and follows a teacher, over
-  // many more steps than fine-tuning takes.
-  const Task& task = TaskOf(spec.task());
-  if ((spec.has_distillation() ||
-       RulesOf(spec).CalibrationTokens(spec.method())) &&
-      LabelsText(task.Head(spec.data(), {}).kind)) {
-    // Augmented copies about double the steps, however many they are.
-    const int64_t least = std::min<int64_t>(
-        usual, CeilDivide(int64_t{2} * usual,
-                          1 + spec.distillation().augmented_copies()));
-    return static_cast<int>(
-        std::clamp<int64_t>(CeilDivide(2000, steps_per_epoch), least, 30));
-  }
-  if (!spec.model().pretrained().empty()) return usual;
-  // From scratch, a few dozen steps learn next to nothing.
-  return static_cast<int>(
-      std::clamp<int64_t>(CeilDivide(100, steps_per_epoch), usual, 10));
-}
-
-absl::Status PlanSteps(v1::Plan& plan) {
-  v1::JobSpec& spec = *plan.mutable_spec();
-  v1::TrainingSpec& training = *spec.mutable_training();
-  const int64_t per_epoch =
-      CeilDivide(plan.data().train_rows(), training.batch_size());
-  if (!training.has_epochs() && !training.has_max_steps()) {
-    training.set_epochs(UsualEpochs(spec, per_epoch));
-  }
-  int64_t steps = training.has_epochs() ? training.epochs() * per_epoch
-                                        : training.max_steps();
-  if (training.has_max_steps()) steps = std::min(steps, training.max_steps());
-  if (steps > kMaxSteps) {
-    return FieldError("training.epochs",
-                      absl::StrCat("makes more than ", FormatCount(kMaxSteps),
-                                   " steps; lower it"));
-  }
-  plan.set_steps_per_epoch(per_epoch);
-  plan.set_total_steps(steps);
-  if (!training.has_eval_every_steps()) {
-    training.set_eval_every_steps(std::min(
-        kMaxSteps, per_epoch * CeilDivide(CeilDivide(steps, per_epoch), 10)));
-  }
-  if (!spec.optimizer().has_warmup_steps()) {
-    spec.mutable_optimizer()->set_warmup_steps(
-        std::min<int64_t>(100, steps / 10));
-  }
-  return absl::OkStatus();
-}
 
 absl::Status PlanLayers(const PlanSources& sources, v1::Plan& plan) {
   ASSIGN_OR_RETURN(std::vector<v1::LayerPlan> layers,

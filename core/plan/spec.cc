@@ -13,6 +13,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "core/data/decoder.h"
+#include "core/data/split.h"
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
 #include "core/plan/optimizer_spec.h"
@@ -226,7 +227,8 @@ void ResolveSelection(v1::JobSpec& spec, SpecChecks& checks) {
   v1::TrainingSpec& training = *spec.mutable_training();
   checks.Known("training.keep",
                v1::TrainingSpec::Keep_IsValid(training.keep()));
-  if (training.keep() == v1::TrainingSpec::KEEP_UNSPECIFIED) {
+  if (training.keep() == v1::TrainingSpec::KEEP_UNSPECIFIED &&
+      !MayStopEarly(spec)) {
     training.set_keep(training.has_patience() ? v1::TrainingSpec::KEEP_BEST
                                               : v1::TrainingSpec::KEEP_LAST);
   }
@@ -332,6 +334,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   ResolveSelection(spec, checks);
   CheckLoss(task.row_format(), spec.training(), checks);
   const MethodRules& method = RulesOf(spec);
+  PreferMuon(*usual.preset, spec);
   method.Resolve(*usual.preset, spec, checks);
   ResolveOptimizer(*usual.preset, spec, checks);
   method.Check(spec, checks);

@@ -19,9 +19,7 @@ BytesPerEntry BytesOf(const v1::JobSpec& spec) {
   if (spec.precision() == v1::PRECISION_COLLAGE_PLUS) bytes = {2, 2, 6};
   // Two bytes, and 16 for each group of 128.
   if (spec.optimizer().fp8_moments()) bytes.moments = 2.125;
-  if (spec.optimizer().kind() != v1::OptimizerSpec::KIND_ADAMW) {
-    bytes.moments = 0;
-  }
+  if (!HasAdamMoments(spec.optimizer())) bytes.moments = 0;
   return bytes;
 }
 
@@ -50,6 +48,11 @@ int64_t StateBytes(const v1::Plan& plan) {
   double bytes = 0;
   for (const v1::LayerPlan& layer : plan.layers()) {
     bytes += CostOfUpdate(plan, layer).state_bytes;
+    // Muon keeps only the first of AdamW's moments.
+    if (MuonTrains(graph, plan, layer)) {
+      bytes -= static_cast<double>(layer.parameters()) *
+               (each.moments - (each.moments < 8 ? 2 : 4));
+    }
   }
   for (const auto& [name, shape] : PlainTensors(graph, plan)) {
     const auto entries = static_cast<double>(Product(shape));
@@ -99,9 +102,14 @@ int64_t PassingEntries(const v1::Plan& plan, const v1::LayerPlan& layer) {
       spec.optimizer().kind() == v1::OptimizerSpec::KIND_ADALOMO;
   int64_t most = (narrow && !layer.embedding() ? 2 * entries : 0) +
                  (adalomo ? 2 * entries : 0);
+  if (UsesMuon(spec) && !layer.embedding()) {
+    // Under BF16 the whole step is formed in FP32, beside its workspace.
+    most = 5 * std::max<int64_t>(entries, 1 << 18) +
+           (narrow ? plan.size().parameters() : 0);
+  }
   // Outside the AdamW kernel, BF16 updates go through whole FP32 copies.
-  if (narrow && (layer.has_update_rank() ||
-                 spec.optimizer().kind() != v1::OptimizerSpec::KIND_ADAMW)) {
+  if (narrow &&
+      (layer.has_update_rank() || !HasAdamMoments(spec.optimizer()))) {
     most = 8 * entries;
   }
   return std::max(most, CostOfUpdate(plan, layer).workspace);

@@ -30,6 +30,8 @@ struct Preset {
   int batch_size;
   // Whether layers of the CoMERA paper's sizes get the paper's modes.
   bool paper_modes;
+  // If positive, Muon at this rate is the default from scratch.
+  double muon_rate;
 };
 
 }  // namespace rankfold

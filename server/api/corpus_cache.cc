@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "common/sha256.h"
 #include "common/status.h"
+#include "core/data/split.h"
 
 namespace rankfold {
 namespace {
@@ -31,7 +32,8 @@ std::string KeyOf(const InputHashes& inputs, const CorpusSources& sources) {
       kReaderVersion, " ", CorpusFooter::kFormatVersion, " ", spec.task(), " ",
       spec.operation(), " ", Sha256Of(StableBytes(sources.hold_out)), " ",
       spec.model().has_positions(), " ", spec.output().trim(), " ",
-      KeepsBest(spec), " ", Sha256Of(spec.distillation().unlabelled()), " ",
+      KeepsBest(spec), MayStopEarly(spec) ? "? " : " ",
+      Sha256Of(spec.distillation().unlabelled()), " ",
       spec.distillation().augmented_copies(), " ",
       Sha256Of(StableBytes(spec.data())));
   for (const auto& [name, path] : sources.paths) {

@@ -17,6 +17,7 @@
 #include "core/data/tokenizer_json.h"
 #include "core/methods/registry.h"
 #include "core/plan/alternatives.h"
+#include "core/plan/data_defaults.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/planner.h"
@@ -293,7 +294,13 @@ absl::StatusOr<InputPaths> JobPlanner::FindData(const PlanCall& call,
 struct JobPlanner::Prepared {
   absl::StatusOr<v1::JobSpec> Resolve(v1::JobSpec spec) const {
     if (max_length) spec.mutable_data()->set_max_length(*max_length);
-    if (pretrained) RETURN_IF_ERROR(FillFromPretrained(*pretrained, spec));
+    if (pretrained) {
+      RETURN_IF_ERROR(FillFromPretrained(*pretrained, spec));
+    } else if (tokenised) {
+      ASSIGN_OR_RETURN(const v1::JobSpec plain, ResolveSpec(spec, defaults));
+      spec = WithDataDefaults(std::move(spec), plain, corpus.info.summary());
+    }
+    if (shape) spec.mutable_model()->MergeFrom(*shape);
     return ResolveSpec(std::move(spec), defaults);
   }
 
@@ -311,6 +318,9 @@ struct JobPlanner::Prepared {
   std::unique_ptr<const Pretrained> pretrained;
   // If the rows have decided it.
   std::optional<int> max_length;
+  // If the size target has decided it.
+  std::optional<v1::ModelSpec> shape;
+  bool tokenised = false;
   internal::HoldOut hold_out;
   v1::JobSpec resolved;
   Corpus corpus;
@@ -365,6 +375,14 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
     ASSIGN_OR_RETURN(prepared.resolved, prepared.Resolve(spec));
     RETURN_IF_ERROR(tokenise());
   }
+  prepared.tokenised = true;
+  prepared.shape = NarrowerShape(
+      spec, prepared.resolved, prepared.corpus.info.summary(),
+      [&](const v1::JobSpec& trial) {
+        const absl::StatusOr<v1::JobSpec> own = prepared.Resolve(trial);
+        return own.ok() && prepared.Plan(*own).ok();
+      });
+  ASSIGN_OR_RETURN(prepared.resolved, prepared.Resolve(spec));
   return prepared;
 }
 

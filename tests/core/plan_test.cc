@@ -60,9 +60,10 @@ TEST(PlanTest, StepsFollowTheShorterLimit) {
     return Must(PlanOf(absl::StrCat("training {", training, "}")))
         .total_steps();
   };
-  EXPECT_EQ(steps("batch_size: 10"), 3 * 100);
-  EXPECT_EQ(steps(""), 7 * 16);
-  EXPECT_EQ(steps("batch_size: 500"), 10 * 2);
+  EXPECT_EQ(steps("batch_size: 1"), 2 * 1000);
+  EXPECT_EQ(steps("batch_size: 10"), 15 * 100);
+  EXPECT_EQ(steps(""), 20 * 16);
+  EXPECT_EQ(steps("batch_size: 500"), 20 * 2);
   EXPECT_EQ(steps("max_steps: 500"), 500);
   EXPECT_EQ(steps("max_steps: 500 epochs: 2"), 32);
   EXPECT_EQ(steps("max_steps: 5 epochs: 2"), 5);
@@ -90,7 +91,7 @@ TEST(PlanTest, ThePapersRuleIsChosenByItsNameOrItsKeys) {
 
 TEST(PlanTest, WarnsOfAWarmUpLongerThanTheRun) {
   EXPECT_THAT(Must(PlanOf("")).warnings(), testing::IsEmpty());
-  EXPECT_THAT(Must(PlanOf("optimizer { warmup_steps: 113 }")).warnings(),
+  EXPECT_THAT(Must(PlanOf("optimizer { warmup_steps: 321 }")).warnings(),
               ElementsAre(testing::HasSubstr("never reaches its peak")));
 }
 

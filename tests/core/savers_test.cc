@@ -50,7 +50,8 @@ TEST(SaversTest, EachPrecisionHasItsBytesPerParameter) {
                                          {"COLLAGE_LIGHT", 10},
                                          {"COLLAGE_PLUS", 12}}) {
     const v1::Plan plan =
-        SmallLlama(absl::StrCat("method { dense {} } precision: PRECISION_",
+        SmallLlama(absl::StrCat("method { dense {} } optimizer { kind: "
+                                "KIND_ADAMW } precision: PRECISION_",
                                 precision, " ", kShortRun));
     Learner learner(TaskRecipe(plan), FusedKernels());
     TrainSmall(plan, SmallCorpus(8, 0, plan), learner, 0, 1);

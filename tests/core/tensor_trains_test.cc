@@ -60,7 +60,7 @@ struct Subject {
       }
     }
     parameters.RequireState(
-        [](at::ScalarType type) { return std::vector{type, type}; });
+        [](Role, at::ScalarType type) { return std::vector{type, type}; });
     parameters.Pack();
   }
 

@@ -36,6 +36,7 @@ METHODS = {
         "resources.threads=2",
     ],
     "adalomo": ["method=dense", "optimizer.kind=adalomo"],
+    "muon": ["method={comera: {max_rank: 8}}", "optimizer.kind=muon"],
     "low_rank_ipa": ["method={low_rank_ipa: {rank: 4, redraw_every_steps: 6}}"],
     "low_rank_lr": [
         "method={low_rank_lr: {redraw_every_steps: 6}}",

@@ -24,6 +24,7 @@ JOBS = (
     "masked-dense",
     "llama-comera",
     "llama-adalomo",
+    "llama-muon",
     "clicks-comera",
     "clicks-lora",
     "prompt-forward-only",

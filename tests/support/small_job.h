@@ -116,7 +116,11 @@ inline std::vector<std::string> Savers() {
           "PRECISION_COLLAGE_PLUS",
       lte,
       lte + "precision: PRECISION_BF16_MIXED",
-      "method { lora { rank: 3 } } precision: PRECISION_COLLAGE_LIGHT"};
+      "method { lora { rank: 3 } } precision: PRECISION_COLLAGE_LIGHT",
+      dense + "optimizer { kind: KIND_MUON weight_decay: 0.1 }",
+      dense + "precision: PRECISION_COLLAGE_PLUS optimizer { kind: KIND_MUON }",
+      "method { comera { max_rank: 4 } } precision: PRECISION_BF16_MIXED "
+      "optimizer { kind: KIND_MUON }"};
 }
 
 // Each of those with a model: all with each, or with `sparse` only with one.

@@ -51,7 +51,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "serving": (serving.run, "shrunk models in ONNX Runtime against MiniLM; half an hour"),
     "tasks": (tasks.run, "tagging, several labels and instructions, on real data; an hour"),
     "mnli": (mnli.run, "the paper's encoder at four sizes, against a dense run; an hour or two"),
-    "defaults": (defaults.run, "the default settings on six data sets, with three seeds"),
+    "defaults": (defaults.run, "from scratch on seven data sets, beside dense models; 90 minutes"),
     "precision": (precision.run, "llama-60m under each precision, and against PyTorch's autocast"),
     "optimizer": (program("optimizer_step"), "COLLAGE's kernel against PyTorch"),
     "galore": (methods.galore, "CoMERA against GaLore"),
@@ -79,7 +79,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", help="for those with several parts: some of them")
     parser.add_argument("--folder", type=Path, help="keep the jobs' files here")
     parser.add_argument("--against", type=Path, help="for builds: the other one's programs")
-    parser.add_argument("--seeds", type=int, default=3, help="for shrink and tasks: runs of a job")
+    parser.add_argument("--seeds", type=int, default=3, help="for those of quality: runs of a job")
     arguments = parser.parse_args()
     if arguments.steps < 3:
         parser.error("--steps must be at least 3, because two are warm-up")

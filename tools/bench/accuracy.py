@@ -31,6 +31,12 @@ GOAL = 0.8
 EVERY = 100
 SEEDS = (1, 2, 3)
 GROUPS = 3
+# Both sides get the same model and update rule.
+LIKE_THE_BASELINE = (
+    "model={pooling: first_token, dropout: 0.1}",
+    "optimizer.kind=adamw",
+    "training.epochs=4",
+)
 
 
 def train_dense(folder: Path, seed: int) -> Figures:
@@ -121,6 +127,7 @@ def run(folder: Path, arguments: argparse.Namespace) -> bool:
     spec = folder / "sst2.yaml"
     spec.write_text((ROOT / "examples" / spec.name).read_text())
     settings = [f"resources={json.dumps({'device': 'cpu', 'threads': arguments.threads})}"]
+    settings += LIKE_THE_BASELINE
     plan = plan_of(spec, *settings, "method=dense")
     (folder / "plan.json").write_text(json.dumps(plan))
     print_heading(f"sst2.yaml, until {GOAL:.0%} of the dev set is right", plan["spec"])

@@ -17,12 +17,16 @@ namespace {
 
 constexpr char kSpeedupField[] = "method.comera.target_speedup";
 
+bool FollowsPaper(const v1::ComeraSpec& comera) {
+  return comera.rank_control() == v1::ComeraSpec::RANK_CONTROL_PAPER ||
+         comera.has_size_penalty() || comera.has_gate_learning_rate();
+}
+
 void ResolveRankControl(v1::ComeraSpec& comera, SpecChecks& checks) {
   checks.Known("method.comera.rank_control",
                v1::ComeraSpec::RankControl_IsValid(comera.rank_control()));
   if (comera.rank_control() == 0) {
-    comera.set_rank_control(comera.has_size_penalty() ||
-                                    comera.has_gate_learning_rate()
+    comera.set_rank_control(FollowsPaper(comera)
                                 ? v1::ComeraSpec::RANK_CONTROL_PAPER
                                 : v1::ComeraSpec::RANK_CONTROL_SALIENCY);
   }
@@ -128,7 +132,7 @@ absl::Status CheckTarget(const ModelGraph& graph, v1::Plan& plan) {
 
 class ComeraMethodRules : public MethodRules {
  public:
-  ComeraMethodRules() : MethodRules({.factorises = true}) {}
+  ComeraMethodRules() : MethodRules({.factorises = true, .takes_muon = true}) {}
 
   void AdaptToPretrained(const Pretrained& model, HeadKind head,
                          v1::JobSpec& spec) const override {
@@ -165,6 +169,10 @@ class ComeraMethodRules : public MethodRules {
                       usual, 1e-3);
   }
 
+  bool PrefersMuon(const v1::MethodSpec& method) const override {
+    return !FollowsPaper(method.comera());
+  }
+
   std::optional<int64_t> TargetBytes(
       const v1::MethodSpec& method) const override {
     if (!method.comera().has_target_bytes()) return std::nullopt;
@@ -188,7 +196,11 @@ class ComeraMethodRules : public MethodRules {
     v1::ComeraSpec& comera = *spec.mutable_method()->mutable_comera();
     ResolveRanks(preset, spec, checks);
     ResolveRankControl(comera, checks);
-    SET_DEFAULT(comera, embedding_rate_scale, preset.embedding_rate_scale);
+    // Muon's learning rate is itself several times AdamW's.
+    const bool higher = UsesMuon(spec) && preset.muon_rate > 0;
+    SET_DEFAULT(comera, embedding_rate_scale,
+                higher ? std::min(3.0, preset.embedding_rate_scale)
+                       : preset.embedding_rate_scale);
     checks.Real("method.comera.embedding_rate_scale",
                 comera.embedding_rate_scale(), kTiny, 1000);
     if (comera.has_target_bytes()) {

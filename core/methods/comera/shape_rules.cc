@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "common/job_states.h"
 #include "common/status.h"
 #include "core/methods/common/layer_patterns.h"
 #include "core/schema/arithmetic.h"
@@ -19,6 +20,7 @@ constexpr double kHeadroom = 1.6;
 // Two plain factors are not worth having below these ranks.
 constexpr int kLeastPlainRank = 8;
 constexpr int kLeastTableRank = 12;
+constexpr int64_t kMostPlainIds = 50'000;
 
 // Returns "" for a matrix that is to be tensorised.
 std::string WhyDense(const Matrix& matrix, const v1::ComeraSpec& comera,
@@ -44,10 +46,37 @@ struct Start {
   // Whether a rank is lowered until the cores are smaller than their matrix.
   // A layer that stayed dense could not be pruned.
   bool always_factorises = false;
+  // Whether a linear layer gets two plain factors if they are not much larger.
+  bool prefers_plain = false;
+  // The same for a table with at most this many rows.
+  int64_t most_plain_rows = 0;
 };
+
+// Two factors train to a lower loss than more cores with as many entries.
+bool IsBetterPlain(const Matrix& matrix, const ShapeOptions& options) {
+  constexpr double kMostGrowth = 1.25;
+  const v1::LayerPlan train =
+      PlanTt(matrix.name, matrix.rows, matrix.columns, options);
+  if (train.format() == v1::LayerPlan::FORMAT_DENSE) return true;
+  int64_t entries = 0;
+  for (const Shape& core : CoreShapes(train, train.ranks())) {
+    entries += Product(core);
+  }
+  return static_cast<double>(options.max_rank *
+                             (matrix.rows + matrix.columns)) <=
+         kMostGrowth * static_cast<double>(entries);
+}
 
 v1::LayerPlan Tensorise(const Matrix& matrix, const Start& start) {
   ShapeOptions options = matrix.embedding ? start.embedding : start.linear;
+  if (start.prefers_plain && !matrix.embedding &&
+      IsBetterPlain(matrix, options)) {
+    options.order = 1;
+    options.paper_modes = false;
+  }
+  if (matrix.embedding && matrix.rows <= start.most_plain_rows) {
+    options.order = 1;
+  }
   if (start.share && options.max_rank == 0) {
     const auto rows = static_cast<double>(matrix.rows);
     const auto columns = static_cast<double>(matrix.columns);
@@ -111,13 +140,27 @@ class ShapePlanner {
   Start FromSpec() const {
     const Preset& preset = sources_.preset;
     if (!NeedsPlainFactors()) {
-      return {Options(comera_.has_max_rank() ? comera_.max_rank()
-                                             : preset.linear_rank,
-                      0),
-              Options(comera_.has_embedding_max_rank()
-                          ? comera_.embedding_max_rank()
-                          : preset.embedding_rank,
-                      0)};
+      Start start{Options(comera_.has_max_rank() ? comera_.max_rank()
+                                                 : preset.linear_rank,
+                          0),
+                  Options(comera_.has_embedding_max_rank()
+                              ? comera_.embedding_max_rank()
+                              : preset.embedding_rank,
+                          0)};
+      const double kept =
+          comera_.has_target_bytes()
+              ? std::min(1.0, static_cast<double>(comera_.target_bytes()) /
+                                  BytesAt(start))
+              : comera_.target_ratio();
+      start.prefers_plain = UsesMuon(spec_) && !comera_.has_order() &&
+                            kept * start.linear.max_rank >= kLeastPlainRank;
+      // In a tensor train, unrelated ids share their parameters.
+      if (body_ == nullptr && !comera_.has_order() &&
+          !comera_.has_target_bytes() && sources_.pretrained == nullptr &&
+          2 * start.embedding.max_rank <= spec_.model().width()) {
+        start.most_plain_rows = kMostPlainIds;
+      }
+      return start;
     }
     const bool language_model =
         body_ != nullptr && (body_->causal || !sources_.graph.head.output);

@@ -8,7 +8,8 @@ namespace {
 
 class DenseMethodRules : public MethodRules {
  public:
-  DenseMethodRules() : MethodRules({.plain_updates = true}) {}
+  DenseMethodRules()
+      : MethodRules({.plain_updates = true, .takes_muon = true}) {}
 
   // BERT's usual rate at BERT's width. A narrower model takes a higher one.
   double FineTuningRate(const v1::JobSpec& spec) const override {
