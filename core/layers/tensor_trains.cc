@@ -18,9 +18,17 @@ using Train = TensorTrains::Train;
 
 // The paper's 1 would drown the position embeddings.
 constexpr double kEmbeddingSigma = 0.05;
+// Each id has entries of its own, which stay noise if it is rare.
+constexpr double kPlainTableSigma = 0.02;
 
 bool IsEmbedding(const v1::LayerPlan& plan) {
   return plan.format() == v1::LayerPlan::FORMAT_TTM;
+}
+
+// Of the entries of the cores' product.
+double UsualSigma(const v1::LayerPlan& plan) {
+  if (!IsEmbedding(plan)) return 1 / std::sqrt(plan.rows() + plan.columns());
+  return IsPlainTable(plan) ? kPlainTableSigma : kEmbeddingSigma;
 }
 
 // The number of cores in the left half.
@@ -130,11 +138,8 @@ TensorTrains::TensorTrains(const std::vector<v1::LayerPlan>& layers,
     Train& train = trains_.emplace_back(
         Train{.plan = plan, .first_bond = std::ssize(ranks)});
     ranks.insert(ranks.end(), plan.ranks().begin(), plan.ranks().end());
-    const double usual = IsEmbedding(plan)
-                             ? kEmbeddingSigma
-                             : 1 / std::sqrt(plan.rows() + plan.columns());
     const std::vector<Shape> shapes = CoreShapes(plan, plan.ranks());
-    const double share = std::pow(sigma > 0 ? sigma : usual,
+    const double share = std::pow(sigma > 0 ? sigma : UsualSigma(plan),
                                   1 / static_cast<double>(shapes.size()));
     for (const Shape& shape : shapes) {
       const std::string name = CoreName(plan.name(), train.cores.size());

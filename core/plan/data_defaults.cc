@@ -44,6 +44,22 @@ void WeighRareLabels(const v1::DataSummary& data, v1::TrainingSpec& training) {
   }
 }
 
+bool AreShort(const v1::DataSummary& data) {
+  constexpr int kMostTokens = 32;
+  return data.train_tokens() <= kMostTokens * data.train_rows();
+}
+
+// The power of two below `rows`, within the bounds.
+void SetBatch(const v1::JobSpec& resolved, int64_t rows, int64_t least,
+              int64_t most, v1::TrainingSpec& training) {
+  if (training.has_batch_size() || training.has_micro_batch_size() ||
+      resolved.resources().replicas() > least) {
+    return;
+  }
+  training.set_batch_size(static_cast<int>(std::clamp(
+      static_cast<int64_t>(std::bit_floor<uint64_t>(rows)), least, most)));
+}
+
 void ForLabelledTexts(const v1::JobSpec& resolved, const v1::DataSummary& data,
                       v1::JobSpec& spec) {
   constexpr int64_t kFewTokens = 2'000'000;
@@ -52,30 +68,25 @@ void ForLabelledTexts(const v1::JobSpec& resolved, const v1::DataSummary& data,
   if (model.pooling() == 0 && RulesOf(resolved).traits().factorises) {
     model.set_pooling(v1::ModelSpec::POOLING_MEAN);
   }
-  if (data.train_tokens() > kFewTokens || resolved.has_distillation()) return;
+  if (resolved.has_distillation()) return;
+  // A few short texts say too little about a matrix to orthogonalise.
+  if (UsesMuon(resolved) && AreShort(data)) {
+    SetBatch(resolved, data.train_rows() / 256,
+             resolved.training().batch_size(), 256, *spec.mutable_training());
+  }
+  if (data.train_tokens() > kFewTokens) return;
   SET_DEFAULT(model, dropout, 0.3);
   if (UsesMuon(resolved) && resolved.precision() == v1::PRECISION_FP32) {
     SET_DEFAULT(*spec.mutable_optimizer(), weight_decay, 0.1);
   }
 }
 
-// Little data makes more steps in smaller batches.
-void LowerBatch(const v1::JobSpec& resolved, int64_t rows, int64_t least,
-                v1::TrainingSpec& training) {
-  if (training.has_batch_size() || training.has_micro_batch_size() ||
-      resolved.resources().replicas() > least) {
-    return;
-  }
-  training.set_batch_size(static_cast<int>(
-      std::clamp<int64_t>(static_cast<int64_t>(std::bit_floor<uint64_t>(rows)),
-                          least, resolved.training().batch_size())));
-}
-
 void ForMaskedTokens(const v1::JobSpec& resolved, const v1::DataSummary& data,
                      v1::JobSpec& spec) {
   // The masks are noise enough.
   SET_DEFAULT(*spec.mutable_model(), dropout, 0);
-  LowerBatch(resolved, data.train_rows() / 1024, 16, *spec.mutable_training());
+  SetBatch(resolved, data.train_rows() / 1024, 16,
+           resolved.training().batch_size(), *spec.mutable_training());
 }
 
 // In a second pass, the model would learn its rare ids by heart. So it makes
@@ -93,9 +104,14 @@ void ForManyIds(const v1::JobSpec& resolved, const v1::DataSummary& data,
     return;
   }
   training.set_epochs(1);
-  LowerBatch(resolved, data.train_rows() / kSteps, kLeastBatch, training);
-  if (resolved.optimizer().kind() == v1::OptimizerSpec::KIND_ADAMW) {
-    SET_DEFAULT(*spec.mutable_optimizer(), learning_rate, 3e-3);
+  const int64_t usual = resolved.training().batch_size();
+  SetBatch(resolved, data.train_rows() / kSteps, kLeastBatch, usual, training);
+  if (resolved.optimizer().kind() != v1::OptimizerSpec::KIND_ADAMW) return;
+  SET_DEFAULT(*spec.mutable_optimizer(), learning_rate, 3e-3);
+  // Over a longer run, it would erase an id before its next row.
+  if (data.train_rows() <= kSteps * usual &&
+      resolved.precision() == v1::PRECISION_FP32) {
+    SET_DEFAULT(*spec.mutable_optimizer(), weight_decay, 0.3);
   }
 }
 
@@ -124,7 +140,6 @@ std::optional<v1::ModelSpec> NarrowerShape(
   // Of the target, for what no rank can shrink: positions, norms and the head.
   constexpr double kFixedShare = 0.65;
   constexpr int kLeastWidth = 32;
-  constexpr int kShortText = 32;
   const v1::ModelSpec& model = written.model();
   const v1::ModelSpec& usual = resolved.model();
   if (!written.method().comera().has_target_bytes() || !usual.has_blocks() ||
@@ -142,8 +157,7 @@ std::optional<v1::ModelSpec> NarrowerShape(
     shape.emplace().set_width(width);
     shape->set_feed_forward(usual.feed_forward() * width / usual.width());
     // On short texts, one block beats two that are narrower.
-    if (HeadKindOf(resolved) == HeadKind::kSequence &&
-        data.train_tokens() <= kShortText * data.train_rows()) {
+    if (HeadKindOf(resolved) == HeadKind::kSequence && AreShort(data)) {
       shape->set_blocks(1);
     }
     trial.mutable_model()->MergeFrom(*shape);

@@ -25,12 +25,14 @@ struct FromScratch {
   int least_epochs, most_epochs;
 };
 
-FromScratch RunFromScratch(HeadKind head) {
+FromScratch RunFromScratch(HeadKind head, int batch_size) {
   // A click model learns its ids by heart in a few passes.
   if (head == HeadKind::kTabular) return {100, 2, 10};
   // Only a seventh of its tokens are targets.
   if (head == HeadKind::kMaskedLm) return {5000, 3, 40};
-  if (head == HeadKind::kSequence) return {1500, 2, 20};
+  // A classifier overfits by the rows that it has seen, whatever its batch.
+  if (head == HeadKind::kSequence)
+    return {1500 * 64 / std::max(64, batch_size), 3, 20};
   return {1500, 3, 20};
 }
 
@@ -50,7 +52,8 @@ int UsualEpochs(const v1::JobSpec& spec, int64_t steps_per_epoch) {
         std::clamp<int64_t>(CeilDivide(2000, steps_per_epoch), least, 30));
   }
   if (!spec.model().pretrained().empty()) return usual;
-  const FromScratch run = RunFromScratch(task.Head(spec.data(), {}).kind);
+  const FromScratch run = RunFromScratch(task.Head(spec.data(), {}).kind,
+                                         spec.training().batch_size());
   return static_cast<int>(
       std::clamp<int64_t>(CeilDivide(run.steps, steps_per_epoch),
                           run.least_epochs, run.most_epochs));

@@ -60,7 +60,7 @@ TEST(PlanTest, StepsFollowTheShorterLimit) {
     return Must(PlanOf(absl::StrCat("training {", training, "}")))
         .total_steps();
   };
-  EXPECT_EQ(steps("batch_size: 1"), 2 * 1000);
+  EXPECT_EQ(steps("batch_size: 1"), 3 * 1000);
   EXPECT_EQ(steps("batch_size: 10"), 15 * 100);
   EXPECT_EQ(steps(""), 20 * 16);
   EXPECT_EQ(steps("batch_size: 500"), 20 * 2);

@@ -99,3 +99,12 @@ def test_a_click_model_sees_its_rare_ids_once(shared, tmp_path):
     for rows, epochs in ((6000, 1), (40_000, 2)):
         write_clicks(tmp_path / "clicks.csv", rows, seed=1)
         assert shared.json("plan", spec)["spec"]["training"]["epochs"] == epochs
+
+
+@pytest.mark.parametrize(("rows", "batch"), [(20_000, 64), (40_000, 128), (70_000, 256)])
+def test_many_short_texts_come_in_larger_batches(shared, tmp_path, rows, batch):
+    lines = (f"order {i} came {('late', 'early')[i % 2]},{i % 2}\n" for i in range(rows))
+    (tmp_path / "rows.csv").write_text("text,label\n" + "".join(lines))
+    data = {"train": "rows.csv", "eval": "rows.csv"}
+    spec = write_spec(tmp_path, task="text_classification", data=data)
+    assert shared.json("plan", spec)["spec"]["training"]["batch_size"] == batch
