@@ -31,6 +31,7 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
         "bf16": {"gradient_norm", "descent"},
         "comera+collage_plus": {"gradient_norm", "descent"},
         "comera+training.activations=fp8": {"gradient_norm"},
+        "adamw": {"gradient_norm"},
         "adalomo": set(),
         "fp8_moments+recompute+training.micro_batch_size=12": {"gradient_norm"},
         "low_rank_ipa+optimal": {"gradient_norm", "changes", "change_ratio"},
@@ -51,7 +52,9 @@ def test_compare_runs_each_method_and_each_streams_its_own_figures(service, plai
             progress["memory"][f"{key}_bytes"] for key in ("weights", "gradients", "optimizer")
         )
         held[run["method"]] = sum(parts) / result["parameters"]
-    assert (held["dense"], held["bf16"]) == (16, 8)
+    assert (held["adamw"], held["bf16"]) == (16, 8)
+    # Muon keeps one moment.
+    assert 12 < held["dense"] < 16
     assert 4 < held["adalomo"] < 4.2
 
 

@@ -30,7 +30,8 @@ def write_texts(folder, task="text_classification", shuffled=False, **counts):
 
 def test_a_run_stops_when_it_only_learns_its_rows_by_heart(service, tmp_path):
     spec = write_texts(tmp_path, shuffled=True, python=1500, prose=1500)
-    service.run("submit", spec, "--id=noise", *sets("model={width: 32, feed_forward: 64}"))
+    small = sets("model={width: 32, feed_forward: 64}", "method=dense")
+    service.run("submit", spec, "--id=noise", *small)
     job = service.json("wait", "noise")
     assert job["plan"]["spec"]["training"]["keep"] == "best"
     assert all_of("evaluation", service.events("noise"))
