@@ -96,6 +96,11 @@ absl::StatusOr<v1::Job> Client::CallApply(v1::ApplyModelRequest first,
     while (!response.has_job()) {
       if (!stream.Read(&response)) return StreamEnded();
       outage_ = absl::InfiniteFuture();
+      // The rest of the lines must not come from a later one.
+      if (!response.checkpoint().empty()) {
+        first.mutable_spec()->mutable_model()->set_pretrained(
+            response.checkpoint());
+      }
       text += response.predictions();
       const std::string_view lines(text.data(), text.rfind('\n') + 1);
       if (lines.empty()) continue;
@@ -120,6 +125,13 @@ absl::StatusOr<v1::Job> Client::CallApply(v1::ApplyModelRequest first,
     return gave_up || theirs.ok() ? own : theirs;
   }));
   return job;
+}
+
+absl::StatusOr<v1::Job> Client::DownloadCheckpoint(const std::string& name,
+                                                   const Outputs& outputs) {
+  v1::ApplyModelRequest request;
+  request.set_checkpoint(name);
+  return CallApply(request, {}, outputs);
 }
 
 absl::StatusOr<v1::Job> Client::Apply(const v1::JobSpec& spec,

@@ -37,6 +37,11 @@ bool IsCertificateFault(const absl::Status& status) {
       });
 }
 
+// Chosen here, so that a retry finds the job of a lost reply.
+std::string IdOrRandom(const std::string& job_id) {
+  return job_id.empty() ? "job-" + RandomHex(6) : job_id;
+}
+
 absl::StatusOr<std::string> HashInput(const fs::path& path) {
   std::error_code error;
   const auto size = fs::file_size(path, error);
@@ -193,9 +198,10 @@ absl::Status Client::AddModel(const std::string& model,
     return check_model(model, own);
   };
   ASSIGN_OR_RETURN(
-      const ModelFiles files,
+      const LocalModel found,
       FindModelFiles(model, directory, options_.notify_download, check));
-  RETURN_IF_ERROR(add(files));
+  RETURN_IF_ERROR(add(found.files));
+  own[absl::StrCat(model, kOriginSuffix)] = found.origin;
   inputs.insert(own.begin(), own.end());
   return absl::OkStatus();
 }
@@ -337,8 +343,7 @@ absl::StatusOr<v1::Job> Client::Create(const v1::JobSpec& spec,
   v1::CreateJobRequest request;
   *request.mutable_spec() = spec;
   *request.mutable_inputs() = inputs;
-  // Chosen here, so that a retry finds the job of a lost reply.
-  request.set_job_id(job_id.empty() ? "job-" + RandomHex(6) : job_id);
+  request.set_job_id(IdOrRandom(job_id));
   return CallWithInputs(&Stub::CreateJob, request);
 }
 
@@ -363,12 +368,21 @@ absl::StatusOr<v1::Job> Client::Pause(const std::string& job_id) {
   return CallWithId(&Stub::PauseJob, job_id);
 }
 
-absl::StatusOr<v1::Job> Client::Resume(const std::string& job_id,
-                                       std::optional<int> replicas) {
-  v1::ResumeJobRequest request;
-  request.set_job_id(job_id);
-  if (replicas) request.set_replicas(*replicas);
+absl::StatusOr<v1::Job> Client::Resume(const std::string& job_id) {
+  return CallWithId(&Stub::ResumeJob, job_id);
+}
+
+absl::StatusOr<v1::Job> Client::Resume(const v1::ResumeJobRequest& request) {
   return Call(&Stub::ResumeJob, request);
+}
+
+absl::StatusOr<v1::Job> Client::Extend(v1::ExtendJobRequest request) {
+  request.set_new_job_id(IdOrRandom(request.new_job_id()));
+  return Call(&Stub::ExtendJob, request);
+}
+
+absl::StatusOr<v1::Job> Client::Share(const v1::ShareJobRequest& request) {
+  return Call(&Stub::ShareJob, request);
 }
 
 absl::StatusOr<v1::Job> Client::Delete(const std::string& job_id) {

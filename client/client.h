@@ -6,7 +6,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -64,6 +63,10 @@ class Client {
                                 const std::filesystem::path& directory,
                                 const Outputs& outputs);
 
+  // Passes the model of `job:ID` or `job:ID@STEP` to `outputs`, as an export's.
+  absl::StatusOr<v1::Job> DownloadCheckpoint(const std::string& name,
+                                             const Outputs& outputs);
+
   absl::StatusOr<v1::Plan> Validate(const v1::JobSpec& spec,
                                     const Inputs& inputs);
   // An empty `job_id` gets a random one.
@@ -72,8 +75,11 @@ class Client {
   absl::StatusOr<v1::Job> Get(const std::string& job_id);
   absl::StatusOr<v1::Job> Cancel(const std::string& job_id);
   absl::StatusOr<v1::Job> Pause(const std::string& job_id);
-  absl::StatusOr<v1::Job> Resume(const std::string& job_id,
-                                 std::optional<int> replicas);
+  absl::StatusOr<v1::Job> Resume(const std::string& job_id);
+  absl::StatusOr<v1::Job> Resume(const v1::ResumeJobRequest& request);
+  // An empty `new_job_id` gets a random one.
+  absl::StatusOr<v1::Job> Extend(v1::ExtendJobRequest request);
+  absl::StatusOr<v1::Job> Share(const v1::ShareJobRequest& request);
   absl::StatusOr<v1::Job> Delete(const std::string& job_id);
 
   // The newest `count` jobs that pass the request's filters, from as many pages

@@ -23,6 +23,8 @@ class HubModel {
   // Settles on one commit, so that all files come from it.
   static absl::StatusOr<HubModel> Open(const std::string& name, Notify notify);
 
+  const std::string& commit() const { return commit_; }
+
   // Where the file is in the cache, or nothing if the model has no such file.
   absl::StatusOr<std::optional<std::filesystem::path>> Get(
       const std::string& file) const;

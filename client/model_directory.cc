@@ -32,17 +32,20 @@ namespace fs = std::filesystem;
 // the new files' hashes.
 constexpr char kSwapMarker[] = ".rankfold-incomplete";
 constexpr char kStagingPrefix[] = ".rankfold-download-";
+constexpr char kCardFile[] = "README.md";
 constexpr char kWeightsFile[] = "model.safetensors";
 
 // What a result.json says of the files beside it.
 struct Manifest {
   bool HasModel() const {
-    return files.contains(kWeightsFile) || files.contains(kOnnxFile);
+    return files.contains(kWeightsFile) || files.contains(kOnnxFile) ||
+           files.contains(kPeftWeightsFile);
   }
 
   std::string job_id;
   // The hashes, by name.
   std::map<std::string, std::string> files;
+  std::string card;
 };
 
 absl::Status BadDirectory(std::string_view problem) {
@@ -62,7 +65,7 @@ absl::Status CheckWritable(const fs::path& directory) {
 }
 
 Manifest ManifestOf(const v1::Result& result) {
-  Manifest manifest{result.job_id()};
+  Manifest manifest{.job_id = result.job_id(), .card = result.model_card()};
   for (const auto& [name, file] : result.files()) {
     manifest.files[name] = file.sha256();
   }
@@ -75,7 +78,8 @@ Manifest ReadManifest(const fs::path& directory) {
   if (std::error_code ignored; !fs::is_regular_file(path, ignored)) return {};
   const auto read = [](const Json& result) -> absl::StatusOr<Manifest> {
     if (!result.contains("dense_parameters")) return Manifest();
-    Manifest manifest{ValueOr<std::string>(result, "job_id", "")};
+    Manifest manifest{.job_id = ValueOr<std::string>(result, "job_id", ""),
+                      .card = ValueOr<std::string>(result, "model_card", "")};
     for (const auto& [name, file] : result.at("files").items()) {
       manifest.files[name] = file.at("sha256").get<std::string>();
     }
@@ -95,7 +99,8 @@ std::vector<std::string> AffectedNames(const Manifest& earlier,
     names.insert({"config.json", kWeightsFile});
     names.insert(kPreprocessingFiles.begin(), kPreprocessingFiles.end());
   }
-  for (const char* name : {kPredictionsFile, kOnnxFile}) {
+  for (const char* name :
+       {kPredictionsFile, kOnnxFile, kPeftWeightsFile, kAdapterFile}) {
     if (earlier.files.contains(name)) names.insert(name);
   }
   std::vector<std::string> ordered = {kResultFile};
@@ -171,6 +176,29 @@ absl::Status CheckOneJob(const fs::path& staging, const Manifest& incoming) {
                    " was replaced during the download; download it again"));
 }
 
+// A README.md that is the user's own, or has been edited, stays.
+absl::Status RemoveCard(const fs::path& directory, const Manifest& earlier) {
+  const fs::path path = directory / kCardFile;
+  if (std::error_code ignored;
+      !earlier.card.empty() && fs::is_regular_file(path, ignored) &&
+      ReadFile(path, earlier.card.size()).value_or("") == earlier.card &&
+      unlink(path.c_str()) != 0) {
+    return FileError("replace", path);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddCard(const fs::path& staging, const fs::path& directory,
+                     const Manifest& incoming) {
+  if (std::error_code ignored;
+      incoming.card.empty() ||
+      fs::exists(fs::symlink_status(directory / kCardFile, ignored))) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(WriteFile(staging / kCardFile, incoming.card));
+  return Rename(staging / kCardFile, directory / kCardFile);
+}
+
 // `names` ends with result.json, which so goes first and comes last.
 absl::Status Swap(const fs::path& staging, const ModelDirectory& target,
                   const Manifest& incoming,
@@ -185,14 +213,18 @@ absl::Status Swap(const fs::path& staging, const ModelDirectory& target,
     absl::StrAppend(&hashes, sha256, "\n");
   }
   RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, hashes));
-  for (const std::string& name :
-       AffectedNames(ReadManifest(directory), incoming)) {
+  const Manifest earlier = ReadManifest(directory);
+  RETURN_IF_ERROR(RemoveCard(directory, earlier));
+  for (const std::string& name : AffectedNames(earlier, incoming)) {
     if (unlink((directory / name).c_str()) != 0 && errno != ENOENT) {
       return FileError("replace", directory / name);
     }
   }
   RETURN_IF_ERROR(SyncDirectory(directory));
   for (const std::string& name : names) {
+    if (name == kResultFile) {
+      RETURN_IF_ERROR(AddCard(staging, directory, incoming));
+    }
     RETURN_IF_ERROR(Rename(staging / name, directory / name));
   }
   unlink((directory / kSwapMarker).c_str());
@@ -265,8 +297,19 @@ absl::Status SaveModel(const v1::Result& result, Client::Fetch fetch,
   return status;
 }
 
+absl::Status CheckBaseIsKept(const v1::Plan& plan, const fs::path& directory) {
+  const std::string& base = plan.adapter().base().name();
+  if (std::error_code ignored;
+      !base.starts_with('/') || !fs::equivalent(base, directory, ignored)) {
+    return absl::OkStatus();
+  }
+  return BadDirectory(
+      "the adapter would replace its own base, without which it is of no use");
+}
+
 absl::Status DownloadModel(Client& client, const v1::Job& job,
                            const ModelDirectory& directory) {
+  RETURN_IF_ERROR(CheckBaseIsKept(job.plan(), directory.path));
   return SaveModel(
       job.result(),
       [&](const std::string& name, const fs::path& path) {

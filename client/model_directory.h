@@ -31,7 +31,11 @@ absl::Status CheckAgainstResult(const std::filesystem::path& directory,
 absl::Status SaveModel(const v1::Result& result, Client::Fetch fetch,
                        const ModelDirectory& directory);
 
-// The same for a succeeded job's. The next download of the same model goes on
+// Refuses the folder that the job's adapter refers to.
+absl::Status CheckBaseIsKept(const v1::Plan& plan,
+                             const std::filesystem::path& directory);
+
+// SaveModel for a succeeded job's. The next download of the same model goes on
 // where an interrupted one stopped.
 absl::Status DownloadModel(Client& client, const v1::Job& job,
                            const ModelDirectory& directory);

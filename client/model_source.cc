@@ -5,8 +5,10 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "common/adapter_base.h"
 #include "common/errors.h"
 #include "common/json_file.h"
+#include "common/sha256.h"
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -73,18 +75,72 @@ bool LooksLikePath(const std::string& model, const fs::path& directory) {
   return Nearest(model, models) != nullptr;
 }
 
+Found InFolder(const fs::path& folder, const std::string& name) {
+  std::error_code ignored;
+  if (!fs::exists(folder / name, ignored)) return std::nullopt;
+  return folder / name;
+}
+
+// Nothing unless the model is an adapter. The server says what else is wrong.
+std::optional<v1::ModelSource> BaseOf(const Files& files) {
+  if (!files.contains("config.json")) return std::nullopt;
+  const auto base =
+      ReadJson("", ReadFile(files.at("config.json"), 16 << 20).value_or(""),
+               [](const Json& json) -> absl::StatusOr<v1::ModelSource> {
+                 return ReadBase(json.at("rankfold").at("base"));
+               });
+  return base.ok() ? std::optional(*base) : std::nullopt;
+}
+
+// `beside` is where the user may have put the base.
+absl::Status AddBase(const std::string& model, const fs::path& beside,
+                     const Notify& notify, Files& files) {
+  const std::optional<v1::ModelSource> base = BaseOf(files);
+  if (!base) return absl::OkStatus();
+  std::error_code ignored;
+  const bool moved = fs::is_directory(beside, ignored);
+  if (!moved && base->name().starts_with(kJobPrefix)) return absl::OkStatus();
+  std::optional<HubModel> hub;
+  if (const std::string pinned =
+          absl::StrCat(base->name(), "@", base->revision());
+      !moved && HubModel::IsName(pinned)) {
+    ASSIGN_OR_RETURN(hub, HubModel::Open(pinned, notify));
+  }
+  for (const auto& [name, sha256] : base->weights()) {
+    if (!IsWeightsFile(name)) continue;
+    ASSIGN_OR_RETURN(
+        const std::optional<fs::path> path,
+        hub ? hub->Get(name)
+            : InFolder(moved ? beside : fs::path(base->name()), name));
+    if (!path || !fs::is_regular_file(*path, ignored) ||
+        Sha256OfFile(*path).value_or("") != sha256) {
+      return FieldError(
+          "model.pretrained",
+          absl::StrCat(Quote(model), " is an adapter whose base, ",
+                       Quote(moved ? beside.native() : base->name()),
+                       ", is missing or has changed; ", kBaseRemedy),
+          "INVALID_DATA");
+    }
+    files[absl::StrCat(kBasePrefix, name)] = *path;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<Files> FindModelFiles(const std::string& model,
-                                     const fs::path& directory,
-                                     const Notify& notify, Check check) {
+absl::StatusOr<LocalModel> FindModelFiles(const std::string& model,
+                                          const fs::path& directory,
+                                          const Notify& notify, Check check) {
   const fs::path folder = directory / model;
-  std::error_code ignored;
-  if (fs::is_directory(folder, ignored)) {
-    return Collect(model, check, [&](const std::string& name) -> Found {
-      if (!fs::exists(folder / name, ignored)) return std::nullopt;
-      return folder / name;
-    });
+  LocalModel found;
+  if (std::error_code ignored; fs::is_directory(folder, ignored)) {
+    ASSIGN_OR_RETURN(found.files,
+                     Collect(model, check, [&](const std::string& name) {
+                       return InFolder(folder, name);
+                     }));
+    RETURN_IF_ERROR(AddBase(model, folder / "base", notify, found.files));
+    found.origin = Printable(fs::canonical(folder, ignored).native(), 4096);
+    return found;
   }
   if (!HubModel::IsName(model) || LooksLikePath(model, directory)) {
     return FieldError(
@@ -96,8 +152,13 @@ absl::StatusOr<Files> FindModelFiles(const std::string& model,
         "MODEL_NOT_FOUND");
   }
   ASSIGN_OR_RETURN(const HubModel hub, HubModel::Open(model, notify));
-  return Collect(model, check,
-                 [&](const std::string& name) { return hub.Get(name); });
+  ASSIGN_OR_RETURN(found.files,
+                   Collect(model, check, [&](const std::string& name) {
+                     return hub.Get(name);
+                   }));
+  RETURN_IF_ERROR(AddBase(model, "", notify, found.files));
+  found.origin = hub.commit();
+  return found;
 }
 
 }  // namespace rankfold

@@ -13,10 +13,17 @@ namespace rankfold {
 // By their names within the model.
 using ModelFiles = std::map<std::string, std::filesystem::path>;
 
+struct LocalModel {
+  // An adapter's have its base's weights, unless those are a job's.
+  ModelFiles files;
+  // Its folder's absolute path, or its commit on the hub.
+  std::string origin;
+};
+
 // The files of a folder, or else of a model on Hugging Face's hub. A relative
 // name starts at `directory`. `check` gets those that are not weights, before
 // any of these is fetched.
-absl::StatusOr<ModelFiles> FindModelFiles(
+absl::StatusOr<LocalModel> FindModelFiles(
     const std::string& model, const std::filesystem::path& directory,
     const Notify& notify,
     absl::FunctionRef<absl::Status(const ModelFiles&)> check);

@@ -40,12 +40,15 @@ unity_library(
     name = "messages",
     srcs = [
         "errors.cc",
+        "job_model.cc",
         "json.cc",
         "variants.cc",
     ],
     hdrs = [
+        "adapter_base.h",
         "errors.h",
         "eval_metrics.h",
+        "job_model.h",
         "job_states.h",
         "json.h",
         "json_file.h",

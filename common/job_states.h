@@ -27,6 +27,21 @@ inline bool ExportsOnnx(const v1::JobSpec& spec) {
          spec.output().format() == v1::OutputSpec::FORMAT_ONNX;
 }
 
+inline bool ExportsPeft(const v1::JobSpec& spec) {
+  return spec.operation() == v1::OPERATION_EXPORT &&
+         spec.output().format() == v1::OutputSpec::FORMAT_PEFT;
+}
+
+// Whether it writes a dense copy for transformers.
+inline bool ExportsDense(const v1::JobSpec& spec) {
+  return spec.operation() == v1::OPERATION_EXPORT &&
+         spec.output().format() <= v1::OutputSpec::FORMAT_HF;
+}
+
+inline bool UsesWsd(const v1::OptimizerSpec& optimizer) {
+  return optimizer.schedule() == v1::OptimizerSpec::SCHEDULE_WSD;
+}
+
 inline bool UsesMuon(const v1::JobSpec& spec) {
   return spec.optimizer().kind() == v1::OptimizerSpec::KIND_MUON;
 }
@@ -64,6 +79,11 @@ inline bool ExceedsMaxMemory(const v1::Plan& plan) {
 inline bool IsFinal(v1::Job::State state) {
   return state == v1::Job::STATE_SUCCEEDED || state == v1::Job::STATE_FAILED ||
          state == v1::Job::STATE_CANCELLED;
+}
+
+// Whether it has ended, and can be resumed.
+inline bool EndedShort(v1::Job::State state) {
+  return state == v1::Job::STATE_FAILED || state == v1::Job::STATE_CANCELLED;
 }
 
 // The method's key in a resolved spec, such as "comera".

@@ -3,6 +3,8 @@
 #include <map>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/text.h"
@@ -100,12 +102,35 @@ Json Convert(const pb::Message& message) {
   return object;
 }
 
+void Flatten(const nlohmann::json& value, const std::string& key,
+             std::map<std::string, std::string>& settings) {
+  // A method with no settings is an empty object too.
+  if (value.empty() && !key.starts_with("method.")) return;
+  if (!value.is_object() || value.empty()) {
+    settings[key] = value.is_string() ? value.get<std::string>() : value.dump();
+    if (value.is_number_float()) {
+      settings[key] = absl::StrFormat("%.5g", value.get<double>());
+    }
+    return;
+  }
+  for (const auto& [name, inner] : value.items()) {
+    Flatten(inner, key.empty() ? name : absl::StrCat(key, ".", name), settings);
+  }
+}
+
 }  // namespace
 
 std::string ToJson(const pb::Message& message, bool indent) {
   return PrintableJson(Convert(message).dump(indent ? 2 : -1, ' ',
                                              /*ensure_ascii=*/false,
                                              Json::error_handler_t::replace));
+}
+
+std::map<std::string, std::string> FlatSettings(
+    const google::protobuf::Message& message) {
+  std::map<std::string, std::string> settings;
+  Flatten(nlohmann::json::parse(ToJson(message)), "", settings);
+  return settings;
 }
 
 std::string StableBytes(const pb::Message& message) {

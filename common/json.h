@@ -1,6 +1,7 @@
 #ifndef RANKFOLD_COMMON_JSON_H_
 #define RANKFOLD_COMMON_JSON_H_
 
+#include <map>
 #include <string>
 
 #include "google/protobuf/descriptor.h"
@@ -14,6 +15,10 @@ namespace rankfold {
 // The result is one line, unless `indent` is true.
 std::string ToJson(const google::protobuf::Message& message,
                    bool indent = false);
+
+// The values that are set, by their keys as --set writes them.
+std::map<std::string, std::string> FlatSettings(
+    const google::protobuf::Message& message);
 
 // The binary encoding, with maps in a fixed order, for hashing.
 std::string StableBytes(const google::protobuf::Message& message);

@@ -19,6 +19,8 @@ inline constexpr int kResultFormatVersion = 1;
 
 inline constexpr char kOnnxFile[] = "model.onnx";
 
+inline constexpr char kPeftWeightsFile[] = "adapter_model.safetensors";
+
 inline constexpr char kPredictionsFile[] = "predictions.jsonl";
 
 // The name of a data file that has come through a pipe.
@@ -50,13 +52,26 @@ inline constexpr std::string_view kTeacherPrefix = "teacher/";
 // The teacher's tokenised data, after that prefix.
 inline constexpr std::string_view kTeacherCorpus = "corpus";
 
+// Among an adapter's files, starts the names of its base's weights.
+inline constexpr std::string_view kBasePrefix = "base/";
+
+// Follows a model's name in a key of `inputs`. See CreateJobRequest.
+inline constexpr std::string_view kOriginSuffix = "/@origin";
+
+inline bool IsWeightsFile(std::string_view name) {
+  return name.starts_with("model") && name.ends_with(".safetensors") &&
+         name.find('/') == std::string_view::npos;
+}
+
 // Whether a file of a model's folder is one that a job reads.
 inline bool IsModelFile(std::string_view name) {
+  if (name.starts_with(kBasePrefix)) {
+    return IsWeightsFile(name.substr(kBasePrefix.size()));
+  }
   return name == "config.json" || name == kPoolingFile ||
          name == kAdapterFile ||
          std::ranges::count(kPreprocessingFiles, name) > 0 ||
-         (name.starts_with("model") && name.ends_with(".safetensors") &&
-          name.find('/') == std::string_view::npos);
+         IsWeightsFile(name);
 }
 
 struct SpecFile {

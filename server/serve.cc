@@ -242,12 +242,12 @@ absl::Status Serve(const ServerOptions& options,
                                    options.metrics_listen, metrics, snapshot,
                                    [&] { return ready.load(); }));
   }
-  JobPlanner planner(state, quotas, roots, backend.machine);
+  ScoringPool scoring(ScoringBytes(options), options.hang);
+  JobPlanner planner(state, quotas, roots, scoring, backend.machine);
   WorkerService worker_service(state, scheduler, planner);
   ASSIGN_OR_RETURN(Listener workers,
                    Listen("--worker-listen", backend.listen,
                           backend.credentials, worker_service, metrics));
-  ScoringPool scoring(ScoringBytes(options), options.hang);
   TrainingService training_service(
       state, authenticator, planner, scheduler, watchers, quotas, scoring,
       options.max_upload_bytes, options.transfer_timeout);

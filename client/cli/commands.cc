@@ -147,7 +147,7 @@ class SpecCommands : public Command {
       absl::StatusOr<v1::Job> job =
           client_->Create(upload.spec, upload.inputs, job_id);
       if (job.ok() && job->state() == v1::Job::STATE_FAILED) {
-        return client_->Resume(job_id, std::nullopt);
+        return client_->Resume(job_id);
       }
       if (job.ok() ? job->state() != v1::Job::STATE_CANCELLED
                    : !absl::IsAlreadyExists(job.status())) {
@@ -173,6 +173,11 @@ class SpecCommands : public Command {
 
   absl::StatusOr<v1::Job> Create(bool may_be_private) {
     ASSIGN_OR_RETURN(const Upload upload, UploadSpec(may_be_private));
+    if (arguments_.overwrite && upload.spec.method().has_lora()) {
+      ASSIGN_OR_RETURN(const v1::Plan plan,
+                       client_->Validate(upload.spec, upload.inputs));
+      RETURN_IF_ERROR(CheckBaseIsKept(plan, arguments_.out));
+    }
     ASSIGN_OR_RETURN(
         v1::Job job,
         arguments_.server.empty()
@@ -182,8 +187,20 @@ class SpecCommands : public Command {
     return job;
   }
 
+  // Whoever runs a cancelled job again wants its model after all.
+  absl::StatusOr<v1::Job> ResumeIfCancelled(v1::Job job) {
+    if (job.state() == v1::Job::STATE_CANCELLING) {
+      ASSIGN_OR_RETURN(
+          job, client_->Watch(job.job_id(), 0, [](const v1::Event&) {}));
+    }
+    if (job.state() != v1::Job::STATE_CANCELLED) return job;
+    Say("The job was cancelled, and is resumed.");
+    return client_->Resume(job.job_id());
+  }
+
   absl::StatusOr<v1::Job> CreateAndFollow() {
-    ASSIGN_OR_RETURN(const v1::Job job, Create(/*may_be_private=*/true));
+    ASSIGN_OR_RETURN(v1::Job job, Create(/*may_be_private=*/true));
+    ASSIGN_OR_RETURN(job, ResumeIfCancelled(std::move(job)));
     absl::StatusOr<v1::Job> ended = Follow(job);
     if (!ended.ok() ||
         ReasonOf(FromProto(ended->error())) == "WORKER_CRASHED") {
@@ -213,7 +230,9 @@ Outcome Dispatch(const Arguments& arguments) {
       {"get", &JobCommands::Get},           {"list", &JobCommands::List},
       {"cancel", &JobCommands::Cancel},     {"pause", &JobCommands::Pause},
       {"resume", &JobCommands::Resume},     {"delete", &JobCommands::Delete},
-      {"download", &JobCommands::Download}, {"report", &JobCommands::Report}};
+      {"download", &JobCommands::Download}, {"report", &JobCommands::Report},
+      {"extend", &JobCommands::Extend},     {"share", &JobCommands::Share},
+      {"unshare", &JobCommands::Unshare}};
   const std::string& name = arguments.command;
   if (name == "compare") return Call(&CompareCommand::Run, arguments);
   if (name == "sweep") return Call(&SweepCommand::Run, arguments);

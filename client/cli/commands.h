@@ -52,6 +52,12 @@ struct Arguments {
   int64_t after = 0;
   // For `resume`.
   std::optional<int> replicas;
+  // For `extend`.
+  int64_t steps = 0;
+  std::string new_job_id;
+  // For `share` and `unshare`.
+  std::vector<std::string> users;
+  bool everyone = false;
   // For `report`.
   std::vector<std::string> job_ids;
   // For `completion`.

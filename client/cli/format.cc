@@ -13,6 +13,7 @@
 #include "client/cli/comparison.h"
 #include "client/report/class_tables.h"
 #include "common/eval_metrics.h"
+#include "common/job_model.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/layer_names.h"
@@ -77,6 +78,8 @@ Table DescribeData(const v1::Plan& plan) {
                     KeepsBest(plan.spec()) ? "best model" : "threshold", " on");
   }
   if (!data.table_rows().empty()) {
+    const int64_t added =
+        std::reduce(data.new_table_rows().begin(), data.new_table_rows().end());
     table.push_back({"Numbers", spec.numeric_columns().empty()
                                     ? "none"
                                     : Quoted(spec.numeric_columns())});
@@ -85,7 +88,10 @@ Table DescribeData(const v1::Plan& plan) {
          absl::StrCat(Quoted(spec.categorical_columns()), " (",
                       FormatCount(std::reduce(data.table_rows().begin(),
                                               data.table_rows().end())),
-                      " table rows)")});
+                      " table rows",
+                      added > 0 ? absl::StrCat(", with ", FormatCount(added),
+                                               " for new ids)")
+                                : ")")});
   } else {
     const bool built =
         spec.tokenizer().empty() && plan.spec().model().pretrained().empty();
@@ -123,6 +129,11 @@ Table DescribeData(const v1::Plan& plan) {
     table.push_back({"Unlabelled", text});
   }
   if (plan.has_teacher()) table.push_back({"Teacher", DescribeTeacher(plan)});
+  if (plan.has_adapter()) {
+    table.push_back(
+        {"Stores",
+         "an adapter to " + Printable(plan.adapter().base().name(), 300)});
+  }
   const v1::DataRates& rates = data.rates();
   table.push_back(
       {"Rates",
@@ -150,6 +161,19 @@ std::string DescribeAlternatives(const v1::Plan& plan) {
     table.push_back({Printable(other.method(), 100),
                      FormatBytes(other.estimated_memory_bytes()),
                      other.fits() ? "yes" : "no"});
+  }
+  return "\n" + Align(table);
+}
+
+std::string DescribeChangedDefaults(const v1::Plan& plan) {
+  if (plan.changed_defaults().empty()) return "";
+  Table table = {{"DEFAULT", "FROM THIS MODEL", "FROM SCRATCH"}};
+  const auto shown = [](const std::string& value) {
+    return value.empty() ? "-" : Printable(value, 100);
+  };
+  for (const v1::ChangedDefault& changed : plan.changed_defaults()) {
+    table.push_back({shown(changed.key()), shown(changed.value()),
+                     shown(changed.from_scratch())});
   }
   return "\n" + Align(table);
 }
@@ -362,7 +386,7 @@ std::string FormatPlan(const v1::Plan& plan) {
                                : "")},
              {"Peak memory",
               "about " + FormatBytes(plan.estimated_memory_bytes())}}),
-      DescribeAlternatives(plan));
+      DescribeChangedDefaults(plan), DescribeAlternatives(plan));
 }
 
 std::string FormatWaiting(const v1::Waiting& waiting) {
@@ -384,6 +408,13 @@ std::string FormatJob(const v1::Job& job) {
   if (!job.owner().empty()) {
     table.push_back({"Owner", Printable(job.owner(), 100)});
   }
+  if (!job.shared_with().empty()) {
+    table.push_back(
+        {"Shared with",
+         std::ranges::count(job.shared_with(), kEveryone) > 0
+             ? "everyone"
+             : Printable(absl::StrJoin(job.shared_with(), ", "), 4000)});
+  }
   if (const auto& labels = job.plan().spec().labels(); !labels.empty()) {
     const std::map<std::string, std::string> sorted(labels.begin(),
                                                     labels.end());
@@ -397,6 +428,14 @@ std::string FormatJob(const v1::Job& job) {
         {"Checkpoint",
          absl::StrCat("step ", job.checkpoint().step(), ", ",
                       FormatBytes(job.checkpoint().file().size_bytes()))});
+  }
+  if (!job.kept_checkpoints().empty()) {
+    table.push_back(
+        {"Kept steps",
+         absl::StrJoin(job.kept_checkpoints(), ", ",
+                       [](std::string* out, const v1::Checkpoint& kept) {
+                         absl::StrAppend(out, kept.step());
+                       })});
   }
   if (job.has_result()) {
     AddResult(job.result(), table);

@@ -13,6 +13,7 @@
 #include "client/report/report.h"
 #include "client/spec_file.h"
 #include "common/errors.h"
+#include "common/job_model.h"
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/status.h"
@@ -44,6 +45,32 @@ absl::StatusOr<v1::ListJobsRequest> FilterOf(const Arguments& arguments) {
                       "INVALID_USAGE");
   }
   return request;
+}
+
+// What --set says of a job that exists. An empty value removes a limit.
+absl::StatusOr<v1::Limits> LimitsOf(const std::vector<std::string>& settings) {
+  v1::Limits limits;
+  for (const std::string& setting : settings) {
+    ASSIGN_OR_RETURN(const v1::JobSpec spec, Override({}, {setting}));
+    const std::string key = setting.substr(0, setting.find('='));
+    if (key == "scheduling.deadline_seconds") {
+      limits.set_deadline_seconds(spec.scheduling().deadline_seconds());
+    } else if (key == "resources.max_memory") {
+      limits.set_max_memory(spec.resources().max_memory());
+    } else if (key == "scheduling.priority") {
+      limits.set_priority(spec.scheduling().priority() == 0
+                              ? v1::SchedulingSpec::PRIORITY_NORMAL
+                              : spec.scheduling().priority());
+    } else {
+      return FieldError(
+          key,
+          "cannot change in a job that has begun; only "
+          "scheduling.deadline_seconds, scheduling.priority and "
+          "resources.max_memory can. For more steps, use `rankfold extend`",
+          "INVALID_USAGE");
+    }
+  }
+  return limits;
 }
 
 }  // namespace
@@ -113,9 +140,51 @@ Outcome JobCommands::Pause() {
 }
 
 Outcome JobCommands::Resume() {
+  v1::ResumeJobRequest request;
+  request.set_job_id(arguments_.job_id);
+  if (arguments_.replicas) request.set_replicas(*arguments_.replicas);
+  ASSIGN_OR_RETURN(*request.mutable_limits(), LimitsOf(arguments_.overrides));
   RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
-  ASSIGN_OR_RETURN(const Job job,
-                   client_->Resume(arguments_.job_id, arguments_.replicas));
+  ASSIGN_OR_RETURN(const Job job, client_->Resume(request));
+  return Print(job, FormatJob(job));
+}
+
+Outcome JobCommands::Extend() {
+  v1::ExtendJobRequest request;
+  request.set_job_id(arguments_.job_id);
+  request.set_steps(arguments_.steps);
+  request.set_new_job_id(arguments_.new_job_id);
+  ASSIGN_OR_RETURN(*request.mutable_limits(), LimitsOf(arguments_.overrides));
+  RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+  ASSIGN_OR_RETURN(const Job job, client_->Extend(request));
+  PrintJobHeader(job);
+  Say("It goes on from " + Printable(job.plan().lineage().extends(), 200));
+  return Print(job, job.job_id() + "\n");
+}
+
+Outcome JobCommands::Share() {
+  if (arguments_.users.empty() && !arguments_.everyone) {
+    return FieldError("USER", "is required; name some, or pass --everyone",
+                      "INVALID_USAGE");
+  }
+  v1::ShareJobRequest request;
+  request.set_job_id(arguments_.job_id);
+  request.mutable_add()->Assign(arguments_.users.begin(),
+                                arguments_.users.end());
+  if (arguments_.everyone) request.add_add(kEveryone);
+  RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+  ASSIGN_OR_RETURN(const Job job, client_->Share(request));
+  return Print(job, FormatJob(job));
+}
+
+Outcome JobCommands::Unshare() {
+  v1::ShareJobRequest request;
+  request.set_job_id(arguments_.job_id);
+  request.mutable_remove()->Assign(arguments_.users.begin(),
+                                   arguments_.users.end());
+  if (arguments_.users.empty()) request.add_remove(kEveryone);
+  RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+  ASSIGN_OR_RETURN(const Job job, client_->Share(request));
   return Print(job, FormatJob(job));
 }
 
@@ -148,22 +217,48 @@ Outcome JobCommands::Report() {
   return Print(jobs, path + "\n");
 }
 
+Outcome JobCommands::DownloadCheckpoint(const Job& job,
+                                        const std::string& name) {
+  RETURN_IF_ERROR(CheckBaseIsKept(job.plan(), arguments_.out));
+  ASSIGN_OR_RETURN(
+      const Job saved,
+      client_->DownloadCheckpoint(
+          name, {[](std::string_view) { return absl::OkStatus(); },
+                 [&](const v1::Result& result, Client::Fetch fetch) {
+                   return SaveModel(result, fetch, OutDirectory());
+                 }}));
+  Print(saved, FormatJob(saved));
+  Say("Saved in " + arguments_.out);
+  return kDone;
+}
+
 Outcome JobCommands::Download() {
-  ASSIGN_OR_RETURN(const Job job, Fetch());
+  ASSIGN_OR_RETURN(const JobModel model,
+                   JobModel::Parse(arguments_.job_id, "ID"));
+  RETURN_IF_ERROR(Connect(/*may_be_private=*/false));
+  ASSIGN_OR_RETURN(const Job job, client_->Get(model.job_id));
+  // A script that gives only the id must not take a checkpoint for the result.
+  if (model.job_id != arguments_.job_id && !model.IsResultOf(job)) {
+    return DownloadCheckpoint(job, model.Name());
+  }
+  const std::string advice =
+      job.has_checkpoint() ? absl::StrCat(" `rankfold download ", model.Name(),
+                                          "` fetches its checkpoint.")
+                           : "";
   if (!IsFinal(job.state())) {
     return Error(
         absl::StatusCode::kFailedPrecondition, "NO_RESULT",
         absl::StrCat("job ", job.job_id(), " is still ", ShortName(job.state()),
                      "; run `rankfold ",
                      job.state() == Job::STATE_SUSPENDED ? "resume " : "wait ",
-                     job.job_id(), "` first"));
+                     job.job_id(), "` first.", advice));
   }
   if (job.has_result()) {
     RETURN_IF_ERROR(DownloadModel(*client_, job, OutDirectory()));
   }
   Print(job, FormatJob(job));
   Say(job.has_result() ? "Saved in " + arguments_.out
-                       : "There is no model to download.");
+                       : "There is no model to download." + advice);
   return job.has_result() ? kDone : ExitCodeOf(job);
 }
 

@@ -17,12 +17,16 @@ class JobCommands : public Command {
   Outcome Cancel();
   Outcome Pause();
   Outcome Resume();
+  Outcome Extend();
+  Outcome Share();
+  Outcome Unshare();
   Outcome Delete();
   Outcome Download();
   Outcome Report();
 
  private:
   absl::StatusOr<v1::Job> Fetch();
+  Outcome DownloadCheckpoint(const v1::Job& job, const std::string& name);
   // Asks again until the job has left `state`.
   Outcome PrintAfter(v1::Job::State state, absl::StatusOr<v1::Job> job);
 };

@@ -145,7 +145,7 @@ absl::Status SweepCommand::FindEarlierJobs() {
   for (Trial& trial : trials_) {
     if (MaySucceedNow(trial.job()) && trial.job().has_checkpoint()) {
       ASSIGN_OR_RETURN(trial.history.job,
-                       client_->Resume(trial.job().job_id(), std::nullopt));
+                       client_->Resume(trial.job().job_id()));
     } else if (MaySucceedNow(trial.job()) ||
                (trial.job().state() == v1::Job::STATE_CANCELLED &&
                 !trial.stopped_early)) {

@@ -84,10 +84,14 @@ void AddExamples(CLI::App& app) {
       {"report", {"first", "first nightly-7 --out comparison.html"}},
       {"cancel", {"second"}},
       {"pause", {"second"}},
-      {"resume", {"second --replicas 2", "second"}},
+      {"resume",
+       {"second --replicas 2 --set scheduling.deadline_seconds=12h", "second"}},
+      {"extend", {"first --steps 1000 --id longer"}},
+      {"share", {"first ana ben", "first --everyone"}},
+      {"unshare", {"first", "first ben"}},
       {"delete", {"second"}},
       {"download",
-       {"first --out first-model", "first --out model --overwrite"}},
+       {"first --out first-model", "job:first --out model --overwrite"}},
       {"predict",
        {"model rows.csv", "job:first rows.csv", "model - --top 1 < rows.csv"}},
       {"evaluate", {"model rows.csv", "job:first rows.csv --json"}},
@@ -143,8 +147,9 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
   const auto with_model = [&](const char* name, const char* help) {
     CLI::App* command = app.add_subcommand(name, help);
     command
-        ->add_option("MODEL", arguments.model,
-                     "A model's folder, a Hugging Face name, or job:ID")
+        ->add_option(
+            "MODEL", arguments.model,
+            "A model's folder, a Hugging Face name, job:ID or job:ID@STEP")
         ->required();
     return settable(command);
   };
@@ -205,12 +210,35 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
       ->add_option("--out", arguments.out,
                    "Default: ID.html, or comparison.html")
       ->type_name("FILE");
-  with_job("cancel", "Stop a job for good");
+  with_job("cancel", "End a job");
   with_job("pause", "Stop a job at a checkpoint, until it is resumed");
-  with_job("resume", "Queue a paused job again")
-      ->add_option("--replicas", arguments.replicas, "Go on with this many");
+  CLI::App* resume =
+      with_job("resume", "Queue a paused, failed or cancelled job again");
+  resume->add_option("--replicas", arguments.replicas, "Go on with this many");
+  CLI::App* extend = with_job(
+      "extend", "Queue a job that goes on from another, to more steps");
+  extend->add_option("--steps", arguments.steps, "The steps in all")
+      ->type_name("N")
+      ->required();
+  extend->add_option("--id", arguments.new_job_id, "The new job's id");
+  for (CLI::App* command : {resume, extend}) {
+    command
+        ->add_option("--set", arguments.overrides,
+                     "Change scheduling.deadline_seconds, scheduling.priority "
+                     "or resources.max_memory")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+  }
+  CLI::App* share = with_job("share", "Let other users read a job's model");
+  share->add_option("USER", arguments.users, "Their names")->delimiter(',');
+  share->add_flag("--everyone", arguments.everyone, "Every user of the server");
+  with_job("unshare", "Take that back")
+      ->add_option("USER", arguments.users, "Their names. Default: all")
+      ->delimiter(',');
   with_job("delete", "Remove a job that has ended, with its model");
   CLI::App* download = with_job("download", "Fetch a job's model");
+  download->get_option("ID")->description(
+      "The job's id. job:ID and job:ID@STEP also fetch a checkpoint");
   CLI::App* predict =
       with_model("predict", "Print a line of JSON for each row of a file");
   predict
@@ -226,13 +254,14 @@ void DeclareCommands(CLI::App& app, Arguments& arguments) {
       ->add_option("FILE", arguments.file,
                    "The labelled rows, or - for standard input")
       ->required();
-  CLI::App* convert =
-      with_model("export", "Write a copy for transformers or ONNX Runtime");
+  CLI::App* convert = with_model(
+      "export", "Write a copy for transformers, ONNX Runtime or PEFT");
   convert
       ->add_option("--format", arguments.format,
-                   "hf, the default, is dense. onnx stays small")
+                   "hf, the default, is dense. onnx stays small. peft is an "
+                   "adapter alone")
       ->type_name("FORMAT")
-      ->transform(CLI::IsMember({"hf", "onnx"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"hf", "onnx", "peft"}, CLI::ignore_case));
   for (CLI::App* command : {predict, evaluate, convert}) {
     command->add_flag("--queue", arguments.queue,
                       "Wait for a training slot, to have its memory or GPU");

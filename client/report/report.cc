@@ -18,7 +18,6 @@
 #include "common/job_states.h"
 #include "common/json.h"
 #include "common/text.h"
-#include "nlohmann/json.hpp"
 
 namespace rankfold {
 namespace {
@@ -210,33 +209,13 @@ std::string Summary(Jobs jobs) {
   return out;
 }
 
-// Values by keys as --set writes them.
-void Flatten(const nlohmann::json& value, const std::string& key,
-             std::map<std::string, std::string>& settings) {
-  // A method with no settings is an empty object too.
-  if (value.empty() && !key.starts_with("method.")) return;
-  if (!value.is_object() || value.empty()) {
-    settings[key] = value.is_string() ? value.get<std::string>() : value.dump();
-    if (value.is_number_float()) {
-      settings[key] = absl::StrFormat("%.5g", value.get<double>());
-    }
-    return;
-  }
-  for (const auto& [name, inner] : value.items()) {
-    Flatten(inner, key.empty() ? name : absl::StrCat(key, ".", name), settings);
-  }
-}
-
 // Of several jobs, only the keys in which they differ.
 std::string SpecTable(Jobs jobs) {
   Rows rows = {{"Key"}};
   std::map<std::string, std::vector<std::string>> values;
   for (size_t i = 0; i < jobs.size(); ++i) {
     rows[0].push_back(jobs.size() == 1 ? "Value" : jobs[i].job.job_id());
-    std::map<std::string, std::string> settings;
-    Flatten(nlohmann::json::parse(ToJson(jobs[i].job.plan().spec())), "",
-            settings);
-    for (const auto& [key, value] : settings) {
+    for (const auto& [key, value] : FlatSettings(jobs[i].job.plan().spec())) {
       values.try_emplace(key, jobs.size()).first->second[i] = value;
     }
   }
@@ -267,8 +246,11 @@ std::string ReportPage(const std::vector<History>& jobs) {
     absl::StrAppend(
         &body, ComparisonSection(one.job.result()), Charts({&one, 1}),
         RankHeatMap(one), ClassSections(one.job.result()),
-        DataSection(one.job.plan()), several ? "<details>" : "<details open>",
-        "<summary>Spec</summary>", SpecTable({&one, 1}), "</details>\n");
+        DataSection(one.job.plan()),
+        LineageSection(one.job.has_result() ? one.job.result().lineage()
+                                            : one.job.plan().lineage()),
+        several ? "<details>" : "<details open>", "<summary>Spec</summary>",
+        SpecTable({&one, 1}), "</details>\n");
   }
   return HtmlPage(several ? absl::StrCat("Comparison of ", jobs.size(), " jobs")
                           : "Job " + jobs[0].job.job_id(),

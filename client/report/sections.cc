@@ -1,6 +1,7 @@
 #include "client/report/sections.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -56,6 +57,29 @@ std::string DataSection(const v1::Plan& plan) {
                              {"Overlap", Percent(data.rates().overlap())}});
   return SideBySide(Section("Data", table) +
                     Section("Labels", LabelCountTable(data)));
+}
+
+std::string LineageSection(const v1::Lineage& lineage) {
+  if (lineage.rankfold_version().empty()) return "";
+  Table table = {{"Input", "Name", "Version, revision or SHA-256"},
+                 {"Rankfold", "", lineage.rankfold_version()}};
+  const auto add = [&](const char* kind, const std::string& prefix,
+                       const auto& hashes) {
+    for (const auto& [name, sha256] :
+         std::map<std::string, std::string>(hashes.begin(), hashes.end())) {
+      table.push_back({kind, prefix + name, sha256});
+    }
+  };
+  if (!lineage.extends().empty())
+    table.push_back({"Extends", lineage.extends(), ""});
+  for (const auto& [kind, model] : {std::pair("Parent", &lineage.parent()),
+                                    std::pair("Teacher", &lineage.teacher())}) {
+    if (!model->revision().empty())
+      table.push_back({kind, model->name(), model->revision()});
+    add(kind, model->name() + "/", model->weights());
+  }
+  add("Data", "", lineage.data());
+  return Section("Lineage", table);
 }
 
 std::string ComparisonSection(const v1::Result& result) {

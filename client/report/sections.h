@@ -12,6 +12,9 @@ namespace rankfold {
 
 std::string DataSection(const v1::Plan& plan);
 
+// What the model is made from.
+std::string LineageSection(const v1::Lineage& lineage);
+
 // The model beside its baseline, its teacher and its own earlier forms.
 std::string ComparisonSection(const v1::Result& result);
 

@@ -13,7 +13,7 @@ namespace rankfold {
 
 // Raise this with any change to how files become tokens, so that what was
 // cached before is not used.
-inline constexpr int kReaderVersion = 6;
+inline constexpr int kReaderVersion = 7;
 
 struct CorpusSources {
   const TaskData& task;

@@ -27,8 +27,6 @@ constexpr size_t kMostRowsSearched = 4'000'000;
 constexpr int kMostRecordedFiles = 64;
 constexpr double kSelectionShare = 0.1;
 constexpr double kEnoughSelectionRows = 2000;
-// A smaller file cannot spare enough rows to tell when to stop.
-constexpr int kLeastRowsToStopEarly = 2000;
 
 auto LabelOrder(const std::string& label) {
   int64_t number = 0;

@@ -21,6 +21,9 @@
 
 namespace rankfold {
 
+// A smaller file cannot spare enough rows to tell when to stop.
+inline constexpr int kLeastRowsToStopEarly = 2000;
+
 // Whether the spec leaves the run's length open, so that the data decides
 // whether it stops early. Never true of a plan's spec.
 bool MayStopEarly(const v1::JobSpec& spec);

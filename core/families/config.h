@@ -15,8 +15,8 @@
 
 namespace rankfold {
 
-// Version 2 adds rounded weights and mean pooling.
-inline constexpr int kModelFormatVersion = 2;
+// Version 2 adds rounded weights and mean pooling, and version 3 adapters.
+inline constexpr int kModelFormatVersion = 3;
 
 using OrderedJson = nlohmann::ordered_json;
 
@@ -42,6 +42,10 @@ struct StoredConfig {
   // Set for a sentence-embedding model that pools by its first token.
   bool embeds_by_first_token = false;
   internal::HoldOut hold_out;
+  // Whether its `model_type` is one that transformers refuses.
+  bool own_type = false;
+  // Set for an adapter.
+  std::optional<v1::ModelSource> base;
   // The whole file.
   std::string text;
 };

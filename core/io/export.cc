@@ -65,13 +65,28 @@ absl::Status WriteSafetensors(const NamedTensors& tensors,
   RETURN_IF_ERROR(file.Write(SafetensorsHeader(entries)));
   for (const FileEntry& entry : entries) {
     const at::ScalarType real =
-        entry.type == FileEntry::Type::kBfloat16 ? at::kBFloat16 : at::kFloat;
+        entry.type == FileEntry::Type::kBfloat16  ? at::kBFloat16
+        : entry.type == FileEntry::Type::kFloat16 ? at::kHalf
+                                                  : at::kFloat;
     const at::Tensor plain =
         (quantised.contains(entry.name) ? quantised[entry.name]
                                         : exact(entry.name).to(real))
             .contiguous();
     RETURN_IF_ERROR(file.Write(
         {static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()}));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WritePreprocessing(const v1::Plan& plan,
+                                const internal::CorpusInfo& corpus,
+                                const std::filesystem::path& directory) {
+  auto files = corpus.files();
+  if (FamilyOf(plan.spec().model()).traits().needs_tokenizer_json) {
+    RETURN_IF_ERROR(AddTokenizerJson(files));
+  }
+  for (const auto& [name, content] : files) {
+    RETURN_IF_ERROR(WriteFile(directory / name, content));
   }
   return absl::OkStatus();
 }
@@ -85,7 +100,8 @@ absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
   for (const std::string& name : graph.TransposedWeights()) {
     if (tensors.contains(name)) tensors[name] = tensors[name].t();
   }
-  if (ShapesOf(tensors) != ExportedTensors(graph, plan, ranks)) {
+  if (ShapesOf(tensors) !=
+      StoredTensors(plan, ExportedTensors(graph, plan, ranks))) {
     return absl::InternalError("the trained tensors do not match the plan");
   }
   for (const auto& [name, tensor] : tensors) {
@@ -101,13 +117,7 @@ absl::Status ExportModel(const v1::Plan& plan, NamedTensors tensors,
   }
   RETURN_IF_ERROR(WriteSafetensors(tensors, directory / "model.safetensors",
                                    plan.spec().output().weights()));
-  auto files = corpus.files();
-  if (FamilyOf(plan.spec().model()).traits().needs_tokenizer_json) {
-    RETURN_IF_ERROR(AddTokenizerJson(files));
-  }
-  for (const auto& [name, content] : files) {
-    RETURN_IF_ERROR(WriteFile(directory / name, content));
-  }
+  RETURN_IF_ERROR(WritePreprocessing(plan, corpus, directory));
   return WriteFile(directory / "config.json", ModelConfig(plan, ranks, corpus));
 }
 

@@ -15,6 +15,11 @@ absl::Status WriteSafetensors(
     const NamedTensors& tensors, const std::filesystem::path& path,
     WeightFormat format = v1::OutputSpec::WEIGHTS_FP32);
 
+// The tokenizer's files, or preprocessing.json.
+absl::Status WritePreprocessing(const v1::Plan& plan,
+                                const internal::CorpusInfo& corpus,
+                                const std::filesystem::path& directory);
+
 // Writes model.safetensors, config.json, and the tokenizer or preprocessing.
 // `tensors` are what a method exports. Fails unless they have exactly the
 // plan's shapes at some ranks, so the file always has the reported size.

@@ -1,6 +1,7 @@
 #include "core/io/import.h"
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/tensor.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
+#include "common/spec_files.h"
 #include "common/status.h"
 #include "core/io/rounding.h"
 #include "core/layers/decomposition.h"
@@ -22,6 +24,14 @@ using at::Tensor;
 
 double Relative(double lost, double whole) {
   return whole > 0 ? std::sqrt(lost / whole) : 0;
+}
+
+// A new id starts as the unknown one, which is what it was to the model so far.
+Tensor WithRows(const Tensor& table, int64_t axis, int64_t rows) {
+  if (table.size(axis) >= rows) return table;
+  Shape added = table.sizes().vec();
+  added[axis] = rows - added[axis];
+  return at::cat({table, table.narrow(axis, 0, 1).expand(added)}, axis);
 }
 
 class Importer {
@@ -71,6 +81,9 @@ class Importer {
     TORCH_CHECK(stored != nullptr, "the pretrained model lacks ", name);
     Tensor values = ReadTensor(*stored);
     if (transposed_.contains(name)) values = values.t();
+    if (const auto change = model_.ChangeOf(name)) {
+      values.addmm_(ReadTensor(change->up), ReadTensor(change->down));
+    }
     if (values.sum().isfinite().item<bool>()) return Unscaled(name, values);
     fault_.Update(FieldError(
         "model.pretrained",
@@ -124,13 +137,14 @@ class Importer {
       return trimmed ? whole.index_select(0, at::tensor(at::ArrayRef(
                                                  options_.original_ids.data(),
                                                  options_.original_ids.size())))
-                     : whole;
+                     : WithRows(whole, 0, layer.rows());
     };
     if (layer.format() == v1::LayerPlan::FORMAT_DENSE) {
       Fill(layer.name() + ".weight", transposed(matrix()));
       return;
     }
     const bool same_modes = !trimmed && model_.HasModesOf(layer);
+    if (same_modes) cores[0] = WithRows(cores[0], 1, layer.row_modes(0));
     if (!same_modes || !std::ranges::equal(stored->ranks(), layer.ranks())) {
       const Decomposition made = same_modes ? ChangeRanks(layer, cores)
                                             : DecomposeLayer(layer, matrix());
@@ -168,11 +182,15 @@ absl::StatusOr<v1::WarmStart> ImportModel(const Pretrained& model,
   return Importer(model, plan, parameters, options).Run();
 }
 
-absl::StatusOr<Pretrained> OpenExported(
-    const std::filesystem::path& directory) {
-  return Pretrained::Open(
-      "model", {{"config.json", directory / "config.json"},
-                {"model.safetensors", directory / "model.safetensors"}});
+absl::StatusOr<Pretrained> OpenExported(const std::filesystem::path& directory,
+                                        const Pretrained::Files& base) {
+  Pretrained::Files files = {
+      {"config.json", directory / "config.json"},
+      {"model.safetensors", directory / "model.safetensors"}};
+  for (const auto& [name, path] : base) {
+    files[absl::StrCat(kBasePrefix, name)] = path;
+  }
+  return Pretrained::Open("model", std::move(files));
 }
 
 }  // namespace rankfold

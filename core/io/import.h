@@ -26,8 +26,9 @@ absl::StatusOr<v1::WarmStart> ImportModel(const Pretrained& model,
                                           const ImportOptions& options = {});
 
 // The model that ExportModel wrote there. Its weights are mapped, so it
-// outlives the files.
-absl::StatusOr<Pretrained> OpenExported(const std::filesystem::path& directory);
+// outlives the files. An adapter needs its `base`.
+absl::StatusOr<Pretrained> OpenExported(const std::filesystem::path& directory,
+                                        const Pretrained::Files& base = {});
 
 }  // namespace rankfold
 

@@ -94,6 +94,14 @@ class MethodRules {
     return std::nullopt;
   }
 
+  // The last share of a run, in which its steps depend on the run's length.
+  virtual double EndingShare(const v1::MethodSpec& method) const { return 0; }
+
+  // Whether all that it trains can be stored without the pretrained model.
+  virtual bool MayStoreAdapter(const v1::MethodSpec& method) const {
+    return false;
+  }
+
   // How many tokens of the training rows weight the decomposition of a dense
   // pretrained model. Nothing if the job makes none.
   virtual std::optional<int> CalibrationTokens(

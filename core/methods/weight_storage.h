@@ -6,6 +6,14 @@
 
 namespace rankfold {
 
+inline NamedTensors CopiesOnHost(NamedTensors tensors) {
+  for (auto& [name, tensor] : tensors) {
+    tensor = tensor.detach().to(at::kCPU, at::kFloat, /*non_blocking=*/false,
+                                /*copy=*/true);
+  }
+  return tensors;
+}
+
 // How a method holds a model's matrices. A forward pass needs nothing else of
 // it.
 class WeightStorage : public LayerFactory {
@@ -18,14 +26,7 @@ class WeightStorage : public LayerFactory {
   // The tensors of `model.safetensors`.
   virtual NamedTensors Export() const = 0;
   // The same in the middle of a run, as copies on the host.
-  virtual NamedTensors Snapshot() const {
-    NamedTensors tensors = Export();
-    for (auto& [name, tensor] : tensors) {
-      tensor = tensor.detach().to(at::kCPU, at::kFloat, /*non_blocking=*/false,
-                                  /*copy=*/true);
-    }
-    return tensors;
-  }
+  virtual NamedTensors Snapshot() const { return CopiesOnHost(Export()); }
 };
 
 }  // namespace rankfold

@@ -57,7 +57,11 @@ absl::Status CheckWeights(const Pretrained& model, const ModelGraph& graph,
       return model.Fault(
           "is larger than the 2 GiB of one ONNX file; shrink it first");
     }
-    if (AllFinite(tensor)) continue;
+    const auto change = model.ChangeOf(name);
+    if (AllFinite(tensor) &&
+        (!change || (AllFinite(change->up) && AllFinite(change->down)))) {
+      continue;
+    }
     return Error(absl::StatusCode::kOutOfRange, "NON_FINITE_OUTPUT",
                  absl::StrCat(name,
                               " is not finite; the model is damaged or has "

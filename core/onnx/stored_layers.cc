@@ -75,6 +75,11 @@ Value StoredLayers::Tensor(const std::string& name) {
   const StoredTensor& stored = *model_.Find(name);
   Value value = Codes(stored);
   if (OnnxType(stored.type) != TensorProto::FLOAT) value = g_.ToFloat(value);
+  if (const auto change = model_.ChangeOf(name)) {
+    return g_.Op(
+        "Add",
+        {value, g_.Op("MatMul", {Codes(change->up), Codes(change->down)})});
+  }
   return IsInteger(stored) ? g_.Op("Mul", {value, Scales(stored)}) : value;
 }
 

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "common/arithmetic.h"
 #include "common/job_states.h"
 #include "core/layers/autograd.h"
 #include "core/optim/adalomo.h"
@@ -92,8 +93,10 @@ void Optimizer::Begin() {
   step_ += 1;
   const int64_t warmup = spec_.warmup_steps();
   const Tensor rising = step_ / std::max<int64_t>(warmup, 1);
-  const Tensor falling =
-      (total_steps_ + 1 - step_) / std::max<int64_t>(total_steps_ - warmup, 1);
+  const int64_t decay = UsesWsd(spec_)
+                            ? LastSteps(spec_.decay_fraction(), total_steps_)
+                            : std::max<int64_t>(total_steps_ - warmup, 1);
+  const Tensor falling = (total_steps_ + 1 - step_) / decay;
   Tensor share = rising.minimum(falling).clamp(0, 1);
   if (spec_.schedule() == v1::OptimizerSpec::SCHEDULE_COSINE) {
     share = rising.minimum(

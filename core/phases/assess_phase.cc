@@ -57,7 +57,8 @@ class AssessPhase : public Phase {
  private:
   absl::StatusOr<v1::Evaluation> EvaluateStored(const PhaseContext& context,
                                                 const Corpus& corpus) const {
-    ASSIGN_OR_RETURN(const Pretrained stored, OpenExported(job_.output));
+    ASSIGN_OR_RETURN(const Pretrained stored,
+                     OpenExported(job_.output, job_.pretrained));
     const v1::Plan plan = PlanAsStored(job_.plan, stored.tensorised());
     const auto [kernels, device] = context.PlacementFor(plan);
     Network network(plan, kernels, device);

@@ -16,11 +16,13 @@
 #include "core/io/export.h"
 #include "core/io/first_token_twin.h"
 #include "core/io/import.h"
+#include "core/io/peft_export.h"
 #include "core/methods/registry.h"
 #include "core/onnx/export.h"
 #include "core/phases/assess_phase.h"
 #include "core/phases/teacher_phases.h"
 #include "core/phases/train_phase.h"
+#include "core/plan/extension.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/teacher.h"
 #include "core/train/training_loop.h"
@@ -126,20 +128,23 @@ class ExportPhase : public Phase {
   const TrainingJob& job_;
 };
 
-class OnnxPhase : public Phase {
+// Writes the stored tensors in another format, and builds no network.
+class TranscribePhase : public Phase {
  public:
-  explicit OnnxPhase(const TrainingJob& job) : job_(job) {}
+  explicit TranscribePhase(const TrainingJob& job) : job_(job) {}
 
   absl::Status Run(const PhaseContext& context, JobState& state) override {
     const v1::Plan& plan = job_.plan;
     ASSIGN_OR_RETURN(
         const Pretrained model,
         Pretrained::Open(plan.spec().model().pretrained(), job_.pretrained));
-    RETURN_IF_ERROR(ExportOnnx(model, plan, context.corpus.info, job_.output));
+    const bool onnx = ExportsOnnx(plan.spec());
+    RETURN_IF_ERROR((onnx ? ExportOnnx : ExportPeft)(
+        model, plan, context.corpus.info, job_.output));
     v1::Result& result = *state.header.mutable_result() =
         DescribeModel(plan, InitialRanks(plan));
-    result.set_model_bytes(static_cast<int64_t>(
-        std::filesystem::file_size(job_.output / kOnnxFile)));
+    result.set_model_bytes(static_cast<int64_t>(std::filesystem::file_size(
+        job_.output / (onnx ? kOnnxFile : kPeftWeightsFile))));
     result.set_target_met(true);
     return absl::OkStatus();
   }
@@ -159,6 +164,11 @@ std::unique_ptr<Phase> Train(const TrainingJob& job) {
         return StartFrom(model, context, network);
       };
     }
+    recipe.saves_after = [&](int64_t own) {
+      const int64_t step = job.plan.teacher().total_steps() + own;
+      return step == ExtensionStep(job.plan) ||
+             IsKeptCheckpoint(job.plan, step - 1, step);
+    };
     if (job.plan.has_teacher()) {
       LearnFromTeacher(job.plan, context.corpus, state, recipe);
     }
@@ -169,7 +179,9 @@ std::unique_ptr<Phase> Train(const TrainingJob& job) {
 }
 
 std::unique_ptr<Phase> Convert(const TrainingJob& job) {
-  if (ExportsOnnx(job.plan.spec())) return std::make_unique<OnnxPhase>(job);
+  if (!ExportsDense(job.plan.spec())) {
+    return std::make_unique<TranscribePhase>(job);
+  }
   return std::make_unique<LoadedModelPhase>(
       job, [&job](Network& network, const PhaseContext& context,
                   v1::Result& result) {

@@ -16,6 +16,9 @@ absl::Status Prepare(Learner& learner, const PhaseContext& context,
                      JobState& state) {
   RETURN_IF_ERROR(learner.LoadFrozenModels());
   if (state.header.step() > 0) {
+    if (learner.plan().has_adapter()) {
+      RETURN_IF_ERROR(learner.Initialize().status());
+    }
     learner.Restore(std::exchange(state.learner, {}));
     context.memory.Peak();
     state.storage.reset();

@@ -9,6 +9,7 @@
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/status.h"
+#include "core/phases/checkpoint_export.h"
 #include "core/phases/job_phases.h"
 #include "core/train/checkpoint.h"
 
@@ -59,6 +60,9 @@ absl::StatusOr<v1::Result> RunOrThrow(const TrainingJob& job,
   JobState state;
   if (!job.checkpoint.empty()) {
     ASSIGN_OR_RETURN(state, OpenCheckpoint(job.checkpoint));
+  }
+  if (job.exports_checkpoint) {
+    return ExportCheckpoint(job, corpus, std::move(state));
   }
   return RunPhases(
       PhasesOf(job),

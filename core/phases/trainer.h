@@ -29,6 +29,8 @@ struct TrainingJob {
   std::filesystem::path teacher_corpus;
   // Empty unless the job goes on from there.
   std::filesystem::path checkpoint;
+  // Whether it only writes the model of that checkpoint.
+  bool exports_checkpoint = false;
   // An existing directory, which gets the model's files.
   std::filesystem::path output;
   // Null if there is only one. Only the first writes files, and has a result.

@@ -108,8 +108,9 @@ void ForManyIds(const v1::JobSpec& resolved, const v1::DataSummary& data,
   SetBatch(resolved, data.train_rows() / kSteps, kLeastBatch, usual, training);
   if (resolved.optimizer().kind() != v1::OptimizerSpec::KIND_ADAMW) return;
   SET_DEFAULT(*spec.mutable_optimizer(), learning_rate, 3e-3);
-  // Over a longer run, it would erase an id before its next row.
+  // Over a longer run, or many, it would erase an id before its next row.
   if (data.train_rows() <= kSteps * usual &&
+      resolved.model().pretrained().empty() &&
       resolved.precision() == v1::PRECISION_FP32) {
     SET_DEFAULT(*spec.mutable_optimizer(), weight_decay, 0.3);
   }
@@ -119,13 +120,18 @@ void ForManyIds(const v1::JobSpec& resolved, const v1::DataSummary& data,
 
 v1::JobSpec WithDataDefaults(v1::JobSpec written, const v1::JobSpec& resolved,
                              const v1::DataSummary& data) {
-  if (!resolved.model().pretrained().empty()) return written;
+  const HeadKind head = HeadKindOf(resolved);
+  if (!resolved.model().pretrained().empty()) {
+    if (head == HeadKind::kTabular && Trains(resolved)) {
+      ForManyIds(resolved, data, written);
+    }
+    return written;
+  }
   if (resolved.task() == v1::TASK_TEXT_CLASSIFICATION &&
       !resolved.has_distillation()) {
     WeighRareLabels(data, *written.mutable_training());
   }
   if (!HasSmallestPreset(resolved)) return written;
-  const HeadKind head = HeadKindOf(resolved);
   if (head == HeadKind::kTabular) ForManyIds(resolved, data, written);
   if (GivesShape(written.model())) return written;
   if (head == HeadKind::kSequence) ForLabelledTexts(resolved, data, written);

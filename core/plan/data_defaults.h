@@ -6,7 +6,7 @@
 #include "absl/functional/function_ref.h"
 #include "rankfold/v1/plan.pb.h"
 
-// The defaults of a job from scratch that depend on its data. docs/spec.md
+// The defaults of a job that depend on its data. docs/spec.md
 // lists them. `resolved` is `written`, resolved without them.
 namespace rankfold {
 

@@ -5,6 +5,8 @@
 #include <optional>
 #include <vector>
 
+#include "common/adapter_base.h"
+#include "common/job_states.h"
 #include "common/json.h"
 #include "core/families/registry.h"
 #include "core/plan/planned_model.h"
@@ -27,10 +29,13 @@ OrderedJson TensorTrainLayers(const v1::Plan& plan, const LayerRanks& ranks) {
   return layers;
 }
 
-// Otherwise a model is written so that earlier readers can load it too.
-bool NeedsLatestFormat(const v1::Plan& plan) {
+// The oldest that will do, so that earlier readers can load the model too.
+int FormatVersion(const v1::Plan& plan) {
+  if (plan.has_adapter()) return 3;
   return IsRounded(plan.spec().output().weights()) ||
-         HasOwnMeanHead(plan.spec().model());
+                 HasOwnMeanHead(plan.spec().model())
+             ? 2
+             : 1;
 }
 
 // The part under "rankfold".
@@ -38,9 +43,8 @@ OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks,
                       const internal::CorpusInfo& corpus) {
   const internal::HoldOut& hold_out = corpus.hold_out();
   const v1::DataSpec& data = plan.spec().data();
-  OrderedJson own = {
-      {"format_version", NeedsLatestFormat(plan) ? kModelFormatVersion : 1},
-      {"task", ShortName(plan.spec().task())}};
+  OrderedJson own = {{"format_version", FormatVersion(plan)},
+                     {"task", ShortName(plan.spec().task())}};
   if (data.has_max_length()) {
     own["text_columns"] = JsonArray(data.text_columns());
     own["max_length"] = data.max_length();
@@ -66,6 +70,7 @@ OrderedJson OwnConfig(const v1::Plan& plan, const LayerRanks& ranks,
                                                hold_out.cuts().end())},
         {"files", JsonArray(hold_out.files())}};
   }
+  if (plan.has_adapter()) own["base"] = WriteBase(plan.adapter().base());
   own["layers"] = TensorTrainLayers(plan, ranks);
   return own;
 }
@@ -99,19 +104,23 @@ std::optional<int> IdIf(bool has, int id) {
 
 }  // namespace
 
+bool LoadsInTransformers(const v1::Plan& plan) {
+  const v1::ModelSpec& model = plan.spec().model();
+  return InitialRanks(plan).empty() && !plan.has_adapter() &&
+         FamilyOf(model).traits().in_transformers && !HasOwnMeanHead(model) &&
+         BytesPerWeight(plan.spec().output().weights()) > 1;
+}
+
 std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
                         const internal::CorpusInfo& corpus) {
   const v1::ModelSpec& model = plan.spec().model();
   const Family& family = FamilyOf(model);
   const HeadSpec head = HeadOf(plan);
-  // Under its own name for the family, transformers would load such a model
+  // Under its own name for the family, transformers would load any other model
   // and leave its matrices or its head random.
-  const bool loadable =
-      ranks.empty() && family.traits().in_transformers &&
-      !HasOwnMeanHead(model) &&
-      plan.spec().output().weights() <= v1::OutputSpec::WEIGHTS_BF16;
-  OrderedJson config = {{"model_type", (loadable ? "" : "rankfold_") +
-                                           ModelTypeOf(model.architecture())}};
+  OrderedJson config = {
+      {"model_type", (LoadsInTransformers(plan) ? "" : "rankfold_") +
+                         ModelTypeOf(model.architecture())}};
   config.update(
       family.WriteConfig(plan, head.kind,
                          {IdIf(plan.data().has_pad_id(), plan.data().pad_id()),
@@ -129,6 +138,11 @@ std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
     config["label2id"][labels[id]] = id;
   }
   KeepPretrainedSettings(corpus, config);
+  if (const auto format = plan.spec().output().weights();
+      ExportsDense(plan.spec()) && IsRounded(format)) {
+    config["dtype"] =
+        format == v1::OutputSpec::WEIGHTS_BF16 ? "bfloat16" : "float16";
+  }
   config["rankfold"] = OwnConfig(plan, ranks, corpus);
   return config.dump(2) + "\n";
 }

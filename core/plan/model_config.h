@@ -13,6 +13,9 @@ namespace rankfold {
 std::string ModelConfig(const v1::Plan& plan, const LayerRanks& ranks,
                         const internal::CorpusInfo& corpus);
 
+// Whether transformers' `from_pretrained` takes the plan's model as it is.
+bool LoadsInTransformers(const v1::Plan& plan);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_MODEL_CONFIG_H_

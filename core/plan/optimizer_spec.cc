@@ -84,6 +84,16 @@ void ResolveUpdate(const Preset& preset, v1::JobSpec& spec,
   if (optimizer.schedule() == 0) {
     optimizer.set_schedule(OptimizerSpec::SCHEDULE_LINEAR);
   }
+  if (UsesWsd(optimizer)) {
+    SET_DEFAULT(optimizer, decay_fraction, 0.2);
+    checks.Real("optimizer.decay_fraction", optimizer.decay_fraction(), kTiny,
+                1);
+    // It must not follow the run's length, which an extension changes.
+    SET_DEFAULT(optimizer, warmup_steps, 30);
+  } else {
+    checks.Unused("optimizer.decay_fraction", optimizer.has_decay_fraction(),
+                  "without `schedule: wsd`");
+  }
   ResolveRates(preset, spec, checks);
   SET_DEFAULT(optimizer, weight_decay, 0);
   SET_DEFAULT(optimizer, max_gradient_norm, UpdatesInBackward(spec) ? 0 : 1);

@@ -26,6 +26,7 @@ v1::Plan DensePlan(v1::Plan plan) {
   spec.mutable_training()->clear_activations();
   plan.clear_untrimmed();
   plan.clear_teacher();
+  plan.clear_adapter();
   plan.clear_layers();
   const ModelGraph graph = GraphOf(plan);
   for (const Matrix& matrix : graph.Matrices()) {

@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
+#include "core/plan/extension.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/run_length.h"
@@ -98,6 +99,7 @@ absl::StatusOr<v1::Plan> MakePlan(const v1::JobSpec& spec,
   *plan.mutable_spec() = spec;
   *plan.mutable_data() = data;
   if (Trains(spec)) RETURN_IF_ERROR(PlanSteps(plan));
+  RETURN_IF_ERROR(CheckKeptCheckpoints(plan));
   RETURN_IF_ERROR(CheckClassWeights(plan));
   if (pretrained != nullptr) CompleteTrimming(*pretrained, plan);
   RETURN_IF_ERROR(FamilyOf(spec.model()).FitToData(plan));

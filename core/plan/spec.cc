@@ -19,6 +19,7 @@
 #include "core/plan/optimizer_spec.h"
 #include "core/plan/scheduling_spec.h"
 #include "core/plan/teacher.h"
+#include "core/schema/weight_formats.h"
 #include "core/tasks/registry.h"
 
 namespace rankfold {
@@ -134,9 +135,21 @@ void CheckOutput(const v1::JobSpec& spec, RowFormat format,
                  SpecChecks& checks) {
   checks.Known("output.weights",
                v1::OutputSpec::Weights_IsValid(spec.output().weights()));
-  checks.Unused(spec.output().has_trim() ? "output.trim" : "output.weights",
-                !Trains(spec) &&
-                    (spec.output().weights() != 0 || spec.output().has_trim()),
+  const WeightFormat weights = spec.output().weights();
+  if (ExportsDense(spec)) {
+    // The block that stands for mean pooling needs every digit.
+    checks.RefuseIf(
+        BytesPerWeight(weights) < (HasOwnMeanHead(spec.model()) ? 4 : 2),
+        "output.weights",
+        "transformers cannot run this model in that format; remove it");
+  } else {
+    checks.Unused("output.weights", !Trains(spec) && weights != 0,
+                  "unless the job trains, or exports to hf");
+    checks.RefuseIf(Trains(spec) && weights == v1::OutputSpec::WEIGHTS_FP16,
+                    "output.weights",
+                    "fp16 is only for an export; choose bf16");
+  }
+  checks.Unused("output.trim", !Trains(spec) && spec.output().has_trim(),
                 "unless the job trains");
   if (spec.output().has_top()) {
     checks.Whole("output.top", spec.output().top(), 1, 1'000'000);
@@ -217,6 +230,10 @@ void ResolveTraining(const Preset& preset, v1::TrainingSpec& training,
   } else {
     SET_DEFAULT(training, checkpoint_every_seconds, 60);
   }
+  if (training.has_keep_checkpoint_every_steps()) {
+    checks.Whole("training.keep_checkpoint_every_steps",
+                 training.keep_checkpoint_every_steps(), 1, kMaxSteps);
+  }
   if (training.has_checkpoint_every_seconds()) {
     checks.Real("training.checkpoint_every_seconds",
                 training.checkpoint_every_seconds(), kTiny, 1e9);
@@ -280,10 +297,7 @@ void ResolveResources(const ServerDefaults& server, v1::Operation operation,
   SET_DEFAULT(resources, threads,
               std::max(1, server.threads / std::max(1, resources.replicas())));
   checks.Whole("resources.threads", resources.threads(), 1, 1024);
-  if (resources.has_max_memory()) {
-    checks.Whole("resources.max_memory", resources.max_memory(), 1,
-                 int64_t{1} << 50);
-  }
+  CheckMaxMemoryRange(resources, checks);
 }
 
 void CheckActivations(const v1::JobSpec& spec, SpecChecks& checks) {
@@ -346,6 +360,13 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
   ResolveScheduling(spec, errors);
   RETURN_IF_ERROR(errors.ToStatus());
   return spec;
+}
+
+void CheckMaxMemoryRange(const v1::ResourceSpec& resources,
+                         SpecChecks& checks) {
+  if (!resources.has_max_memory()) return;
+  checks.Whole("resources.max_memory", resources.max_memory(), 1,
+               int64_t{1} << 50);
 }
 
 void CheckReplicas(const v1::JobSpec& spec, SpecChecks& checks) {

@@ -19,6 +19,7 @@ absl::StatusOr<v1::JobSpec> ResolveSpec(v1::JobSpec spec,
 
 // Whether the spec's method, which is resolved, can have its replicas.
 void CheckReplicas(const v1::JobSpec& spec, SpecChecks& checks);
+void CheckMaxMemoryRange(const v1::ResourceSpec& resources, SpecChecks& checks);
 
 }  // namespace rankfold
 

@@ -81,6 +81,12 @@ int64_t LargestStateBytes(const v1::Plan& plan) {
          TeacherAnswerBytes(plan) + BestModelBytes(plan);
 }
 
+int64_t CheckpointBytes(const v1::Plan& plan) {
+  return (plan.has_adapter() ? 3 * plan.size().model_bytes()
+                             : StateBytes(plan) / 4 * 3) +
+         TeacherAnswerBytes(plan) + BestModelBytes(plan);
+}
+
 int64_t ExchangeEntries(const v1::Plan& plan) {
   if (ReplicasOf(plan.spec()) == 1) return 0;
   const ModelGraph graph = GraphOf(plan);

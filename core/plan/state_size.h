@@ -28,6 +28,9 @@ int64_t ExchangeEntries(const v1::Plan& plan);
 // The copy that `training.keep: best` holds, in the host's memory.
 int64_t BestModelBytes(const v1::Plan& plan);
 
+// Roughly that of one checkpoint, which has no gradients and no adapter's base.
+int64_t CheckpointBytes(const v1::Plan& plan);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_PLAN_STATE_SIZE_H_

@@ -156,6 +156,7 @@ v1::JobSpec TeacherSpec(const v1::JobSpec& written,
   v1::TrainingSpec& training = *spec.mutable_training() = written.training();
   training.clear_epochs();
   training.clear_max_steps();
+  training.clear_keep_checkpoint_every_steps();
   // Its rows are split as the student's are, and it is evaluated only once.
   training.set_keep(student.training().keep());
   training.clear_patience();

@@ -13,6 +13,7 @@
 #include "common/status.h"
 #include "core/families/registry.h"
 #include "core/methods/registry.h"
+#include "core/plan/adapter_plan.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/teacher.h"
 #include "core/plan/trimming.h"
@@ -76,8 +77,15 @@ absl::Status FillForInference(const Pretrained& model, v1::JobSpec& spec) {
     }
     spec.set_task(*task);
   }
-  const bool densifies =
-      spec.operation() == v1::OPERATION_EXPORT && !ExportsOnnx(spec);
+  const bool densifies = ExportsDense(spec);
+  if (ExportsPeft(spec) && !stored.base) {
+    return model.Fault(
+        "is a whole model, and not an adapter; use `--format hf`, or train "
+        "from a pretrained transformer with `method: lora`");
+  }
+  if (densifies && stored.base && spec.output().weights() == 0) {
+    spec.mutable_output()->set_weights(BaseNumberFormat(model));
+  }
   const std::string family = ShortName(spec.model().architecture());
   const Family::Traits& traits = FamilyOf(spec.model()).traits();
   if (densifies && !traits.in_transformers) {
@@ -96,6 +104,15 @@ absl::Status FillForInference(const Pretrained& model, v1::JobSpec& spec) {
   ChooseStorage(!densifies && !model.tensorised().empty(),
                 *spec.mutable_method());
   return absl::OkStatus();
+}
+
+// With the tables that the pretrained model has.
+v1::Plan BeforeGrowth(v1::Plan plan) {
+  v1::DataSummary& data = *plan.mutable_data();
+  for (int i = 0; i < data.new_table_rows_size(); ++i) {
+    data.set_table_rows(i, data.table_rows(i) - data.new_table_rows(i));
+  }
+  return plan;
 }
 
 // `shape` is that of the matrix which the cores stand for.
@@ -171,7 +188,7 @@ absl::Status MatchPretrained(const Pretrained& model, const ModelGraph& graph,
   RETURN_IF_ERROR(task.CheckPretrained(model, graph, plan));
   const bool new_output =
       graph.head.output && !task.KeepsOutputLayer(model.config(), plan);
-  const v1::Plan whole = UntrimmedPlan(plan);
+  const v1::Plan whole = UntrimmedPlan(BeforeGrowth(plan));
   std::vector<std::string> known;
   for (const auto& [name, shape] : ExportedTensors(GraphOf(whole), whole, {})) {
     known.push_back(name);

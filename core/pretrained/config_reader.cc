@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
+#include "common/adapter_base.h"
 #include "common/json.h"
 #include "common/status.h"
 #include "core/families/registry.h"
@@ -35,6 +36,7 @@ bool IsSound(const v1::LayerPlan& layer) {
 
 absl::Status ReadModel(const ConfigFile& file, StoredConfig& config) {
   const std::string type = file.json().at("model_type");
+  config.own_type = type.starts_with("rankfold_");
   std::vector<std::string> known;
   for (const auto& [architecture, family] : Families()) {
     const std::string name = ModelTypeOf(architecture);
@@ -142,6 +144,7 @@ absl::Status ReadOwn(const ConfigFile& file, StoredConfig& config) {
     }
     AssignArray(own["hold_out"].at("files"), config.hold_out.mutable_files());
   }
+  if (own.contains("base")) config.base = ReadBase(own["base"]);
   if (own.contains("exported_to")) {
     return file.Fault(
         "is that of an export to ONNX; name the model that it was made from");

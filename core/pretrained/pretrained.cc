@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "common/adapter_base.h"
 #include "common/errors.h"
 #include "common/files.h"
 #include "common/json_file.h"
@@ -16,6 +17,7 @@
 #include "common/text.h"
 #include "core/families/registry.h"
 #include "core/pretrained/config_reader.h"
+#include "core/schema/model_size.h"
 
 namespace rankfold {
 
@@ -58,35 +60,78 @@ absl::StatusOr<Pretrained> Pretrained::OpenSettings(const std::string& name,
   return model;
 }
 
-absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
-                                            Files files) {
-  ASSIGN_OR_RETURN(Pretrained model, OpenSettings(name, std::move(files)));
-  for (const auto& [file, path] : model.files_) {
-    if (!file.ends_with(".safetensors")) continue;
+absl::StatusOr<bool> Pretrained::MapWeights(std::string_view prefix) {
+  const size_t before = weights_.size();
+  for (const auto& [file, path] : files_) {
+    std::string_view own = file;
+    if (!absl::ConsumePrefix(&own, prefix) || !IsWeightsFile(own)) continue;
     ASSIGN_OR_RETURN(MappedFile mapped, MappedFile::Open(path));
     ASSIGN_OR_RETURN(
         auto tensors,
-        ReadSafetensors(absl::StrCat(name, "/", file), mapped.bytes()));
+        ReadSafetensors(absl::StrCat(name_, "/", file), mapped.bytes()));
     for (auto& [key, tensor] : tensors) {
       // torch.compile and DistributedDataParallel add these.
       const std::string plain = absl::StrReplaceAll(key, {{"_orig_mod.", ""}});
-      model.tensors_.emplace(absl::StripPrefix(plain, "module."),
-                             std::move(tensor));
+      tensors_.emplace(absl::StripPrefix(plain, "module."), std::move(tensor));
     }
-    model.weights_.push_back(std::move(mapped));
+    weights_.push_back(std::move(mapped));
   }
-  if (model.weights_.empty()) {
+  return weights_.size() > before;
+}
+
+absl::StatusOr<Pretrained> Pretrained::Open(const std::string& name,
+                                            Files files) {
+  ASSIGN_OR_RETURN(Pretrained model, OpenSettings(name, std::move(files)));
+  ASSIGN_OR_RETURN(const bool has_weights, model.MapWeights(""));
+  if (!has_weights) {
     return model.Fault(
         "has no model.safetensors, and pickled weights are not read; load it "
         "with transformers and call save_pretrained");
   }
-  return model;
+  if (!model.config_.base) return model;
+  for (const auto& [tensor, stored] : model.tensors_) {
+    model.adapter_tensors_.push_back(tensor);
+  }
+  ASSIGN_OR_RETURN(const bool has_base, model.MapWeights(kBasePrefix));
+  if (has_base) return model;
+  return model.Fault(
+      absl::StrCat("is an adapter without its base; ", kBaseRemedy));
+}
+
+std::optional<Pretrained::Change> Pretrained::ChangeOf(
+    const std::string& name) const {
+  std::string_view layer = name;
+  if (!config_.base || !absl::ConsumeSuffix(&layer, ".weight")) {
+    return std::nullopt;
+  }
+  const auto up = tensors_.find(absl::StrCat(layer, kAdapterUp));
+  const auto down = tensors_.find(absl::StrCat(layer, kAdapterDown));
+  if (up == tensors_.end() || down == tensors_.end()) return std::nullopt;
+  return Change{up->second, down->second};
+}
+
+absl::Status Pretrained::CheckChange(const std::string& name,
+                                     const Shape& shape) const {
+  const std::optional<Change> change = ChangeOf(name);
+  if (!change) return absl::OkStatus();
+  const auto& [up, down] = *change;
+  const auto is_matrix = [](const StoredTensor& factor) {
+    return factor.type == StoredTensor::Type::kFloat32 &&
+           factor.shape.size() == 2;
+  };
+  // Some families store their matrices transposed.
+  if (is_matrix(up) && is_matrix(down) && up.shape[1] == down.shape[0] &&
+      std::ranges::is_permutation(shape, Shape{up.shape[0], down.shape[1]})) {
+    return absl::OkStatus();
+  }
+  return Fault(absl::StrCat("has factors that do not fit ", name,
+                            "; download it again"));
 }
 
 bool Pretrained::HasModesOf(const v1::LayerPlan& layer) const {
   const auto found = tensorised().find(layer.name());
   if (found == tensorised().end()) return false;
-  const v1::LayerPlan& stored = found->second;
+  const v1::LayerPlan stored = Grown(found->second, layer.rows());
   return std::ranges::equal(stored.row_modes(), layer.row_modes()) &&
          std::ranges::equal(stored.column_modes(), layer.column_modes()) &&
          (std::ranges::min(stored.ranks()) > 0 ||
@@ -179,7 +224,7 @@ absl::Status Pretrained::Check(const std::string& name,
         "stores ", name,
         " quantised by another tool; give FP32, FP16 or BF16 weights"));
   }
-  if (stored->shape == shape) return absl::OkStatus();
+  if (stored->shape == shape) return CheckChange(name, shape);
   return Fault(absl::StrCat(
       "has ", name, " as ", absl::StrJoin(stored->shape, " x "),
       ", but its config.json implies ", absl::StrJoin(shape, " x "),

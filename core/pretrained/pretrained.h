@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,7 +29,7 @@ class Pretrained {
                                                  Files files);
 
   // Whether the layer is stored as cores with these modes and none is empty, so
-  // that its matrix need not be formed.
+  // that its matrix need not be formed. A table may have grown.
   bool HasModesOf(const v1::LayerPlan& layer) const;
 
   // Whether an embedding is stored as a narrow table times one matrix.
@@ -36,6 +37,19 @@ class Pretrained {
 
   // By Rankfold's name, whichever of its spellings the files use. May be null.
   const StoredTensor* Find(const std::string& name) const;
+
+  // What an adapter adds to a matrix of its base: up * down, as (outputs,
+  // inputs). Find gives the base's matrix alone.
+  struct Change {
+    const StoredTensor& up;
+    const StoredTensor& down;
+  };
+  std::optional<Change> ChangeOf(const std::string& name) const;
+
+  // Those in an adapter's own file. Empty for any other model.
+  const std::vector<std::string>& adapter_tensors() const {
+    return adapter_tensors_;
+  }
 
   // An error unless the model has such a tensor, in a format that can be read.
   absl::Status Check(const std::string& name, const Shape& shape) const;
@@ -55,11 +69,16 @@ class Pretrained {
   }
 
  private:
+  // The files whose names start with `prefix`. Returns whether there are any.
+  absl::StatusOr<bool> MapWeights(std::string_view prefix);
+  absl::Status CheckChange(const std::string& name, const Shape& shape) const;
+
   std::string name_;
   Files files_;
   StoredConfig config_;
   std::vector<MappedFile> weights_;
   std::map<std::string, StoredTensor> tensors_;
+  std::vector<std::string> adapter_tensors_;
 };
 
 }  // namespace rankfold

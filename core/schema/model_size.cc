@@ -49,6 +49,27 @@ TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
   return tensors;
 }
 
+bool StoresWhole(const v1::Plan& plan, const std::string& name) {
+  return std::ranges::count(plan.adapter().trained_tensors(), name) > 0;
+}
+
+TensorShapes StoredTensors(const v1::Plan& plan, TensorShapes exported) {
+  if (!plan.has_adapter()) return exported;
+  std::erase_if(exported, [&](const auto& tensor) {
+    return !StoresWhole(plan, tensor.first);
+  });
+  for (const v1::LayerPlan& layer : plan.layers()) {
+    if (layer.has_update_rank() &&
+        !StoresWhole(plan, layer.name() + ".weight")) {
+      exported[layer.name() + kAdapterDown] = {layer.update_rank(),
+                                               layer.rows()};
+      exported[layer.name() + kAdapterUp] = {layer.columns(),
+                                             layer.update_rank()};
+    }
+  }
+  return exported;
+}
+
 v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
                            const LayerRanks& ranks) {
   const TensorShapes tensors = ExportedTensors(graph, plan, ranks);
@@ -80,7 +101,8 @@ v1::ModelSize MeasureModel(const ModelGraph& graph, const v1::Plan& plan,
         static_cast<double>(OriginalCost(graph, plan)) /
         static_cast<double>(CostPerToken(graph, plan, ranks)));
   }
-  size.set_model_bytes(FileBytes(tensors, plan.spec().output().weights()));
+  size.set_model_bytes(
+      FileBytes(StoredTensors(plan, tensors), plan.spec().output().weights()));
   return size;
 }
 

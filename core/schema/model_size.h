@@ -25,6 +25,17 @@ std::string CoreName(const std::string& layer, size_t core);
 TensorShapes ExportedTensors(const ModelGraph& graph, const v1::Plan& plan,
                              const LayerRanks& ranks);
 
+// After a layer's name: the factors of an adapter's change B A, as PEFT names
+// them.
+inline constexpr char kAdapterDown[] = ".lora_A.weight";
+inline constexpr char kAdapterUp[] = ".lora_B.weight";
+
+// For an adapter's plan: whether its file has this tensor of the model.
+bool StoresWhole(const v1::Plan& plan, const std::string& name);
+
+// Those of `exported` that the job's own file has, with an adapter's factors.
+TensorShapes StoredTensors(const v1::Plan& plan, TensorShapes exported);
+
 // What one unit of rank costs in all plain factors of an encoder's block.
 inline int64_t EntriesPerRank(const v1::ModelSpec& model) {
   return 10 * int64_t{model.width()} + 2 * int64_t{model.feed_forward()};

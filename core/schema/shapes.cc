@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "common/arithmetic.h"
 #include "common/text.h"
 
 namespace rankfold {
@@ -151,6 +152,21 @@ v1::LayerPlan PlanTtm(const std::string& name, int64_t tokens, int64_t width,
   layer.mutable_row_modes()->Assign(rows.begin(), rows.end());
   layer.mutable_column_modes()->Assign(columns.begin(), columns.end());
   return Complete(layer, options.max_rank);
+}
+
+v1::LayerPlan Grown(v1::LayerPlan table, int64_t rows) {
+  if (table.format() != v1::LayerPlan::FORMAT_TTM || rows <= table.rows()) {
+    return table;
+  }
+  const int64_t others =
+      Product(Shape(table.row_modes().begin() + 1, table.row_modes().end()));
+  const int64_t added =
+      std::max<int64_t>(CeilDivide(rows, others) - table.row_modes(0), 0);
+  table.set_rows(rows);
+  table.set_row_modes(0, table.row_modes(0) + static_cast<int>(added));
+  table.set_parameters(table.parameters() +
+                       added * table.column_modes(0) * table.ranks(0));
+  return table;
 }
 
 std::vector<Shape> CoreShapes(const v1::LayerPlan& layer,

@@ -44,6 +44,10 @@ inline bool IsPlainTable(const v1::LayerPlan& layer) {
          layer.column_modes(0) == 1;
 }
 
+// The same table with at least this many rows. Only its first mode grows, so
+// that every row keeps its digits. A linear layer stays as it is.
+v1::LayerPlan Grown(v1::LayerPlan table, int64_t rows);
+
 // A TT core is (rank, mode, rank); a TTM core is (rank, row mode, column mode,
 // rank). `ranks` has one entry for each bond.
 std::vector<Shape> CoreShapes(const v1::LayerPlan& layer,

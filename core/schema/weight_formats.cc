@@ -17,10 +17,13 @@ constexpr int64_t kShortestRoundedVector = 256;
 
 Type TypeOf(const Shape& shape, WeightFormat format) {
   if (!IsRounded(format)) return Type::kFloat32;
-  if (shape.size() == 1) {
-    return shape[0] < kShortestRoundedVector ? Type::kFloat32 : Type::kBfloat16;
+  if (shape.size() == 1 && shape[0] < kShortestRoundedVector) {
+    return Type::kFloat32;
   }
-  if (format == v1::OutputSpec::WEIGHTS_BF16) return Type::kBfloat16;
+  if (format == v1::OutputSpec::WEIGHTS_FP16) return Type::kFloat16;
+  if (shape.size() == 1 || format == v1::OutputSpec::WEIGHTS_BF16) {
+    return Type::kBfloat16;
+  }
   return format == v1::OutputSpec::WEIGHTS_INT8 ? Type::kInt8 : Type::kInt4;
 }
 
@@ -35,6 +38,7 @@ Shape ScalesOf(const std::string& name, const Shape& shape) {
 std::string_view NameOf(Type type) {
   if (type == Type::kFloat32) return "F32";
   if (type == Type::kBfloat16) return "BF16";
+  if (type == Type::kFloat16) return "F16";
   return type == Type::kInt8 ? "I8" : "U8";
 }
 
@@ -49,7 +53,7 @@ double BytesPerWeight(WeightFormat format) {
 int64_t FileEntry::bytes() const {
   const int64_t count = Product(shape);
   if (type == Type::kFloat32) return 4 * count;
-  if (type == Type::kBfloat16) return 2 * count;
+  if (type < Type::kInt8) return 2 * count;
   return type == Type::kInt8 ? count : (count + 1) / 2;
 }
 

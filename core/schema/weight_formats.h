@@ -28,7 +28,7 @@ double BytesPerWeight(WeightFormat format);
 
 // One tensor of the file.
 struct FileEntry {
-  enum class Type : uint8_t { kFloat32, kBfloat16, kInt8, kInt4 };
+  enum class Type : uint8_t { kFloat32, kBfloat16, kFloat16, kInt8, kInt4 };
 
   int64_t bytes() const;
 

@@ -191,6 +191,18 @@ NamedTensors Learner::Tensors(bool whole) {
   return all;
 }
 
+NamedTensors Learner::SavedTensors() {
+  NamedTensors all = Tensors(/*whole=*/true);
+  if (!plan().has_adapter()) return all;
+  for (const Parameter& parameter : parameters().all()) {
+    if (parameter.role == Role::kFrozen &&
+        !StoresWhole(plan(), parameter.name)) {
+      all.erase("values/" + parameter.name);
+    }
+  }
+  return all;
+}
+
 void Learner::SerializeState(HostState& state) {
   method().SerializeState(state);
   for (size_t i = 0; i < added_schedules_.size(); ++i) {
@@ -202,13 +214,13 @@ void Learner::SerializeState(HostState& state) {
 LearnerState Learner::Save() {
   HostState host;
   SerializeState(host);
-  return {Tensors(/*whole=*/true), host.numbers()};
+  return {SavedTensors(), host.numbers()};
 }
 
 void Learner::Restore(const LearnerState& saved) {
   HostState host(saved.numbers);
   SerializeState(host);
-  const NamedTensors own = Tensors(/*whole=*/true);
+  const NamedTensors own = SavedTensors();
   TORCH_CHECK(std::ranges::equal(own, saved.tensors,
                                  [](const auto& a, const auto& b) {
                                    return a.first == b.first &&

@@ -24,8 +24,9 @@ class Learner {
   // All weights start random. `kernels` must outlive this.
   Learner(Recipe recipe, const Kernels& kernels, at::Device device = at::kCPU);
 
-  // Every attempt calls the first, and then one of the other two. The second
-  // returns nothing if the recipe has no initializer.
+  // Every attempt calls the first, and then one of the other two, or both for
+  // an adapter, whose base is not saved. The second returns nothing if the
+  // recipe has no initializer.
   absl::Status LoadFrozenModels();
   absl::StatusOr<std::optional<v1::WarmStart>> Initialize();
   void Restore(const LearnerState& saved);
@@ -62,6 +63,7 @@ class Learner {
   bool evaluates_start() const {
     return recipe_.initializer != nullptr && recipe_.evaluates_start;
   }
+  bool SavesAfter(int64_t step) const { return recipe_.saves_after(step); }
   const v1::Plan& plan() const { return student_.plan(); }
   Network& network() { return student_; }
   const Parameters& parameters() { return student_.parameters(); }
@@ -73,6 +75,7 @@ class Learner {
   at::Tensor CountTargets(std::span<const Batch> passes) const;
   at::Tensor PassWeights(std::span<const Batch> passes) const;
   NamedTensors Tensors(bool whole);
+  NamedTensors SavedTensors();
   void SerializeState(HostState& state);
 
   const Recipe recipe_;

@@ -42,6 +42,8 @@ struct Recipe {
   std::vector<std::string> consumed_outputs;
   // Whether what the initializer gives is evaluated before the first step.
   bool evaluates_start = true;
+  // Whether a step gets a checkpoint, besides those that the plan times.
+  std::function<bool(int64_t)> saves_after = [](int64_t) { return false; };
 };
 
 // From random weights, on the task's own loss.

@@ -161,6 +161,7 @@ class TrainingLoop {
   }
 
   bool CheckpointIsDue(int64_t steps) const {
+    if (learner_.SavesAfter(steps)) return true;
     if (training_.has_checkpoint_every_steps() &&
         steps % training_.checkpoint_every_steps() == 0) {
       return true;

@@ -14,6 +14,7 @@ unity_library(
         "//core/data",
         "//core/methods:rules",
         "//core/plan",
+        "//core/pretrained",
         "//core/tasks",
         "//proto:messages",
         "//proto:training_service",

@@ -1,10 +1,14 @@
 #include "server/api/access.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "common/errors.h"
 #include "common/eval_metrics.h"
+#include "common/job_model.h"
 #include "common/log.h"
 #include "common/status.h"
+#include "common/text.h"
 
 namespace rankfold {
 
@@ -13,6 +17,66 @@ absl::Status CheckOwner(const Caller& caller, const v1::Job& job) {
   return Error(absl::StatusCode::kPermissionDenied, "NOT_OWNER",
                absl::StrCat("job ", job.job_id(), " is not ", caller.name,
                             "'s; ask its owner or an admin"));
+}
+
+absl::Status AuthorizeAction(JobAction action, const Caller& caller,
+                             const v1::Job& job) {
+  RETURN_IF_ERROR(CheckOwner(caller, job));
+  Log(Level::kInfo,
+      absl::StrCat("a caller asked to ", VerbOf(action), " the job"),
+      {{"job_id", job.job_id()}, {"caller", caller.name}});
+  return absl::OkStatus();
+}
+
+absl::Status CheckReader(const Caller& caller, const v1::Job& job) {
+  const bool shared =
+      std::ranges::any_of(job.shared_with(), [&](const std::string& name) {
+        return name == kEveryone || name == caller.name;
+      });
+  if (caller.ActsFor(job.owner()) || (shared && caller.role >= Role::kUser)) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kPermissionDenied, "NOT_OWNER",
+               absl::StrCat("job ", job.job_id(), " is not ", caller.name,
+                            "'s; ask its owner or an admin to share it"));
+}
+
+absl::StatusOr<std::set<std::string>> ReadersAfter(
+    const v1::ShareJobRequest& request, const v1::Job& job,
+    const Authenticator& authenticator) {
+  constexpr size_t kMostReaders = 100;
+  constexpr size_t kLongestName = 128;
+  std::set<std::string> readers(job.shared_with().begin(),
+                                job.shared_with().end());
+  for (const std::string& name : request.remove()) {
+    if (name == kEveryone) readers.clear();
+    readers.erase(name);
+    if (!readers.contains(kEveryone)) continue;
+    return FieldError(
+        "remove",
+        absl::StrCat(
+            "the job is shared with everyone, and so with ", Quote(name),
+            " still; unshare it from all, and share it with the others"),
+        "INVALID_REQUEST");
+  }
+  for (const std::string& name : request.add()) {
+    if (name != kEveryone && (name.empty() || name.size() > kLongestName ||
+                              !authenticator.HasAccess(name))) {
+      return FieldError(
+          "add",
+          absl::StrCat(
+              Quote(name),
+              " is no user of this server, or only a viewer; check the name"),
+          "INVALID_REQUEST");
+    }
+    readers.insert(name);
+    if (readers.size() <= kMostReaders) continue;
+    return FieldError("add",
+                      absl::StrCat("a job has at most ", kMostReaders,
+                                   " readers; share it with everyone"),
+                      "INVALID_REQUEST");
+  }
+  return readers;
 }
 
 absl::StatusOr<HeldFile> FindUpload(const StateDirectory& state,
@@ -65,6 +129,9 @@ void RedactSpec(v1::JobSpec& spec) {
 
 void RedactPlan(v1::Plan& plan) {
   plan.clear_warnings();
+  // The base may be a path on its owner's machine.
+  plan.clear_adapter();
+  plan.clear_changed_defaults();
   plan.mutable_data()->clear_labels();
   plan.mutable_data()->clear_label_tokens();
   RedactSpec(*plan.mutable_spec());
@@ -73,13 +140,15 @@ void RedactPlan(v1::Plan& plan) {
 }  // namespace
 
 void Redact(const Caller& caller, v1::Job& job) {
-  if (caller.ActsFor(job.owner())) return;
+  if (CheckReader(caller, job).ok()) return;
+  job.clear_shared_with();
   v1::Plan& plan = *job.mutable_plan();
   RedactPlan(plan);
   if (plan.has_teacher()) RedactPlan(*plan.mutable_teacher());
   if (!job.has_result()) return;
   v1::Result& result = *job.mutable_result();
   RedactSpec(*result.mutable_spec());
+  result.clear_model_card();
   if (result.has_eval()) ClearDetails(*result.mutable_eval());
 }
 

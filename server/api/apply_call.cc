@@ -15,13 +15,14 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "core/plan/alternatives.h"
+#include "server/api/model_card.h"
 #include "server/api/request_limits.h"
 
 namespace rankfold {
 namespace {
 
 absl::Status CheckOperation(const v1::ApplyModelRequest& first) {
-  if (Trains(first.spec())) {
+  if (Trains(first.spec()) && first.checkpoint().empty()) {
     return FieldError("operation",
                       "must be predict, evaluate or export; a job trains");
   }
@@ -56,6 +57,9 @@ class ApplyCall {
 
   absl::Status Serve() {
     RETURN_IF_ERROR(AsTransfer(&ApplyCall::Receive));
+    if (!first_.checkpoint().empty()) {
+      return AsTransfer(&ApplyCall::SendCheckpoint);
+    }
     if (first_.models_only()) {
       return parts_.planner.CheckModels(call_, first_.spec(), first_.inputs());
     }
@@ -162,7 +166,12 @@ class ApplyCall {
     const bool exports = first_.spec().operation() == v1::OPERATION_EXPORT;
     if (exports) RETURN_IF_ERROR(Claim(planned_.plan.size().model_bytes()));
     // It tells a client that the server is back.
-    RETURN_IF_ERROR(Send({}));
+    v1::ApplyModelResponse response;
+    const std::string& parent = planned_.plan.lineage().parent().name();
+    if (parent != first_.spec().model().pretrained()) {
+      response.set_checkpoint(parent);
+    }
+    RETURN_IF_ERROR(Send(response));
     internal::ScoringTask task;
     *task.mutable_plan() = planned_.plan;
     task.mutable_model()->insert(planned_.model_paths.begin(),
@@ -176,7 +185,7 @@ class ApplyCall {
                                [&](std::string_view lines) {
                                  return SendPredictions(lines);
                                }}));
-    v1::ApplyModelResponse response;
+    response.Clear();
     v1::Job& job = *response.mutable_job();
     *job.mutable_plan() = planned_.plan;
     if (last.has_error()) {
@@ -187,9 +196,37 @@ class ApplyCall {
     }
     job.set_state(v1::Job::STATE_SUCCEEDED);
     v1::Result& result = *job.mutable_result() = last.result();
-    result.set_format_version(kResultFormatVersion);
     result.set_state(job.state());
+    if (exports) RETURN_IF_ERROR(HashSentWeights());
+    CompleteResult(planned_.plan, result);
     return exports ? SendExport(output, response) : Send(response);
+  }
+
+  // Only an export is worth the time.
+  absl::Status HashSentWeights() {
+    for (auto& [file, sha256] : *planned_.plan.mutable_lineage()
+                                     ->mutable_parent()
+                                     ->mutable_weights()) {
+      if (!sha256.empty()) continue;
+      ASSIGN_OR_RETURN(sha256, Sha256OfFile(planned_.model_paths.at(file)));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status SendCheckpoint() {
+    const std::filesystem::path output = files_.directory / "output";
+    RETURN_IF_ERROR(CreateDirectories(output));
+    ASSIGN_OR_RETURN(const JobModel name,
+                     JobModel::Parse(first_.checkpoint(), "checkpoint"));
+    PlanCall call = call_;
+    call.check_cancelled = [&] { return CheckWanted(); };
+    ASSIGN_OR_RETURN(const CheckpointModels::Written written,
+                     parts_.planner.checkpoints().Write(call, name, output));
+    RETURN_IF_ERROR(Claim(written.result.model_bytes()));
+    v1::ApplyModelResponse response;
+    v1::Job& job = *response.mutable_job() = written.record.job();
+    CompleteResult(job.plan(), *job.mutable_result() = written.result);
+    return SendExport(output, response);
   }
 
   absl::Status SendExport(const std::filesystem::path& output,

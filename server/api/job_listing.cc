@@ -74,7 +74,14 @@ v1::Job Summarize(v1::Job job) {
   job.mutable_plan()->clear_teacher();
   job.mutable_plan()->mutable_data()->clear_labels();
   job.mutable_plan()->mutable_data()->clear_label_counts();
-  if (job.has_result()) job.mutable_result()->clear_ranks();
+  job.mutable_plan()->clear_lineage();
+  job.mutable_plan()->clear_changed_defaults();
+  job.clear_kept_checkpoints();
+  if (job.has_result()) {
+    job.mutable_result()->clear_ranks();
+    job.mutable_result()->clear_lineage();
+    job.mutable_result()->clear_model_card();
+  }
   if (job.result().has_eval()) {
     ClearDetails(*job.mutable_result()->mutable_eval());
   }

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "common/errors.h"
 #include "common/job_states.h"
 #include "common/json.h"
@@ -14,13 +13,17 @@
 #include "common/spec_files.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "common/version.h"
 #include "core/data/tokenizer_json.h"
 #include "core/methods/registry.h"
+#include "core/plan/adapter_plan.h"
 #include "core/plan/alternatives.h"
+#include "core/plan/changed_defaults.h"
 #include "core/plan/data_defaults.h"
 #include "core/plan/memory_estimate.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/planner.h"
+#include "core/plan/scheduling_spec.h"
 #include "core/plan/shards.h"
 #include "core/plan/spec.h"
 #include "core/plan/teacher.h"
@@ -33,20 +36,6 @@ namespace rankfold {
 namespace {
 
 constexpr int kMostReplicasOnCore = 4;
-
-// The files of the model `name` among `inputs`, by their own names.
-std::map<std::string, std::string> ModelInputs(const std::string& name,
-                                               const InputHashes& inputs) {
-  std::map<std::string, std::string> files;
-  for (const auto& [key, sha256] : inputs) {
-    std::string_view file = key;
-    if (!name.empty() && absl::ConsumePrefix(&file, name + "/") &&
-        IsModelFile(file)) {
-      files.emplace(file, sha256);
-    }
-  }
-  return files;
-}
 
 // The keys of `inputs` that stand for a data file: its name, or its shards'.
 std::set<std::string> KeysOf(const SpecFile& file, const InputHashes& inputs) {
@@ -121,6 +110,20 @@ int ScoringThreads(const v1::JobSpec& written, const v1::Plan& plan,
              : 1;
 }
 
+void AddLineage(const FoundModel& parent, PlannedJob& job) {
+  v1::Lineage& lineage = *job.plan.mutable_lineage();
+  lineage.set_rankfold_version(kVersion);
+  if (!parent.paths.empty()) *lineage.mutable_parent() = parent.source;
+  for (const std::string& warning : parent.warnings) {
+    job.plan.add_warnings(warning);
+  }
+  for (const SpecFile& file : FilesOf(job.plan.spec())) {
+    for (const std::string& key : KeysOf(file, job.inputs)) {
+      (*lineage.mutable_data())[key] = job.inputs.at(key);
+    }
+  }
+}
+
 }  // namespace
 
 std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
@@ -138,65 +141,13 @@ std::string Fingerprint(const v1::JobSpec& spec, const InputHashes& inputs) {
   return Sha256Of(text);
 }
 
-absl::StatusOr<InputHashes> JobPlanner::ModelOfJob(
-    const Caller& caller, const std::string& name) const {
-  InputHashes files;
-  if (!name.starts_with(kJobPrefix)) return files;
-  const auto earlier = state_.jobs->Find(name.substr(kJobPrefix.size()));
-  if (!earlier.ok()) {
-    return FieldError("model.pretrained", earlier.status().message(),
-                      ReasonOf(earlier.status()));
-  }
-  RETURN_IF_ERROR(CheckOwner(caller, earlier->job()));
-  for (const auto& [file, stored] : earlier->job().result().files()) {
-    if (!IsModelFile(file)) continue;
-    RETURN_IF_ERROR(
-        FindOutput(state_, earlier->job(), stored.sha256()).status());
-    files[file] = stored.sha256();
-  }
-  if (!files.empty()) return files;
-  return FieldError(
-      "model.pretrained",
-      absl::StrCat(Quote(name),
-                   " has no model; name a training job that has succeeded"),
-      "NO_RESULT");
-}
-
 InputHashes JobPlanner::ModelsOfJobs(const Caller& caller,
                                      const v1::JobSpec& spec) const {
-  InputHashes files =
-      ModelOfJob(caller, spec.model().pretrained()).value_or(InputHashes());
+  InputHashes files = models_.FilesOfResult(caller, spec.model().pretrained());
   if (!HasOwnTeacher(spec)) return files;
   for (const auto& [name, sha256] :
-       ModelOfJob(caller, spec.distillation().teacher())
-           .value_or(InputHashes())) {
+       models_.FilesOfResult(caller, spec.distillation().teacher())) {
     files[absl::StrCat(kTeacherPrefix, name)] = sha256;
-  }
-  return files;
-}
-
-absl::StatusOr<Pretrained::Files> JobPlanner::FindModel(
-    const PlanCall& call, const std::string& name, const InputHashes& inputs,
-    PlannedJob& job) const {
-  const Caller& caller = call.caller;
-  ASSIGN_OR_RETURN(job.pretrained, ModelOfJob(caller, name));
-  const bool of_job = !job.pretrained.empty();
-  if (!of_job) {
-    for (const auto& [file, sha256] : ModelInputs(name, inputs)) {
-      job.inputs[absl::StrCat(name, "/", file)] = job.pretrained[file] = sha256;
-    }
-  }
-  Pretrained::Files& files = job.model_paths;
-  for (const auto& [file, sha256] : job.pretrained) {
-    if (const auto* sent = call.Find(absl::StrCat(name, "/", file))) {
-      files[file] = *sent;
-      continue;
-    }
-    ASSIGN_OR_RETURN(files[file],
-                     PathOf("model.pretrained",
-                            of_job ? state_.files->Find(sha256)
-                                   : FindUpload(state_, caller, sha256),
-                            job));
   }
   return files;
 }
@@ -215,9 +166,8 @@ absl::Status JobPlanner::CheckModels(const PlanCall& call,
   ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
                    readers_.Await(call, /*large=*/false, ""));
   const auto check = [&](const std::string& name) -> absl::Status {
-    PlannedJob job;
-    ASSIGN_OR_RETURN(const Pretrained::Files files,
-                     FindModel(call, name, inputs, job));
+    ASSIGN_OR_RETURN(const FoundModel model, models_.Find(call, name, inputs));
+    const Pretrained::Files& files = model.paths;
     RETURN_IF_ERROR(Pretrained::OpenSettings(name, files).status());
     if (!files.contains("tokenizer.json")) return absl::OkStatus();
     // Planning says what is wrong with a larger one.
@@ -259,6 +209,18 @@ absl::StatusOr<HeldFile> JobPlanner::FindInput(const JobRecord& record,
       "files; submit it under a new id, and check the server's disk");
 }
 
+absl::StatusOr<HeldFile> JobPlanner::FindCorpus(const JobRecord& record) {
+  absl::StatusOr<HeldFile> held = FindInput(record, record.corpus_sha256());
+  if (!absl::IsDataLoss(held.status()) || !IsFinal(record.job().state())) {
+    return held;
+  }
+  return Error(absl::StatusCode::kFailedPrecondition, kFileNotFound,
+               absl::StrCat("the server no longer has the data of job ",
+                            record.job().job_id(),
+                            "; send it again with `rankfold plan` on the job's "
+                            "spec, or submit a new job"));
+}
+
 absl::StatusOr<InputPaths> JobPlanner::FindData(const PlanCall& call,
                                                 const v1::JobSpec& spec,
                                                 const InputHashes& inputs,
@@ -294,9 +256,8 @@ absl::StatusOr<InputPaths> JobPlanner::FindData(const PlanCall& call,
 struct JobPlanner::Prepared {
   absl::StatusOr<v1::JobSpec> Resolve(v1::JobSpec spec) const {
     if (max_length) spec.mutable_data()->set_max_length(*max_length);
-    if (pretrained) {
-      RETURN_IF_ERROR(FillFromPretrained(*pretrained, spec));
-    } else if (tokenised) {
+    if (pretrained) RETURN_IF_ERROR(FillFromPretrained(*pretrained, spec));
+    if (tokenised) {
       ASSIGN_OR_RETURN(const v1::JobSpec plain, ResolveSpec(spec, defaults));
       spec = WithDataDefaults(std::move(spec), plain, corpus.info.summary());
     }
@@ -315,6 +276,7 @@ struct JobPlanner::Prepared {
   }
 
   ServerDefaults defaults;
+  FoundModel model;
   std::unique_ptr<const Pretrained> pretrained;
   // If the rows have decided it.
   std::optional<int> max_length;
@@ -334,12 +296,20 @@ absl::StatusOr<JobPlanner::Prepared> JobPlanner::Prepare(
   Prepared prepared{{machine_.default_threads, machine_.gpu_bytes > 0}};
   if (!spec.model().pretrained().empty()) {
     const std::string& name = spec.model().pretrained();
-    ASSIGN_OR_RETURN(Pretrained::Files files,
-                     FindModel(call, name, inputs, job));
+    FoundModel& model = prepared.model;
+    // A job that runs may have a later checkpoint by now.
+    if (student != nullptr && student->resolved.model().pretrained() == name) {
+      model = student->model;
+    } else {
+      ASSIGN_OR_RETURN(model, models_.Find(call, name, inputs));
+    }
+    job.pretrained = model.hashes;
+    job.model_paths = model.paths;
+    job.inputs = model.inputs;
+    job.leases = model.leases;
     ASSIGN_OR_RETURN(const ReaderQueue::Turn turn,
                      readers_.Await(call, /*large=*/false, ""));
-    ASSIGN_OR_RETURN(Pretrained opened,
-                     Pretrained::Open(name, std::move(files)));
+    ASSIGN_OR_RETURN(Pretrained opened, Pretrained::Open(name, model.paths));
     prepared.hold_out = opened.config().hold_out;
     prepared.pretrained = std::make_unique<const Pretrained>(std::move(opened));
   }
@@ -396,7 +366,13 @@ absl::StatusOr<v1::Plan> JobPlanner::PlanTeacher(const PlanCall& call,
                    Prepare(call, TeacherSpec(written, student.resolved), inputs,
                            own, &student));
   RETURN_IF_ERROR(CheckSameRows(teacher.corpus, student.corpus));
-  if (!HasOwnTeacher(written)) own.pretrained.clear();
+  if (HasOwnTeacher(written)) {
+    *job.plan.mutable_lineage()->mutable_teacher() = teacher.model.source;
+    job.plan.mutable_warnings()->Assign(teacher.model.warnings.begin(),
+                                        teacher.model.warnings.end());
+  } else {
+    own.pretrained.clear();
+  }
   own.pretrained[kTeacherCorpus] = own.corpus_sha256;
   for (const auto& [name, sha256] : own.pretrained) {
     job.pretrained[absl::StrCat(kTeacherPrefix, name)] = sha256;
@@ -418,10 +394,15 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const PlanCall& call,
     RETURN_IF_ERROR(RenameField(teacher.status(), "model.pretrained",
                                 ModelsOf(spec).back().field));
   }
+  // So far it has only what is known of the teacher's files.
+  const v1::Plan of_teacher = job.plan;
   const auto plan = [&](const v1::JobSpec& own) -> absl::StatusOr<v1::Plan> {
     ASSIGN_OR_RETURN(v1::Plan made, prepared.Plan(own));
     if (Trains(own)) RETURN_IF_ERROR(RulesOf(own).CheckUseful(made));
     if (own.has_distillation()) RETURN_IF_ERROR(AddTeacher(*teacher, made));
+    if (prepared.model.as_base) {
+      PlanAdapter(*prepared.pretrained, *prepared.model.as_base, made);
+    }
     return made;
   };
   ASSIGN_OR_RETURN(job.plan, plan(resolved));
@@ -455,40 +436,62 @@ absl::StatusOr<PlannedJob> JobPlanner::Plan(const PlanCall& call,
     RETURN_IF_ERROR(FitToMachine(job.plan));
   }
   job.plan.mutable_warnings()->MergeFrom(prepared.corpus.info.warnings());
+  job.plan.MergeFrom(of_teacher);
+  AddLineage(prepared.model, job);
+  if (prepared.pretrained && Trains(resolved)) {
+    v1::JobSpec written = spec;
+    if (prepared.max_length) {
+      written.mutable_data()->set_max_length(*prepared.max_length);
+    }
+    AddChangedDefaults(written, prepared.defaults, job.plan);
+  }
   return job;
 }
 
-absl::StatusOr<v1::Plan> JobPlanner::Resize(const JobRecord& record,
-                                            int replicas) const {
-  v1::Plan plan = record.job().plan();
+absl::StatusOr<v1::Plan> JobPlanner::Revise(const JobRecord& record,
+                                            v1::Plan plan) {
   v1::JobSpec& spec = *plan.mutable_spec();
-  spec.mutable_resources()->set_replicas(replicas);
   FieldErrors errors;
   SpecChecks checks(spec.task(), errors);
   CheckReplicas(spec, checks);
+  CheckMaxMemoryRange(spec.resources(), checks);
+  ResolveScheduling(spec, errors);
   RETURN_IF_ERROR(errors.ToStatus());
+  const v1::Plan& before = record.job().plan();
+  if (ReplicasOf(spec) != ReplicasOf(before.spec()) ||
+      plan.total_steps() != before.total_steps()) {
+    RETURN_IF_ERROR(PlanBatchesAgain(record, plan));
+  }
+  plan.clear_alternatives();
+  RETURN_IF_ERROR(CheckMaxMemory(plan));
+  // Its warning would be there twice.
+  v1::Plan checked = plan;
+  RETURN_IF_ERROR(FitToMachine(
+      ReplicasOf(spec) == ReplicasOf(before.spec()) ? checked : plan));
+  return plan;
+}
+
+absl::Status JobPlanner::PlanBatchesAgain(const JobRecord& record,
+                                          v1::Plan& plan) {
+  v1::JobSpec& spec = *plan.mutable_spec();
   // Never larger, because the job may have had replicas in order to fit.
   spec.mutable_training()->set_micro_batch_size(
       std::min(spec.training().micro_batch_size(), LargestMicroBatch(spec)));
-  ASSIGN_OR_RETURN(const HeldFile tokenised,
-                   state_.files->Find(record.corpus_sha256()));
+  ASSIGN_OR_RETURN(const HeldFile tokenised, FindCorpus(record));
   ASSIGN_OR_RETURN(const Corpus corpus, OpenCorpus(tokenised.path));
   plan.mutable_data()->set_batch_tokens(LargestBatch(corpus, spec));
   if (plan.has_teacher()) {
     // Its batches keep their planned bound, which only falls with more
     // replicas.
     plan.mutable_teacher()->mutable_spec()->mutable_resources()->set_replicas(
-        replicas);
+        ReplicasOf(spec));
   }
-  const bool loads =
-      record.checkpoints().empty() && !record.pretrained().empty();
+  const bool loads = plan.has_adapter() || (record.checkpoints().empty() &&
+                                            !record.pretrained().empty());
   plan.set_estimated_memory_bytes(
       std::max(EstimateMemory(plan, nullptr),
                loads ? plan.estimated_memory_bytes() : 0));
-  plan.clear_alternatives();
-  RETURN_IF_ERROR(CheckMaxMemory(plan));
-  RETURN_IF_ERROR(FitToMachine(plan));
-  return plan;
+  return absl::OkStatus();
 }
 
 int64_t JobPlanner::BytesFor(const v1::JobSpec& spec) const {

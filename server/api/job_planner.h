@@ -9,6 +9,7 @@
 #include "rankfold/v1/plan.pb.h"
 #include "server/api/corpus_cache.h"
 #include "server/api/data_roots.h"
+#include "server/api/model_finder.h"
 #include "server/security/caller.h"
 
 namespace rankfold {
@@ -48,12 +49,18 @@ class JobPlanner {
 
   // The references must outlive this.
   JobPlanner(const StateDirectory& state, DiskQuotas& quotas,
-             const DataRoots& roots, Machine machine)
+             const DataRoots& roots, ScoringPool& scoring, Machine machine)
       : state_(state),
         roots_(roots),
         readers_(machine.cores),
         corpora_(state, quotas, roots, readers_),
+        checkpoints_(
+            state, scoring,
+            [this](const JobRecord& record) { return FindCorpus(record); }),
+        models_(state, quotas, checkpoints_),
         machine_(std::move(machine)) {}
+
+  const CheckpointModels& checkpoints() const { return checkpoints_; }
 
   // Reads and tokenises every row, unless that was done before, so that a job
   // cannot fail on its data later.
@@ -73,8 +80,12 @@ class JobPlanner {
   absl::StatusOr<HeldFile> FindInput(const JobRecord& record,
                                      const std::string& sha256);
 
-  // The plan of a stored job, for another number of replicas.
-  absl::StatusOr<v1::Plan> Resize(const JobRecord& record, int replicas) const;
+  // The same for its tokenised data, which may have expired since it ended.
+  absl::StatusOr<HeldFile> FindCorpus(const JobRecord& record);
+
+  // Checks and completes a stored job's plan, whose steps, replicas or limits
+  // have been changed.
+  absl::StatusOr<v1::Plan> Revise(const JobRecord& record, v1::Plan plan);
 
   // The files of the spec's models that are earlier jobs', as far as those
   // exist, under the names that `PlannedJob::pretrained` has.
@@ -82,11 +93,6 @@ class JobPlanner {
 
  private:
   struct Prepared;
-
-  // The files of the model that `name`, such as "job:a", stands for. Empty for
-  // any other kind of name.
-  absl::StatusOr<InputHashes> ModelOfJob(const Caller& caller,
-                                         const std::string& name) const;
 
   // Both record the files that they use in `job`.
   absl::StatusOr<Prepared> Prepare(const PlanCall& call,
@@ -104,20 +110,17 @@ class JobPlanner {
                                       const InputHashes& inputs,
                                       PlannedJob& job) const;
 
+  absl::Status PlanBatchesAgain(const JobRecord& record, v1::Plan& plan);
   absl::Status FitToMachine(v1::Plan& plan) const;
   // The most that each of the job's replicas could have.
   int64_t BytesFor(const v1::JobSpec& spec) const;
-
-  // Also records the model's files in `job`.
-  absl::StatusOr<Pretrained::Files> FindModel(const PlanCall& call,
-                                              const std::string& name,
-                                              const InputHashes& inputs,
-                                              PlannedJob& job) const;
 
   const StateDirectory& state_;
   const DataRoots& roots_;
   ReaderQueue readers_;
   CorpusCache corpora_;
+  CheckpointModels checkpoints_;
+  ModelFinder models_;
   Machine machine_;
 };
 

@@ -26,13 +26,14 @@
 namespace rankfold {
 namespace {
 
-absl::Status CheckJobId(const std::string& id) {
+absl::StatusOr<std::string> NewJobId(const std::string& id) {
+  if (id.empty()) return "job-" + RandomHex(6);
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
   };
   if (id.size() <= 63 && absl::ascii_isalnum(id.front()) &&
       std::ranges::all_of(id, allowed)) {
-    return absl::OkStatus();
+    return id;
   }
   return FieldError(
       "job_id",
@@ -57,16 +58,6 @@ PlanCall CallOf(const grpc::ServerContext& context, const Caller& caller,
                        : absl::OkStatus();
           },
           report_waits};
-}
-
-// Logs who asked for the action.
-absl::Status AuthorizeAction(JobAction action, const Caller& caller,
-                             const v1::Job& job) {
-  RETURN_IF_ERROR(CheckOwner(caller, job));
-  Log(Level::kInfo,
-      absl::StrCat("a caller asked to ", VerbOf(action), " the job"),
-      {{"job_id", job.job_id()}, {"caller", caller.name}});
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -204,10 +195,8 @@ absl::StatusOr<v1::Job> TrainingService::Create(
   const Caller& caller = call.caller;
   JobRecord record;
   v1::Job& job = *record.mutable_job();
-  job.set_job_id(request.job_id().empty() ? "job-" + RandomHex(6)
-                                          : request.job_id());
+  ASSIGN_OR_RETURN(*job.mutable_job_id(), NewJobId(request.job_id()));
   job.set_owner(caller.name);
-  RETURN_IF_ERROR(CheckJobId(job.job_id()));
   RETURN_IF_ERROR(CheckRequestSize(request.spec(), request.inputs()));
   job.set_fingerprint(Fingerprint(request.spec(), request.inputs()));
   // That id may name another model by now. If it names none, a retry attaches.
@@ -221,6 +210,7 @@ absl::StatusOr<v1::Job> TrainingService::Create(
   ASSIGN_OR_RETURN(PlannedJob planned,
                    planner_.Plan(call, request.spec(), request.inputs()));
   RETURN_IF_ERROR(CheckMaxMemory(planned.plan));
+  RETURN_IF_ERROR(CheckRoomToKeep(quotas_, caller, planned.plan));
   *job.mutable_plan() = std::move(planned.plan);
   *job.mutable_inputs() = std::move(planned.inputs);
   *record.mutable_pretrained() = std::move(planned.pretrained);
@@ -294,37 +284,36 @@ grpc::Status TrainingService::PauseJob(Context* context,
 grpc::Status TrainingService::ResumeJob(Context* context,
                                         const v1::ResumeJobRequest* request,
                                         v1::Job* response) {
-  if (request->has_replicas()) {
-    return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
-      return Resize(caller, *request);
-    });
-  }
-  return HandleAction(JobAction::kResume, *context, request->job_id(),
-                      response);
+  return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
+    return continuations_.Resume(caller, *request);
+  });
 }
 
-absl::StatusOr<v1::Job> TrainingService::Resize(
-    const Caller& caller, const v1::ResumeJobRequest& request) {
-  ASSIGN_OR_RETURN(const JobRecord record, state_.jobs->Find(request.job_id()));
-  const v1::Job& job = record.job();
-  RETURN_IF_ERROR(CheckOwner(caller, job));
-  // The id may be deleted and used again meanwhile.
-  const auto same = [&](const v1::Job& now) {
-    return now.fingerprint() == job.fingerprint() ? CheckOwner(caller, now)
-                                                  : JobNotFound(job.job_id());
-  };
-  if (request.replicas() != ReplicasOf(job.plan().spec()) &&
-      (!IsFinal(job.state()) || job.state() == v1::Job::STATE_FAILED)) {
-    ASSIGN_OR_RETURN(v1::Plan plan,
-                     planner_.Resize(record, request.replicas()));
-    RETURN_IF_ERROR(scheduler_.Replan(job.job_id(), std::move(plan), same));
-  }
-  return scheduler_.ApplyAction(JobAction::kResume, job.job_id(),
-                                [&](const v1::Job& now) -> absl::Status {
-                                  RETURN_IF_ERROR(same(now));
-                                  return AuthorizeAction(JobAction::kResume,
-                                                         caller, now);
-                                });
+grpc::Status TrainingService::ExtendJob(Context* context,
+                                        const v1::ExtendJobRequest* request,
+                                        v1::Job* response) {
+  return Handle(*context, Role::kUser, response,
+                [&](const Caller& caller) -> absl::StatusOr<v1::Job> {
+                  v1::ExtendJobRequest named = *request;
+                  ASSIGN_OR_RETURN(*named.mutable_new_job_id(),
+                                   NewJobId(request->new_job_id()));
+                  return continuations_.Extend(caller, named);
+                });
+}
+
+grpc::Status TrainingService::ShareJob(Context* context,
+                                       const v1::ShareJobRequest* request,
+                                       v1::Job* response) {
+  return Handle(*context, Role::kUser, response, [&](const Caller& caller) {
+    return scheduler_.Share(
+        request->job_id(),
+        [&](const v1::Job& job) -> absl::StatusOr<std::set<std::string>> {
+          RETURN_IF_ERROR(CheckOwner(caller, job));
+          Log(Level::kInfo, "a caller asked to change who reads the job",
+              {{"job_id", job.job_id()}, {"caller", caller.name}});
+          return ReadersAfter(*request, job, authenticator_);
+        });
+  });
 }
 
 grpc::Status TrainingService::DeleteJob(Context* context,
@@ -366,7 +355,7 @@ absl::Status TrainingService::Download(
   ASSIGN_OR_RETURN(const Caller caller,
                    authenticator_.Authorize(context, Role::kUser));
   ASSIGN_OR_RETURN(const JobRecord record, state_.jobs->Find(request.job_id()));
-  RETURN_IF_ERROR(CheckOwner(caller, record.job()));
+  RETURN_IF_ERROR(CheckReader(caller, record.job()));
   if (!record.job().has_result()) {
     return Error(absl::StatusCode::kFailedPrecondition, "NO_RESULT",
                  absl::StrCat("job ", request.job_id(), " is ",

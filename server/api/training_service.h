@@ -6,6 +6,7 @@
 
 #include "rankfold/v1/training_service.grpc.pb.h"
 #include "server/api/apply_call.h"
+#include "server/api/continuations.h"
 #include "server/api/file_streams.h"
 #include "server/api/job_planner.h"
 #include "server/api/transfers.h"
@@ -35,7 +36,8 @@ class TrainingService final
         quotas_(quotas),
         scoring_(scoring),
         max_upload_bytes_(max_upload_bytes),
-        transfers_(transfer_timeout) {}
+        transfers_(transfer_timeout),
+        continuations_(state, planner, scheduler, quotas) {}
 
   using Context = grpc::ServerContext;
   grpc::Status GetFile(Context* context, const v1::GetFileRequest* request,
@@ -63,6 +65,10 @@ class TrainingService final
                         v1::Job* response) override;
   grpc::Status ResumeJob(Context* context, const v1::ResumeJobRequest* request,
                          v1::Job* response) override;
+  grpc::Status ExtendJob(Context* context, const v1::ExtendJobRequest* request,
+                         v1::Job* response) override;
+  grpc::Status ShareJob(Context* context, const v1::ShareJobRequest* request,
+                        v1::Job* response) override;
   grpc::Status DeleteJob(Context* context, const v1::DeleteJobRequest* request,
                          v1::Job* response) override;
   grpc::Status DownloadArtifact(Context* context,
@@ -86,8 +92,6 @@ class TrainingService final
                                  const v1::CreateJobRequest& request);
   grpc::Status HandleAction(JobAction action, const Context& context,
                             const std::string& job_id, v1::Job* response);
-  absl::StatusOr<v1::Job> Resize(const Caller& caller,
-                                 const v1::ResumeJobRequest& request);
   absl::Status Download(Context& context,
                         const v1::DownloadArtifactRequest& request,
                         DownloadStream& stream);
@@ -103,6 +107,7 @@ class TrainingService final
   ScoringPool& scoring_;
   const int64_t max_upload_bytes_;
   Transfers transfers_;
+  Continuations continuations_;
 };
 
 }  // namespace rankfold

@@ -7,8 +7,8 @@
 #include "common/errors.h"
 #include "common/grpc_status.h"
 #include "common/json.h"
-#include "common/spec_files.h"
 #include "common/status.h"
+#include "server/api/model_card.h"
 #include "server/launch/worker_token.h"
 #include "server/scheduler/job_needs.h"
 
@@ -171,9 +171,9 @@ void WorkerService::DropDamagedInputs(const JobRecord& record) {
 absl::Status WorkerService::Succeed(const std::string& token,
                                     const JobRecord& record,
                                     v1::Result result) {
-  result.set_format_version(kResultFormatVersion);
   result.set_job_id(record.job().job_id());
   result.set_state(v1::Job::STATE_SUCCEEDED);
+  CompleteResult(record.job().plan(), result);
   ASSIGN_OR_RETURN(
       const HeldFile held,
       state_.files->AddBytes(ToJson(result, /*indent=*/true) + "\n"));

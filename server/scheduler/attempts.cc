@@ -9,6 +9,7 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "common/version.h"
+#include "core/plan/state_size.h"
 #include "server/scheduler/job_needs.h"
 #include "server/scheduler/scheduler.h"
 
@@ -62,6 +63,9 @@ void Scheduler::SuperviseSlot(Slot& slot, absl::Duration elapsed) {
     WorkerPool::Kill(slot);
   }
   if (!slot.attempt || slot.killed) return;
+  if (clock_.Now() >= slot.attempt->kill_time) {
+    return StopWorker(slot, Interrupted(slot.attempt->stop));
+  }
   if (draining_) {
     Interrupt(slot, "the server shut down");
     if (clock_.Now() >= drain_deadline_) {
@@ -104,7 +108,7 @@ void Scheduler::CheckOwnerLimits(Slot& slot) {
       absl::Seconds(record.run_seconds()) + attempt.run_time <= most) {
     return;
   }
-  StopWorker(
+  EndAfterCheckpoint(
       slot,
       {AttemptOutcome::kFailed,
        Error(absl::StatusCode::kDeadlineExceeded, "RUN_TIME_EXCEEDED",
@@ -209,10 +213,28 @@ void Scheduler::Interrupt(Slot& slot, std::string_view why) {
   Wake();
 }
 
+void Scheduler::EndAfterCheckpoint(Slot& slot, AttemptOutcome outcome) {
+  // For the step, and then for a slow disk.
+  constexpr absl::Duration kGrace = absl::Seconds(5);
+  constexpr double kBytesPerSecond = 50e6;
+  Attempt& attempt = *slot.attempt;
+  if (attempt.final_outcome || attempt.outcome) return;
+  attempt.final_outcome = std::move(outcome);
+  attempt.kill_time = clock_.Now();
+  if (attempt.stepped) {
+    const v1::Plan& plan = jobs_.Unfinished(attempt.job_id).job().plan();
+    attempt.kill_time +=
+        kGrace + absl::Seconds(static_cast<double>(LargestStateBytes(plan)) /
+                               kBytesPerSecond);
+  }
+  Interrupt(slot, "it is ending");
+}
+
 // The job moves on only once its worker is gone, so that there are never two.
 void Scheduler::StopWorker(Slot& slot, AttemptOutcome outcome) {
   if (slot.attempt->outcome) return;
-  slot.attempt->outcome = std::move(outcome);
+  slot.attempt->outcome =
+      slot.attempt->final_outcome.value_or(std::move(outcome));
   WorkerPool::Kill(slot);
   Wake();
 }
@@ -394,6 +416,10 @@ absl::Status Scheduler::Succeed(const std::string& token,
                                 const v1::File& result_file) {
   const absl::MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, BusySlotOf(token));
+  if (slot->attempt->final_outcome) {
+    StopWorker(*slot, Interrupted(slot->attempt->stop));
+    return StaleWorker();
+  }
   for (const auto& [name, file] : result.files()) {
     RETURN_IF_ERROR(CheckOutput(*slot->attempt, file));
   }

@@ -13,6 +13,7 @@
 #include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
+#include "core/plan/extension.h"
 #include "google/protobuf/util/time_util.h"
 
 namespace rankfold {
@@ -144,8 +145,7 @@ absl::Status JobTable::Transition(Position entry, JobRecord record,
   job.set_state(state);
   job.set_state_reason(reason);
   if (IsFinal(state)) *job.mutable_end_time() = ToTimestamp(clock_.Now());
-  // A failed job can be resumed.
-  if (IsFinal(state) && state != Job::STATE_FAILED) record.clear_checkpoints();
+  if (state == Job::STATE_SUCCEEDED) record.clear_checkpoints();
   ShowLatestCheckpoint(record);
   RETURN_IF_ERROR(store_.Save(record, {StateEvent(job)}, /*existing=*/true));
   Log(state == Job::STATE_FAILED ? Level::kWarning : Level::kInfo,
@@ -182,6 +182,7 @@ absl::StatusOr<Job> JobTable::Add(JobRecord record) {
   Job& job = *record.mutable_job();
   job.set_state(Job::STATE_PENDING);
   *job.mutable_create_time() = ToTimestamp(clock_.Now());
+  ShowLatestCheckpoint(record);
   RETURN_IF_ERROR(store_.Save(record, {StateEvent(job)}));
   Log(Level::kInfo, "a job was created",
       {{"job_id", job.job_id()}, {"owner", job.owner()}});
@@ -199,7 +200,7 @@ absl::StatusOr<Job> JobTable::ApplyAction(JobAction action,
   ASSIGN_OR_RETURN(const JobRecord record, store_.Find(job_id));
   RETURN_IF_ERROR(check(record.job()));
   const Job::State state = record.job().state();
-  if (action == JobAction::kResume && state == Job::STATE_FAILED) {
+  if (action == JobAction::kResume && EndedShort(state)) {
     return Revive(record);
   }
   const Job::State next = StateAfter(action, state);
@@ -271,23 +272,42 @@ bool JobTable::IsPending(const std::string& job_id) {
          entry->record.job().state() == Job::STATE_PENDING;
 }
 
-absl::Status JobTable::Replan(const std::string& job_id, v1::Plan plan,
-                              JobCheck check) {
-  ASSIGN_OR_RETURN(JobRecord record, store_.Find(job_id));
-  RETURN_IF_ERROR(check(record.job()));
-  if (record.job().state() != Job::STATE_SUSPENDED &&
-      record.job().state() != Job::STATE_FAILED) {
-    return Error(
-        absl::StatusCode::kFailedPrecondition, "JOB_NOT_PAUSED",
-        absl::StrCat("job ", job_id, " is ", ShortName(record.job().state()),
-                     "; pause it before changing its replicas"));
-  }
-  *record.mutable_job()->mutable_plan() = std::move(plan);
+absl::Status JobTable::Replace(JobRecord record) {
   RETURN_IF_ERROR(store_.Save(record, {}, /*existing=*/true));
-  if (const auto entry = Find(job_id); entry != unfinished_.end()) {
+  if (const auto entry = Find(record.job().job_id());
+      entry != unfinished_.end()) {
     entry->record = std::move(record);
   }
   return absl::OkStatus();
+}
+
+absl::Status JobTable::Replan(const std::string& job_id, v1::Plan plan,
+                              JobCheck check, bool restarts_deadline) {
+  ASSIGN_OR_RETURN(JobRecord record, store_.Find(job_id));
+  RETURN_IF_ERROR(check(record.job()));
+  const Job::State state = record.job().state();
+  if (state != Job::STATE_SUSPENDED && !EndedShort(state)) {
+    return Error(
+        absl::StatusCode::kFailedPrecondition, "JOB_NOT_PAUSED",
+        absl::StrCat("job ", job_id, " is ", ShortName(state),
+                     "; pause it before changing its replicas or limits"));
+  }
+  *record.mutable_job()->mutable_plan() = std::move(plan);
+  if (restarts_deadline) {
+    record.set_revived_seconds(absl::ToUnixSeconds(clock_.Now()) + 1);
+  }
+  return Replace(std::move(record));
+}
+
+absl::StatusOr<Job> JobTable::Share(const std::string& job_id,
+                                    ShareRule readers_of) {
+  ASSIGN_OR_RETURN(JobRecord record, store_.Find(job_id));
+  ASSIGN_OR_RETURN(const std::set<std::string> readers,
+                   readers_of(record.job()));
+  record.mutable_job()->mutable_shared_with()->Assign(readers.begin(),
+                                                      readers.end());
+  RETURN_IF_ERROR(Replace(record));
+  return record.job();
 }
 
 std::vector<std::string> JobTable::PastDeadline() const {
@@ -365,6 +385,16 @@ absl::Status JobTable::AddCheckpoint(const std::string& job_id,
     record.clear_lost_since_checkpoint();
     record.clear_restarts_since_checkpoint();
   }
+  Job& job = *record.mutable_job();
+  if (IsKeptCheckpoint(job.plan(), job.checkpoint().step(),
+                       checkpoint.step())) {
+    // A job that went back to an older checkpoint repeats these.
+    auto& kept = *job.mutable_kept_checkpoints();
+    while (!kept.empty() && kept.rbegin()->step() >= checkpoint.step()) {
+      kept.RemoveLast();
+    }
+    *kept.Add() = checkpoint;
+  }
   record.clear_checkpoints();
   *record.add_checkpoints() = checkpoint;
   for (const v1::Checkpoint& older : entry->record.checkpoints()) {
@@ -388,6 +418,13 @@ absl::Status JobTable::Succeed(const std::string& job_id,
   JobRecord record = Unfinished(job_id);
   *record.mutable_job()->mutable_result() = result;
   *record.mutable_result_file() = result_file;
+  // Under wsd, an extension goes on from a kept one.
+  const Job& job = record.job();
+  if (job.has_checkpoint() && !UsesWsd(job.plan().spec().optimizer())) {
+    RETURN_IF_ERROR(
+        store_.AddUploader(job.checkpoint().file().sha256(), job.owner()));
+    *record.mutable_last_checkpoint() = job.checkpoint();
+  }
   return Transition(Find(job_id), std::move(record), Job::STATE_SUCCEEDED,
                     result.target_met() ? "" : "the size target was missed");
 }

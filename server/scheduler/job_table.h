@@ -43,6 +43,10 @@ struct AttemptOutcome {
 
 enum class JobAction : uint8_t { kCancel, kPause, kResume };
 
+// Gives a job's new `shared_with`, under the lock that guards the change.
+using ShareRule =
+    absl::FunctionRef<absl::StatusOr<std::set<std::string>>(const v1::Job&)>;
+
 // Such as "cancel".
 std::string_view VerbOf(JobAction action);
 
@@ -74,8 +78,11 @@ class JobTable {
   std::set<std::string> Owners() const;
 
   bool IsPending(const std::string& job_id);
-  // For a job that is paused.
-  absl::Status Replan(const std::string& job_id, v1::Plan plan, JobCheck check);
+  // For a job that is paused, has failed or was cancelled.
+  absl::Status Replan(const std::string& job_id, v1::Plan plan, JobCheck check,
+                      bool restarts_deadline = false);
+  absl::StatusOr<v1::Job> Share(const std::string& job_id,
+                                ShareRule readers_of);
 
   // These take the id of a job that has not ended.
   const JobRecord& Unfinished(const std::string& job_id);
@@ -106,7 +113,9 @@ class JobTable {
   // Stores `record` in `state`, and makes it the entry's.
   absl::Status Transition(Position entry, JobRecord record,
                           v1::Job::State state, std::string_view reason = "");
-  // Queues a failed job again.
+  // Stores a change that has no event.
+  absl::Status Replace(JobRecord record);
+  // Queues a failed or cancelled job again.
   absl::StatusOr<v1::Job> Revive(JobRecord record);
   void PruneEndedJobs();
 

@@ -116,12 +116,13 @@ absl::StatusOr<Job> Scheduler::ApplyAction(JobAction action,
       jobs_.ApplyAction(action, job_id, [&](const Job& old) -> absl::Status {
         RETURN_IF_ERROR(check(old));
         const bool revives =
-            action == JobAction::kResume && old.state() == Job::STATE_FAILED;
+            action == JobAction::kResume && EndedShort(old.state());
         return revives ? OpenLocked() : absl::OkStatus();
       }));
   if (Slot* slot = pool_.ByJob(job_id)) {
     if (action == JobAction::kCancel) {
-      StopWorker(*slot, {AttemptOutcome::kInterrupted, absl::CancelledError()});
+      EndAfterCheckpoint(
+          *slot, {AttemptOutcome::kInterrupted, absl::CancelledError()});
     }
     if (action == JobAction::kPause) Interrupt(*slot, "it was paused");
   }
@@ -130,9 +131,15 @@ absl::StatusOr<Job> Scheduler::ApplyAction(JobAction action,
 }
 
 absl::Status Scheduler::Replan(const std::string& job_id, v1::Plan plan,
-                               JobCheck check) {
+                               JobCheck check, bool restarts_deadline) {
   const absl::MutexLock lock(mutex_);
-  return jobs_.Replan(job_id, std::move(plan), check);
+  return jobs_.Replan(job_id, std::move(plan), check, restarts_deadline);
+}
+
+absl::StatusOr<Job> Scheduler::Share(const std::string& job_id,
+                                     ShareRule readers_of) {
+  const absl::MutexLock lock(mutex_);
+  return jobs_.Share(job_id, readers_of);
 }
 
 ServerSnapshot Scheduler::Snapshot() {
@@ -241,12 +248,12 @@ void Scheduler::FailLateJobs() {
     const AttemptOutcome outcome{
         AttemptOutcome::kFailed,
         Error(absl::StatusCode::kDeadlineExceeded, "DEADLINE_EXCEEDED",
-              absl::StrCat(
-                  "the job had not ended ",
-                  absl::FormatDuration(absl::Seconds(seconds)),
-                  " after its creation; raise scheduling.deadline_seconds"))};
+              absl::StrCat("the job had not ended ",
+                           absl::FormatDuration(absl::Seconds(seconds)),
+                           " after its creation; resume it with a longer "
+                           "scheduling.deadline_seconds"))};
     if (Slot* slot = pool_.ByJob(job_id)) {
-      StopWorker(*slot, outcome);
+      EndAfterCheckpoint(*slot, outcome);
     } else if (clock_.Now() >= store_again_ &&
                CheckStored(job_id, jobs_.EndAttempt(job_id, outcome))) {
       needs_dispatch_ = true;

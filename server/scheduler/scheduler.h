@@ -68,7 +68,10 @@ class Scheduler {
   absl::StatusOr<v1::Job> ApplyAction(JobAction action,
                                       const std::string& job_id,
                                       JobCheck check);
-  absl::Status Replan(const std::string& job_id, v1::Plan plan, JobCheck check);
+  absl::Status Replan(const std::string& job_id, v1::Plan plan, JobCheck check,
+                      bool restarts_deadline);
+  absl::StatusOr<v1::Job> Share(const std::string& job_id,
+                                ShareRule readers_of);
   const PendingReasons& pending_reasons() const { return pending_reasons_; }
   ServerSnapshot Snapshot();
 
@@ -137,6 +140,8 @@ class Scheduler {
   void CheckMemory(Slot& slot, int64_t used);
   // Asks for a checkpoint first, if the worker has anything to save.
   void Interrupt(Slot& slot, std::string_view why);
+  // The same, but the job then ends, and waits for that only briefly.
+  void EndAfterCheckpoint(Slot& slot, AttemptOutcome outcome);
   void StopWorker(Slot& slot, AttemptOutcome outcome);
   // Whether `status` is OK. After an error, the store is left alone a while.
   bool CheckStored(const std::string& job_id, const absl::Status& status);

@@ -75,6 +75,9 @@ struct Attempt {
   std::string phase = "start";
   // Why it is to stop at a checkpoint, or "".
   std::string stop;
+  // If the job is to end: how, and when its worker is killed at the latest.
+  std::optional<AttemptOutcome> final_outcome;
+  absl::Time kill_time = absl::InfiniteFuture();
   // Set once the worker has been killed.
   std::optional<AttemptOutcome> outcome;
   // What the worker has stored, and the job's record does not name yet.

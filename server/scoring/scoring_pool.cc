@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "common/errors.h"
 #include "common/files.h"
+#include "common/job_states.h"
 #include "common/log.h"
 #include "common/status.h"
 #include "common/text.h"
@@ -24,9 +25,13 @@ constexpr int64_t kIdleBytes = 64 << 20;
 constexpr int kAttempts = 3;
 constexpr absl::Duration kTick = absl::Milliseconds(100);
 
-constexpr char kLessMemory[] =
-    "run it as a job (with --queue, or as a spec with that `operation`), or "
-    "raise the server's --scoring-memory";
+// A plan that trains is that of a checkpoint, which no job can read instead.
+std::string_view MoreMemory(const v1::Plan& plan) {
+  if (Trains(plan.spec())) return "raise the server's --scoring-memory";
+  return "run it as a job (with --queue, or as a spec with that `operation`), "
+         "or "
+         "raise the server's --scoring-memory";
+}
 
 int64_t BytesToReserve(const v1::Plan& plan) {
   return kIdleBytes + plan.estimated_memory_bytes();
@@ -101,7 +106,7 @@ absl::Status ScoringPool::CheckMemory(const v1::Plan& plan,
                               "raise that"
                             : absl::StrCat(", which is more than is free for "
                                            "scoring; ",
-                                           kLessMemory)));
+                                           MoreMemory(plan))));
 }
 
 absl::StatusOr<internal::ScoringUpdate> ScoringPool::Attempt(
@@ -140,7 +145,7 @@ absl::StatusOr<internal::ScoringUpdate> ScoringPool::Run(
         absl::StatusCode::kFailedPrecondition, "MEMORY_ESTIMATE_EXCEEDS_DEVICE",
         absl::StrCat("this needs about ", FormatBytes(bytes),
                      ", and the server has ", FormatBytes(budget_.bytes()),
-                     " for scoring; ", kLessMemory));
+                     " for scoring; ", MoreMemory(task.plan())));
   }
   ASSIGN_OR_RETURN(
       const ScoringBudget::Reservation reservation,

@@ -171,6 +171,9 @@ absl::StatusOr<v1::Job> JobStore::Delete(const std::string& job_id,
     nothing.mutable_job()->set_job_id(job_id);
     ASSIGN_OR_RETURN(Files dropped, Index(database, nothing));
     Files inputs = {record.corpus_sha256()};
+    if (record.has_last_checkpoint()) {
+      inputs.insert(record.last_checkpoint().file().sha256());
+    }
     for (const auto* files : {&record.job().inputs(), &record.pretrained()}) {
       for (const auto& [name, sha256] : *files) {
         if (!sha256.starts_with(kFileReference)) inputs.insert(sha256);

@@ -76,12 +76,18 @@ std::set<std::string> FilesNeededBy(const JobRecord& record) {
   for (const v1::Checkpoint& saved : record.checkpoints()) {
     files.insert(saved.file().sha256());
   }
-  // A failed job can be resumed.
-  if (!IsFinal(job.state()) || job.state() == v1::Job::STATE_FAILED) {
+  for (const v1::Checkpoint& kept : job.kept_checkpoints()) {
+    files.insert(kept.file().sha256());
+    // It has the tokenizer, and the rows for an extension.
     files.insert(record.corpus_sha256());
-    for (const auto* inputs : {&job.inputs(), &record.pretrained()}) {
-      for (const auto& [name, sha256] : *inputs) files.insert(sha256);
-    }
+  }
+  if (job.state() != v1::Job::STATE_SUCCEEDED) {
+    // It runs, or can be resumed.
+    files.insert(record.corpus_sha256());
+    for (const auto& [name, sha256] : job.inputs()) files.insert(sha256);
+  }
+  if (job.state() != v1::Job::STATE_SUCCEEDED || job.plan().has_adapter()) {
+    for (const auto& [name, sha256] : record.pretrained()) files.insert(sha256);
   }
   // Some are absent, and an input in a data root is not stored.
   std::erase_if(files, [](const std::string& file) {

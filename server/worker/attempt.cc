@@ -76,7 +76,9 @@ absl::StatusOr<TrainingJob> Fetch(const internal::Assignment& assignment,
                      FetchCheckpoint(assignment, job.checkpoint, link, host));
     event.mutable_resume()->set_step(step);
   }
-  if (assignment.attempt() > 1) host.Emit(std::move(event));
+  if (assignment.attempt() > 1 || !job.checkpoint.empty()) {
+    host.Emit(std::move(event));
+  }
   // The transfers' buffers are no part of the job's memory.
   malloc_trim(0);
   return job;

@@ -45,8 +45,11 @@ absl::Status ServeScoringTasks() {
   for (internal::ScoringTask task;
        server.Receive(task, absl::InfiniteDuration()) ==
        MessageSocket::Arrival::kMessage;) {
-    TrainingJob job{
-        .plan = task.plan(), .corpus = task.corpus(), .output = task.output()};
+    TrainingJob job{.plan = task.plan(),
+                    .corpus = task.corpus(),
+                    .checkpoint = task.checkpoint(),
+                    .exports_checkpoint = !task.checkpoint().empty(),
+                    .output = task.output()};
     for (const auto& [name, path] : task.model()) job.pretrained[name] = path;
     job.write_predictions = [&](std::string_view lines) {
       internal::ScoringUpdate update;

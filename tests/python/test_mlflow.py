@@ -8,11 +8,13 @@ import sys
 import tomllib
 
 import mlflow
+import pandas as pd
 import pytest
 
 import rankfold
-from tests.support import faults
-from tests.support.harness import eventually
+from tests.support import faults, task_rows
+from tests.support.clicks import write_clicks
+from tests.support.harness import eventually, write_spec
 from tests.support.predictions import assert_same_predictions
 from tests.support.users import TOKENS, write_tokens
 from tools.server import ROOT
@@ -103,3 +105,38 @@ def test_a_viewer_is_refused_before_a_run_is_made(tracker, start, spec, tmp_path
             client = rankfold.Client(service.address, token=TOKENS[name])
             rankfold.mlflow.log_job(client, "a", experiment="refused")
     assert tracker.get_experiment_by_name("refused") is None
+
+
+def test_a_run_has_the_lineage_and_its_model_a_signature(tracker, client, spec, base):
+    adapter = {"model": {"pretrained": "base"}, "data.vocabulary_size": None, "method": "lora"}
+    lineage = client.submit(spec, job_id="tuned", overrides=adapter).plan.lineage
+    run = tracker.get_run(rankfold.mlflow.log_job(client, "tuned", experiment="lineage"))
+    tags, data = run.data.tags, lineage.data["rows.jsonl"]
+    assert tags["rankfold.data.train.sha256"] == data
+    assert tags["rankfold.parent.sha256"] == lineage.parent.weights["model.safetensors"]
+    assert tags["rankfold.version"] == rankfold.__version__
+    [used] = run.inputs.dataset_inputs
+    assert (used.dataset.name, used.dataset.digest) == ("rows.jsonl", data[:32])
+
+    logged = mlflow.pyfunc.load_model(tags["rankfold.model_uri"])
+    signature = logged.metadata.signature
+    assert signature.inputs.input_names() == [0, "text"]
+    assert signature.outputs.input_names() == ["label", "probabilities"]
+    expected = client.predict("job:tuned", ["import os"])
+    for rows in (["import os"], [{"text": "import os"}], pd.DataFrame({"a": [1], "text": "import os"})):
+        assert_same_predictions(logged.predict(rows), expected)
+
+
+@pytest.mark.parametrize("task", [*task_rows.ROWS, "click_prediction"])
+def test_the_signature_lets_every_tasks_rows_through(tracker, client, tmp_path, task):
+    if task == "click_prediction":
+        rows = write_clicks(tmp_path / "clicks.csv", 300, seed=1)[:20]
+        job = write_spec(tmp_path, task=task, data={"train": "clicks.csv"})
+    else:
+        job, rows = task_rows.write_job(tmp_path, task, steps=2), task_rows.ROWS[task](3, 1)
+    client.submit(job, job_id=task)
+    run = tracker.get_run(rankfold.mlflow.log_job(client, task, experiment="tasks"))
+    logged = mlflow.pyfunc.load_model(run.data.tags["rankfold.model_uri"])
+    answers = logged.predict(rows)
+    assert answers == logged.get_raw_model().predict(rows)
+    assert answers[0].keys() - {"truncated"} <= set(logged.metadata.signature.outputs.input_names())

@@ -10,6 +10,7 @@ from pathlib import Path
 from tools.bench import (
     accuracy,
     builds,
+    continuation,
     defaults,
     flood,
     lookup,
@@ -52,6 +53,7 @@ BENCHMARKS: dict[str, tuple[Benchmark, str]] = {
     "tasks": (tasks.run, "tagging, several labels and instructions, on real data; an hour"),
     "mnli": (mnli.run, "the paper's encoder at four sizes, against a dense run; an hour or two"),
     "defaults": (defaults.run, "from scratch on seven data sets, beside dense models; 90 minutes"),
+    "continuation": (continuation.run, "daily retraining, extensions and an adapter; ten minutes"),
     "precision": (precision.run, "llama-60m under each precision, and against PyTorch's autocast"),
     "optimizer": (program("optimizer_step"), "COLLAGE's kernel against PyTorch"),
     "galore": (methods.galore, "CoMERA against GaLore"),

@@ -17,6 +17,7 @@ from rankfold._errors import (
     NotPermittedError,
     RankfoldError,
     UnavailableError,
+    WaitTimeoutError,
 )
 from rankfold._one_call import shrink, train
 from rankfold.types import Event, Job, Plan
@@ -33,6 +34,7 @@ __all__ = [
     "Plan",
     "RankfoldError",
     "UnavailableError",
+    "WaitTimeoutError",
     "shrink",
     "train",
 ]

@@ -31,8 +31,11 @@ def _next(responses: Iterator[Any]) -> Any:
 
 
 class Apply:
-    def __init__(self, connection: Connection, spec: Spec, progress: bool | None) -> None:
-        self._connection, self._spec = connection, spec
+    def __init__(
+        self, connection: Connection, spec: Spec, progress: bool | None, checkpoint: str = ""
+    ) -> None:
+        """With `checkpoint`, the spec is empty, and that model comes as an export does."""
+        self._connection, self._spec, self._checkpoint = connection, spec, checkpoint
         self._inputs = Inputs(connection, spec, progress)
         self._unreadable: OSError | None = None
         self._versions: dict[str, tuple[int, ...]] = {}
@@ -42,7 +45,7 @@ class Apply:
         """Returns the outcome, or raises JobFailedError."""
         with self._inputs.files(self._check) as files:
             job = self._connection.retry(lambda outage: self._attempt(files, save, outage))
-        return require_success(job)
+        return job if self._checkpoint else require_success(job)
 
     def _requests(self, files: Files, **fields: Any) -> Iterator[Any]:
         request = message_class("ApplyModelRequest")
@@ -75,7 +78,7 @@ class Apply:
                 if self._versions.setdefault(name, version) != version and self.predictions:
                     problem = f"{name} has changed during an outage of the server; predict again"
                     raise InputError(problem, "FILE_CHANGED")
-        call = self._start(files, skip_lines=len(self.predictions))
+        call = self._start(files, skip_lines=len(self.predictions), checkpoint=self._checkpoint)
 
         def fetch(_name: str, _offset: Callable[[], int]) -> Iterator[tuple[str, bytes]]:
             content = _next(call).content
@@ -90,6 +93,9 @@ class Apply:
             unfinished = b""
             while not (response := _next(call)).HasField("job"):
                 outage.end()
+                # The rest of the lines must not come from a later one.
+                if response.checkpoint:
+                    self._spec.message.model.pretrained = response.checkpoint
                 *lines, unfinished = (unfinished + response.predictions).split(b"\n")
                 self.predictions += map(json.loads, lines)
             job = typed(Job, response.job)

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import time
 import warnings
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -11,8 +12,21 @@ from typing import Any, TypeVar
 from rankfold._apply import Apply
 from rankfold._connection import Connection, StrPath, find_token, tls_credentials
 from rankfold._convert import POOL, short_names, typed
-from rankfold._directory import check_directory, check_model_is_kept, download, save
-from rankfold._errors import InputError, UnavailableError, field_error, require_success
+from rankfold._directory import (
+    check_base_is_kept,
+    check_directory,
+    check_model_is_kept,
+    download,
+    save,
+)
+from rankfold._errors import (
+    InputError,
+    RankfoldError,
+    UnavailableError,
+    WaitTimeoutError,
+    field_error,
+    require_success,
+)
 from rankfold._inputs import Inputs
 from rankfold._progress import JobBar
 from rankfold._spec import Spec, SpecLike, suggest
@@ -27,6 +41,29 @@ FINAL_STATES = ("succeeded", "failed", "cancelled")
 def _warn_of_plan(job: Job) -> None:
     for warning in job.plan.warnings if job.plan else ():
         warnings.warn(warning, stacklevel=3)
+
+
+def _id_or_random(job_id: str | None) -> str:
+    """Chosen here, so that a retry finds the job of a lost reply."""
+    return job_id or f"job-{secrets.token_hex(6)}"
+
+
+def _limits(overrides: Overrides) -> dict[str, Any]:
+    """A value of None removes a limit."""
+    spec = Spec({}, overrides).message
+    values = {
+        "scheduling.deadline_seconds": spec.scheduling.deadline_seconds,
+        "scheduling.priority": spec.scheduling.priority or "PRIORITY_NORMAL",
+        "resources.max_memory": spec.resources.max_memory,
+    }
+    for key in (overrides or {}).keys() - values.keys():
+        problem = f"cannot change in a job that has begun; only {', '.join(values)} can"
+        raise field_error(key, problem, "INVALID_USAGE")
+    return {key.partition(".")[2]: values[key] for key in overrides or ()}
+
+
+def _names(users: str | Sequence[str]) -> list[str]:
+    return [users] if isinstance(users, str) else list(users)
 
 
 class Client:
@@ -85,9 +122,8 @@ class Client:
         self, spec: SpecLike, *, job_id: str | None = None, overrides: Overrides = None
     ) -> Job:
         """Uploads the data and queues a job. The same id, spec and data again attach to it."""
-        # Chosen here, so that a retry finds the job of a lost reply.
-        job_id = job_id or f"job-{secrets.token_hex(6)}"
-        job = typed(Job, self._inputs(spec, overrides).call("CreateJob", job_id=job_id))
+        inputs = self._inputs(spec, overrides)
+        job = typed(Job, inputs.call("CreateJob", job_id=_id_or_random(job_id)))
         _warn_of_plan(job)
         return job
 
@@ -102,7 +138,8 @@ class Client:
     ) -> Job:
         """Submits, waits and downloads. If this is interrupted, the job goes on.
 
-        Without `overwrite`, an `out` that holds another model is refused before any work.
+        Without `overwrite`, an `out` that holds another model is refused before any work. If the
+        job of `job_id` was cancelled, it is resumed.
         """
         try:
             check_directory(Path(out), None, overwrite)
@@ -112,7 +149,13 @@ class Client:
             if result is None:
                 raise
             check_directory(Path(out), result, overwrite)
-        job = self.wait(self.submit(spec, job_id=job_id, overrides=overrides).job_id)
+        if overwrite and Spec(spec, overrides).message.method.HasField("lora"):
+            check_base_is_kept(self.plan(spec, overrides=overrides), Path(out))
+        job = self.submit(spec, job_id=job_id, overrides=overrides)
+        if job.state in ("cancelling", "cancelled"):
+            list(self.events(job.job_id))
+            self.resume(job.job_id)
+        job = self.wait(job.job_id)
         try:
             self.download(job.job_id, out, overwrite=overwrite)
         except InputError as error:
@@ -133,13 +176,15 @@ class Client:
                 raise
             return None
 
-    def _watch(self, job_id: str, after: int) -> Generator[Event | Waiting, None, None]:
+    def _watch(
+        self, job_id: str, after: int, deadline: float | None = None
+    ) -> Generator[Event | Waiting, None, None]:
         ended = False
 
         def position() -> dict[str, Any]:
             return {"job_id": job_id, "after_sequence": after}
 
-        for response in self._connection.stream("WatchJob", position):
+        for response in self._connection.stream("WatchJob", position, deadline):
             if response.HasField("event"):
                 event = typed(Event, response.event)
                 after = event.sequence
@@ -157,17 +202,34 @@ class Client:
         """Each event past the sequence number `after`, once, until the job has ended."""
         return (update for update in self._watch(job_id, after) if isinstance(update, Event))
 
-    def wait(self, job_id: str) -> Job:
-        """Returns a job that succeeded, or raises JobFailedError or JobCancelledError."""
-        job = self.get(job_id)
-        if job.state not in FINAL_STATES:
-            with (
-                closing(JobBar(job, self._progress)) as bar,
-                closing(self._watch(job_id, 0)) as all,
-            ):
-                for update in all:
-                    bar.show(update)
-            job = self.get(job_id)
+    def _await_end(self, job_id: str, timeout: float | None) -> Job:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        # Even the shortest wait finds a job that has ended.
+        first = None if timeout is None else time.monotonic() + max(timeout, 1)
+        job = typed(Job, self._connection.call("GetJob", deadline=first, job_id=job_id))
+        if job.state in FINAL_STATES:
+            return job
+        with (
+            closing(JobBar(job, self._progress)) as bar,
+            closing(self._watch(job_id, 0, deadline)) as all,
+        ):
+            for update in all:
+                bar.show(update)
+        return self.get(job_id)
+
+    def wait(self, job_id: str, *, timeout: float | None = None) -> Job:
+        """Returns a job that succeeded, or raises JobFailedError or JobCancelledError.
+
+        After `timeout` seconds it raises WaitTimeoutError, and the job goes on.
+        """
+        try:
+            job = self._await_end(job_id, timeout)
+        except RankfoldError as error:
+            if timeout is None or error.reason != "DEADLINE_EXCEEDED":
+                raise
+            raise WaitTimeoutError(
+                f"job {job_id} has not ended in {timeout:g} s; wait again, or cancel it", "TIMEOUT"
+            ) from None
         if job.result and not job.result.target_met:
             warnings.warn(f"job {job_id} missed its size target", stacklevel=2)
         for warning in job.result.warnings if job.result else ():
@@ -175,8 +237,22 @@ class Client:
         return require_success(job)
 
     def download(self, job_id: str, out: StrPath, *, overwrite: bool = False) -> Path:
-        """Fetches a model into a folder, where only `overwrite` lets it replace a different one."""
+        """Fetches a model into a folder, where only `overwrite` lets it replace a different one.
+
+        "job:ID" and "job:ID@STEP" also fetch a checkpoint, as a model.
+        """
+        name = job_id
+        job_id, _, step = name.removeprefix("job:").partition("@")
         job = self.get(job_id)
+        check_base_is_kept(job.plan, Path(out))
+        finished = job.result and step in ("", str(job.result.best_step or job.result.steps))
+        if name != job_id and not finished:
+            saved = Apply(self._connection, Spec({}, None), self._progress, name).run(
+                lambda fetch, result: save(fetch, result, Path(out), overwrite, self._progress)
+            )
+            for warning in saved.result.warnings if saved.result else ():
+                warnings.warn(warning, stacklevel=2)
+            return Path(out)
         if job.state in FINAL_STATES:
             require_success(job)
         if not job.result:
@@ -222,7 +298,7 @@ class Client:
         overrides: Overrides = None,
         overwrite: bool = False,
     ) -> Path:
-        """Writes a copy in the `format` "hf", for transformers, or "onnx"."""
+        """Writes a copy in the `format` "hf", for transformers, or "onnx" or "peft"."""
         check_model_is_kept("export", model, out)
         check_directory(Path(out), None, overwrite)
         self._apply("export", model, {"output": {"format": format}}, overrides).run(
@@ -266,9 +342,32 @@ class Client:
         """Returns at once, so the job may still be "suspending"."""
         return typed(Job, self._connection.call("PauseJob", job_id=job_id))
 
-    def resume(self, job_id: str, *, replicas: int | None = None) -> Job:
-        """Queues a paused or failed job again, with another number of `replicas` if given."""
-        return typed(Job, self._connection.call("ResumeJob", job_id=job_id, replicas=replicas))
+    def resume(
+        self, job_id: str, *, replicas: int | None = None, overrides: Overrides = None
+    ) -> Job:
+        """Queues a paused, failed or cancelled job again.
+
+        `overrides` may change its deadline, its priority and its limit on memory.
+        """
+        changes = {"replicas": replicas, "limits": _limits(overrides)}
+        return typed(Job, self._connection.call("ResumeJob", job_id=job_id, **changes))
+
+    def extend(
+        self, job_id: str, *, steps: int, new_id: str | None = None, overrides: Overrides = None
+    ) -> Job:
+        """Queues a new job that goes on to `steps` steps in all. `overrides` are as in `resume`."""
+        new = {"new_job_id": _id_or_random(new_id), "steps": steps, "limits": _limits(overrides)}
+        return typed(Job, self._connection.call("ExtendJob", job_id=job_id, **new))
+
+    def share(self, job_id: str, users: str | Sequence[str] = (), *, everyone: bool = False) -> Job:
+        """Lets them download the job's model, score with it and start from it."""
+        if not (names := [*_names(users), *["*"] * everyone]):
+            raise field_error("users", "is empty; name some, or pass everyone=True", "INVALID_USAGE")
+        return typed(Job, self._connection.call("ShareJob", job_id=job_id, add=names))
+
+    def unshare(self, job_id: str, users: str | Sequence[str] = "*") -> Job:
+        """Takes that back, by default from all."""
+        return typed(Job, self._connection.call("ShareJob", job_id=job_id, remove=_names(users)))
 
     def delete(self, job_id: str) -> Job:
         """Removes a job that has ended, with its events and model."""

@@ -207,15 +207,21 @@ class Connection:
     def outage(self) -> Outage:
         return Outage(self.address, self._retry_seconds, self._local_server)
 
-    def send(self, name: str, request: Any, shape: str = "unary_unary") -> Any:
-        """One try, which raises gRPC's own errors."""
+    def send(
+        self, name: str, request: Any, shape: str = "unary_unary", deadline: float | None = None
+    ) -> Any:
+        """One try, which raises gRPC's own errors. `deadline` is by time.monotonic."""
         method = SERVICE.methods_by_name[name]
         channel, token = self._route()
         return getattr(channel, shape)(
             f"/{SERVICE.full_name}/{name}",
             request_serializer=lambda message: message.SerializeToString(),
             response_deserializer=message_class(method.output_type.name).FromString,
-        )(request, metadata=[("authorization", f"Bearer {token}")] if token else [])
+        )(
+            request,
+            metadata=[("authorization", f"Bearer {token}")] if token else [],
+            timeout=None if deadline is None else max(0, deadline - time.monotonic()),
+        )
 
     def retry(self, attempt: Callable[[Outage], T]) -> T:
         outage = self.outage()
@@ -225,15 +231,18 @@ class Connection:
             except grpc.RpcError as error:
                 outage.wait_or_raise(error)
 
-    def call(self, name: str, **fields: Any) -> Any:
+    def call(self, name: str, *, deadline: float | None = None, **fields: Any) -> Any:
         request = message_class(f"{name}Request")(**fields)
-        return self.retry(lambda _: self.send(name, request))
+        return self.retry(lambda _: self.send(name, request, deadline=deadline))
 
-    def stream(self, name: str, fields: Callable[[], dict[str, Any]]) -> Iterator[Any]:
+    def stream(
+        self, name: str, fields: Callable[[], dict[str, Any]], deadline: float | None = None
+    ) -> Iterator[Any]:
         """Asks `fields` where to go on from, whenever the stream has broken."""
         outage = self.outage()
         while True:
-            call = self.send(name, message_class(f"{name}Request")(**fields()), "unary_stream")
+            request = message_class(f"{name}Request")(**fields())
+            call = self.send(name, request, "unary_stream", deadline)
             try:
                 for response in call:
                     outage.end()

@@ -14,11 +14,14 @@ from typing import Any, NamedTuple
 from rankfold._connection import Connection, StrPath
 from rankfold._errors import InputError, RankfoldError
 from rankfold._progress import byte_bar
-from rankfold.types import Result
+from rankfold.types import Plan, Result
 
 RESULT = "result.json"
 WEIGHTS = "model.safetensors"
 ONNX = "model.onnx"
+PEFT_WEIGHTS = "adapter_model.safetensors"
+PEFT_CONFIG = "adapter_config.json"
+CARD = "README.md"
 PREPROCESSING_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "vocab.txt", "preprocessing.json"),
     *("added_tokens.json", "special_tokens_map.json"),
@@ -37,9 +40,10 @@ class _Manifest(NamedTuple):
 
     job_id: str
     files: dict[str, str]
+    card: str = ""
 
     def has_model(self) -> bool:
-        return WEIGHTS in self.files or ONNX in self.files
+        return bool(self.files.keys() & {WEIGHTS, ONNX, PEFT_WEIGHTS})
 
 
 def _bad_directory(problem: str) -> InputError:
@@ -55,7 +59,8 @@ def _check_writable(folder: Path) -> None:
 
 
 def _manifest_of(result: Result) -> _Manifest:
-    return _Manifest(result.job_id, {name: file.sha256 for name, file in result.files.items()})
+    files = {name: file.sha256 for name, file in result.files.items()}
+    return _Manifest(result.job_id, files, result.model_card)
 
 
 def _read_manifest(folder: Path) -> _Manifest:
@@ -64,7 +69,7 @@ def _read_manifest(folder: Path) -> _Manifest:
         result = json.loads((folder / RESULT).read_bytes()) if (folder / RESULT).is_file() else {}
         if "dense_parameters" in result:
             files = {name: file["sha256"] for name, file in result["files"].items()}
-            return _Manifest(result.get("job_id", ""), files)
+            return _Manifest(result.get("job_id", ""), files, str(result.get("model_card", "")))
     return _Manifest("", {})
 
 
@@ -74,7 +79,7 @@ def _affected_names(earlier: _Manifest, incoming: _Manifest) -> list[str]:
     # An earlier model's tokenizer must not stay beside one of another kind.
     if incoming.has_model():
         names |= {"config.json", WEIGHTS, *PREPROCESSING_FILES}
-    names |= earlier.files.keys() & {PREDICTIONS, ONNX}
+    names |= earlier.files.keys() & {PREDICTIONS, ONNX, PEFT_WEIGHTS, PEFT_CONFIG}
     return [RESULT, *sorted(names)]
 
 
@@ -86,7 +91,7 @@ def _leftovers(folder: Path) -> list[str]:
     return []
 
 
-def _sha256_of(path: Path) -> str | None:
+def sha256_of(path: Path) -> str | None:
     """None for anything but a readable file."""
     digest = hashlib.sha256()
     with suppress(OSError):
@@ -101,7 +106,7 @@ def _sha256_of(path: Path) -> str | None:
 def check_against_result(folder: Path) -> None:
     """Raises ValueError if a file is not the one that the folder's result.json was written for."""
     for name, sha256 in _read_manifest(folder).files.items():
-        if name != PREDICTIONS and _sha256_of(folder / name) not in (None, sha256):
+        if name != PREDICTIONS and sha256_of(folder / name) not in (None, sha256):
             raise ValueError(
                 f"{folder / name} does not have the hash that result.json gives; download the "
                 "model again or, if you have edited it, delete result.json"
@@ -130,7 +135,7 @@ def _check_nothing_is_lost(
             raise _bad_directory(f"{path} is a folder, where a file must go")
         if overwrite or not os.path.lexists(path):
             continue
-        sha256 = _sha256_of(path)
+        sha256 = sha256_of(path)
         if sha256 is None or not is_same(name, sha256):
             raise InputError(
                 f"{path} exists, and would be replaced; choose another folder, "
@@ -144,6 +149,14 @@ def check_model_is_kept(command: str, model: StrPath, out: StrPath) -> None:
     if Path(model).exists() and Path(out).exists() and Path(model).samefile(out):
         raise InputError(
             f"{command} would replace the model itself; choose another out", "INVALID_OUTPUT"
+        )
+
+
+def check_base_is_kept(plan: Plan | None, folder: Path) -> None:
+    base = Path(plan.adapter.base.name if plan and plan.adapter and plan.adapter.base else "")
+    if base.is_absolute() and base.exists() and folder.exists() and base.samefile(folder):
+        raise _bad_directory(
+            "the adapter would replace its own base, without which it is of no use"
         )
 
 
@@ -241,7 +254,15 @@ def save(
         hashes = [*_leftovers(folder), *incoming.files.values()]
         (folder / SWAP_MARKER).write_text("".join(f"{sha256}\n" for sha256 in hashes))
         # result.json goes first and comes last, so a folder that has it is whole.
-        for name in _affected_names(_read_manifest(folder), incoming):
+        earlier = _read_manifest(folder)
+        # A README.md that is the user's own, or has been edited, stays.
+        card, written = folder / CARD, hashlib.sha256(earlier.card.encode()).hexdigest()
+        if earlier.card and sha256_of(card) == written:
+            card.unlink()
+        if incoming.card and not os.path.lexists(card):
+            Path(staging, CARD).write_bytes(incoming.card.encode())
+            names.insert(-1, CARD)
+        for name in _affected_names(earlier, incoming):
             (folder / name).unlink(missing_ok=True)
         for name in names:
             Path(staging, name).replace(folder / name)

@@ -33,6 +33,13 @@ class UnavailableError(RankfoldError):
     """The server is out of reach, or at a limit. Try again later."""
 
 
+class WaitTimeoutError(RankfoldError, TimeoutError):
+    """The job has not ended yet, and goes on."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.message, self.reason)
+
+
 class JobFailedError(RankfoldError):
     job: Job
 

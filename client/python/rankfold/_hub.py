@@ -55,6 +55,10 @@ class HubModel:
             raise self._unreachable("it is not in the cache")
         self._commit = config.parent.name
 
+    @property
+    def commit(self) -> str:
+        return self._commit
+
     def _fault(self, problem: str, reason: str = "MODEL_NOT_FOUND") -> InputError:
         problem = f'"{self._repository}" is not a folder, and {problem}'
         return field_error(self._key, problem, reason)

@@ -2,7 +2,6 @@
 
 import difflib
 import json
-import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from rankfold._adapters import WEIGHTS_FILE, base_of, base_weights, is_on_server
 from rankfold._connection import Connection
 from rankfold._convert import short_names
 from rankfold._directory import PREPROCESSING_FILES, WEIGHTS, check_against_result
@@ -93,21 +93,24 @@ def _looks_like_path(model: str, parent: Path) -> bool:
     return (parent / model.split("/")[0]).exists() or any(_is_near(model, own) for own in models)
 
 
-def _model_source(key: str, model: str, parent: Path) -> Getter:
+def _model_source(key: str, model: str, parent: Path) -> tuple[Getter, str]:
+    """Also gives the folder's absolute path, or the commit on the hub."""
     folder = parent / model
     if folder.is_dir():
         try:
             check_against_result(folder)
         except ValueError as error:
             raise field_error(key, str(error), "INVALID_DATA") from None
-        return lambda name: folder / name if (folder / name).exists() else None
+        origin = str(folder.resolve()).encode(errors="replace").decode()
+        return lambda name: folder / name if (folder / name).exists() else None, origin
     if not is_hub_name(model) or _looks_like_path(model, parent):
         problem = (
             f"{folder} is not a folder; give a model's folder, job:ID, or a Hugging Face name, "
             "with @main after one that looks like a path here"
         )
         raise field_error(key, problem, "MODEL_NOT_FOUND")
-    return HubModel(model, key).get
+    hub = HubModel(model, key)
+    return hub.get, hub.commit
 
 
 def _weights(key: str, get: Getter) -> list[str]:
@@ -115,9 +118,18 @@ def _weights(key: str, get: Getter) -> list[str]:
         return [WEIGHTS]
     try:
         named = set(json.loads(index.read_bytes())["weight_map"].values())
-        return [name for name in named if re.fullmatch(r"model[^/\\]*\.safetensors", name)]
+        return [name for name in named if WEIGHTS_FILE.fullmatch(name)]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise field_error(key, f"{index} is damaged; fetch it again", "INVALID_DATA") from None
+
+
+def _base_files(key: str, model: str, folder: Path, get: Getter) -> dict[str, Path]:
+    if not (base := base_of(get("config.json"))) or is_on_server(base, folder):
+        return {}
+    try:
+        return {f"{model}/base/{name}": path for name, path in base_weights(base, folder).items()}
+    except ValueError as error:
+        raise field_error(key, f"{model}: {error}", "INVALID_DATA") from None
 
 
 class Inputs:
@@ -158,14 +170,19 @@ class Inputs:
         model = attrgetter(key)(self._spec.message)
         if not model or model.startswith("job:"):
             return {}
-        get = _model_source(key, model, self._spec.folder)
+        get, origin = _model_source(key, model, self._spec.folder)
 
         def present(*names: str) -> dict[str, Path]:
             return {f"{model}/{name}": path for name in names if (path := get(name))}
 
         if settings := present(*MODEL_SETTINGS, *PREPROCESSING_FILES):
             check(model, settings)
-        return settings | present(*_weights(key, get))
+        return {
+            **settings,
+            **present(*_weights(key, get)),
+            **_base_files(key, model, self._spec.folder / model, get),
+            f"{model}/@origin": Reference(origin),
+        }
 
     def _upload(self, files: Files) -> dict[str, str]:
         return {

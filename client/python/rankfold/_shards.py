@@ -19,7 +19,7 @@ FindOnServer = Callable[[str], Sequence[Any]]
 
 
 class Reference(NamedTuple):
-    """Stands for a file that the server reads in place."""
+    """A value of `inputs` that needs no upload, as of a file that the server reads in place."""
 
     text: str
 

@@ -11,11 +11,13 @@ from typing import Any
 
 import rankfold
 from rankfold._errors import needs_extra
-from rankfold.types import Event, Job
+from rankfold.types import Event, Job, Lineage
 
 with needs_extra("mlflow"):
     import mlflow
     from mlflow.entities import Metric, Param
+
+    from rankfold._mlflow_schema import data_sets, signature_of
 
 __all__ = ["log_job"]
 
@@ -70,16 +72,35 @@ def _log_events(client: rankfold.Client, job: Job, tracker: Any, run: Any) -> No
             held = []
 
 
-def _log_model(client: rankfold.Client, job_id: str, run_id: str) -> None:
+def _log_lineage(spec: Mapping[str, Any], lineage: Lineage) -> None:
+    for context, data_set in data_sets(spec, lineage).items():
+        mlflow.log_input(data_set, context)
+    tags = {"version": lineage.rankfold_version, "extends": lineage.extends}
+    for key in ("train", "eval"):
+        tags[f"data.{key}.sha256"] = lineage.data.get(spec["data"].get(key), "")
+    for role, model in (("parent", lineage.parent), ("teacher", lineage.teacher)):
+        if model:
+            tags |= {role: model.name, f"{role}.revision": model.revision}
+            tags[f"{role}.sha256"] = " ".join(model.weights.values())
+    mlflow.set_tags({f"rankfold.{k}": v for k, v in tags.items() if v}, synchronous=True)
+
+
+def _log_model(client: rankfold.Client, job: Job, spec: Mapping[str, Any], run_id: str) -> None:
     with tempfile.TemporaryDirectory(prefix="rankfold-") as scratch:
-        folder = client.download(job_id, Path(scratch, "model"))
+        folder = client.download(job.job_id, Path(scratch, "model"))
         mlflow.log_artifact(str(folder / "result.json"), run_id=run_id)
+        base = job.plan.adapter.base if job.plan and job.plan.adapter else None
+        # Whoever loads the model can reach the hub, but no folder or job of this user's.
+        if base and not base.revision:
+            exact = {"output.weights": "fp32"}
+            folder = client.export(f"job:{job.job_id}", Path(scratch, "merged"), overrides=exact)
         logged = mlflow.pyfunc.log_model(
             name="model",
             loader_module=__name__,
             data_path=str(folder),
             code_paths=[str(Path(__file__).parent)],
             pip_requirements=list(_REQUIREMENTS),
+            signature=signature_of(spec),
         )
     mlflow.set_tag(_MODEL, logged.model_uri, synchronous=True)
 
@@ -99,8 +120,8 @@ def _find_run(tracker: Any, key: str, name: str, experiment: str | None) -> Any:
     return mlflow.start_run(run_name=name, tags={_JOB: key})
 
 
-def _check_owner(client: rankfold.Client, job_id: str) -> None:
-    """The server asks whose job it is before it looks for a file."""
+def _check_reader(client: rankfold.Client, job_id: str) -> None:
+    """The server asks who may read the job before it looks for a file."""
     with suppress(rankfold.InputError):
         request = {"job_id": job_id, "name": "result.json"}
         next(client._connection.stream("DownloadArtifact", lambda: request))
@@ -113,7 +134,7 @@ def log_job(client: rankfold.Client, job_id: str, *, experiment: str | None = No
     repeated call goes on with. It raises as `Client.wait` does.
     """
     job = client.get(job_id)
-    _check_owner(client, job_id)
+    _check_reader(client, job_id)
     # An id alone may be used again, or on another server.
     key = hashlib.sha256(f"{job_id} {job.create_time}".encode()).hexdigest()
     tracker, own_run, status = mlflow.MlflowClient(), not mlflow.active_run(), "FAILED"
@@ -130,6 +151,8 @@ def log_job(client: rankfold.Client, job_id: str, *, experiment: str | None = No
             if name not in run.data.params
         ]
         tracker.log_batch(run_id, params=parameters, synchronous=True)
+        if job.plan and job.plan.lineage:
+            _log_lineage(spec, job.plan.lineage)
         _log_events(client, job, tracker, run)
         if result := client.wait(job_id).result:
             figures = {
@@ -141,7 +164,7 @@ def log_job(client: rankfold.Client, job_id: str, *, experiment: str | None = No
             if _MODEL not in run.data.tags:
                 mlflow.log_metrics(figures, step=result.steps, synchronous=True)
                 if "model.safetensors" in result.files:
-                    _log_model(client, job_id, run_id)
+                    _log_model(client, job, spec, run_id)
         status = "FINISHED"
     except rankfold.JobCancelledError:
         status = "KILLED"
@@ -157,7 +180,9 @@ class _Predictor:
         self._model = rankfold.torch.load(path)
 
     def predict(self, model_input: Any) -> list[dict[str, Any]]:
-        return self._model.predict(model_input)
+        # The signature has made any input a frame.
+        names = dict(enumerate(self._model.columns))
+        return self._model.predict(model_input.rename(columns=names))
 
     def get_raw_model(self) -> Any:
         return self._model

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "common/arithmetic.h"
+#include "common/job_states.h"
 #include "core/schema/arithmetic.h"
 #include "core/schema/weight_formats.h"
 
@@ -60,8 +62,14 @@ int64_t LateStart(const v1::Plan& plan) {
   const v1::ComeraSpec& spec = plan.spec().method().comera();
   const int64_t total = plan.total_steps();
   if (spec.target_ratio() == 1 && !spec.has_target_speedup()) return total + 1;
-  return total - std::max<int64_t>(1, std::llround(spec.late_fraction() *
-                                                   static_cast<double>(total)));
+  return total - LastSteps(spec.late_fraction(), total);
+}
+
+// The steps that a saliency score averages over.
+double ScoreSteps(const v1::Plan& plan) {
+  // An extension must find the scores that the longer run would have had.
+  if (UsesWsd(plan.spec().optimizer())) return 40;
+  return std::clamp(static_cast<double>(plan.total_steps()) / 30, 10.0, 200.0);
 }
 
 }  // namespace
@@ -89,9 +97,7 @@ Comera::Comera(const MethodSources& sources, double sigma)
   loss_sum_ = target_loss_.clone();
   loss_weight_ = target_loss_.clone();
   if (spec_.rank_control() == v1::ComeraSpec::RANK_CONTROL_SALIENCY) {
-    saliency_.emplace(
-        trains_,
-        std::clamp(static_cast<double>(plan_.total_steps()) / 30, 10.0, 200.0));
+    saliency_.emplace(trains_, ScoreSteps(plan_));
   }
 }
 
@@ -222,7 +228,10 @@ bool Comera::BetweenSteps(int64_t steps_taken, const EventSink& emit) {
     *ranks.mutable_size() = MeasureModel(graph_, plan_, Ranks());
     emit(std::move(event));
   }
-  if (steps_taken == late_start_) StartLateStage(steps_taken, emit);
+  // An extension may have pruned already.
+  if (steps_taken == late_start_ && stage_ == v1::STAGE_EARLY) {
+    StartLateStage(steps_taken, emit);
+  }
   if (stage_ == v1::STAGE_LATE && Size() <= target_ && IsFastEnough()) {
     Enter(v1::STAGE_FINE_TUNE, steps_taken, emit);
   }

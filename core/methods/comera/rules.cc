@@ -22,6 +22,19 @@ bool FollowsPaper(const v1::ComeraSpec& comera) {
          comera.has_size_penalty() || comera.has_gate_learning_rate();
 }
 
+bool Prunes(const v1::ComeraSpec& comera) {
+  return comera.target_ratio() != 1 || comera.has_target_speedup();
+}
+
+// Pruning depends on the run's length, as the decay does. So it waits for that.
+void PruneInDecay(v1::ComeraSpec& comera, v1::OptimizerSpec& optimizer) {
+  if (!UsesWsd(optimizer) || !Prunes(comera)) return;
+  SET_DEFAULT(optimizer, decay_fraction, 0.4);
+  if (optimizer.decay_fraction() > 0 && optimizer.decay_fraction() <= 1) {
+    SET_DEFAULT(comera, late_fraction, optimizer.decay_fraction());
+  }
+}
+
 void ResolveRankControl(v1::ComeraSpec& comera, SpecChecks& checks) {
   checks.Known("method.comera.rank_control",
                v1::ComeraSpec::RankControl_IsValid(comera.rank_control()));
@@ -145,6 +158,10 @@ class ComeraMethodRules : public MethodRules {
       // Its tokens have their places already.
       SET_DEFAULT(comera, embedding_rate_scale, 1);
     }
+    if (head == HeadKind::kTabular && !dense && Trains(spec)) {
+      // A new id has one pass in which to find its place.
+      SET_DEFAULT(comera, embedding_rate_scale, 10);
+    }
     if (comera.target_case() != v1::ComeraSpec::TARGET_NOT_SET) return;
     // A model that was pruned once is not halved again unasked, and a language
     // model bears much less than a classifier.
@@ -185,6 +202,10 @@ class ComeraMethodRules : public MethodRules {
     return method.comera().target_speedup();
   }
 
+  double EndingShare(const v1::MethodSpec& method) const override {
+    return Prunes(method.comera()) ? method.comera().late_fraction() : 0;
+  }
+
   std::optional<int> CalibrationTokens(
       const v1::MethodSpec& method) const override {
     if (!Decomposes(method.comera())) return std::nullopt;
@@ -195,6 +216,7 @@ class ComeraMethodRules : public MethodRules {
                SpecChecks& checks) const override {
     v1::ComeraSpec& comera = *spec.mutable_method()->mutable_comera();
     ResolveRanks(preset, spec, checks);
+    PruneInDecay(comera, *spec.mutable_optimizer());
     ResolveRankControl(comera, checks);
     // Muon's learning rate is itself several times AdamW's.
     const bool higher = UsesMuon(spec) && preset.muon_rate > 0;

@@ -230,18 +230,20 @@ class ShapePlanner {
   }
 
   // A tensorised model's own cores, unless the spec asks for others.
-  const v1::LayerPlan* Stored(const Matrix& matrix) const {
+  std::optional<v1::LayerPlan> Stored(const Matrix& matrix) const {
     const bool given = matrix.embedding ? comera_.has_embedding_max_rank()
                                         : comera_.has_max_rank();
     if (sources_.pretrained == nullptr || given || comera_.has_order()) {
-      return nullptr;
+      return std::nullopt;
     }
     const auto& all = sources_.pretrained->tensorised();
     const auto stored = all.find(matrix.name);
-    const bool fits = stored != all.end() &&
-                      stored->second.rows() == matrix.rows &&
-                      stored->second.columns() == matrix.columns;
-    return fits ? &stored->second : nullptr;
+    if (stored == all.end()) return std::nullopt;
+    v1::LayerPlan layer = Grown(stored->second, matrix.rows);
+    if (layer.rows() != matrix.rows || layer.columns() != matrix.columns) {
+      return std::nullopt;
+    }
+    return layer;
   }
 
   std::vector<v1::LayerPlan> Layers(const Start& start) const {
@@ -251,7 +253,7 @@ class ShapePlanner {
       if (!reason.empty()) {
         layers.push_back(PlanDense(matrix.name, matrix.rows, matrix.columns));
         layers.back().set_note("stays dense: " + reason);
-      } else if (const v1::LayerPlan* stored = Stored(matrix)) {
+      } else if (const auto stored = Stored(matrix)) {
         layers.push_back(*stored);
       } else {
         layers.push_back(Tensorise(matrix, start));

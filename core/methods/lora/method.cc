@@ -1,5 +1,5 @@
-// LoRA (arXiv 2106.09685): one adapter for each matrix, merged after the last
-// step.
+// LoRA (arXiv 2106.09685): one adapter for each matrix. Unless the job stores
+// the adapters alone, they are merged after the last step.
 
 #include <ATen/TensorOperators.h>
 
@@ -21,6 +21,37 @@ class Lora : public FoldingMethod {
   Change InPass(size_t layer) const override {
     return {ValueOf(adapters_[layer].up) * scale_,
             ValueOf(adapters_[layer].down)};
+  }
+
+  bool ActsAfter(int64_t steps_taken) const override {
+    return !plan().has_adapter() && FoldingMethod::ActsAfter(steps_taken);
+  }
+
+  NamedTensors Export() const override {
+    NamedTensors tensors = FoldingMethod::Export();
+    if (!plan().has_adapter()) return tensors;
+    std::erase_if(tensors, [&](const auto& tensor) {
+      return !StoresWhole(plan(), tensor.first);
+    });
+    for (size_t layer = 0; layer < adapters_.size(); ++layer) {
+      const at::Tensor up =
+          Widened(adapters_[layer].up->value.detach()) * scale_;
+      const at::Tensor down = Widened(adapters_[layer].down->value.detach());
+      const std::string& name = matrices()[layer]->name;
+      if (tensors.contains(name)) {
+        tensors[name] = Widened(tensors[name]).addmm(up, down);
+      } else {
+        const std::string owner = name.substr(0, name.rfind('.'));
+        tensors[owner + kAdapterUp] = up;
+        tensors[owner + kAdapterDown] = down;
+      }
+    }
+    return tensors;
+  }
+
+  NamedTensors Snapshot() const override {
+    return plan().has_adapter() ? CopiesOnHost(Export())
+                                : FoldingMethod::Snapshot();
   }
 
  private:

@@ -13,6 +13,10 @@ class LoraMethodRules : public LowRankRules {
                    checks);
   }
 
+  bool MayStoreAdapter(const v1::MethodSpec& method) const override {
+    return !method.lora().merge() && !method.lora().train_rest();
+  }
+
   UpdateCost CostOfUpdate(const v1::MethodSpec& method,
                           const BytesPerEntry& each,
                           const v1::LayerPlan& layer) const override {

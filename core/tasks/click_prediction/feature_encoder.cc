@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "common/files.h"
+#include "common/job_states.h"
 #include "common/json_file.h"
 #include "common/sha256.h"
 #include "common/status.h"
@@ -25,6 +26,8 @@ constexpr char kFile[] = "preprocessing.json";
 constexpr int kFormatVersion = 2;
 // A column with more distinct values is hashed, which bounds the memory.
 constexpr size_t kMaxListedValues = 100'000;
+// A table that grows from job to job stops here.
+constexpr size_t kMaxGrownValues = 1'000'000;
 constexpr int64_t kMaxHashedRows = 10'000'000;
 constexpr size_t kMaxValueBytes = 200;
 constexpr double kMaxDeviations = 10;
@@ -89,16 +92,25 @@ class NumberTally {
   double most_ = std::numeric_limits<double>::lowest();
 };
 
-Json DescribeCategory(const std::string& name,
-                      const absl::flat_hash_map<std::string, int64_t>& counts) {
-  // Values seen once share row 0 with unseen ones, which trains that row.
+using ValueCounts = absl::flat_hash_map<std::string, int64_t>;
+
+// The commonest first. Values seen once share row 0 with unseen ones, which
+// trains that row.
+std::vector<std::string> RepeatedValues(const ValueCounts& counts) {
   std::vector<std::pair<int64_t, std::string>> common;
   for (const auto& [value, count] : counts) {
     if (count > 1) common.emplace_back(-count, value);
   }
   std::ranges::sort(common);
+  std::vector<std::string> values;
+  values.reserve(common.size());
+  for (auto& [count, value] : common) values.push_back(std::move(value));
+  return values;
+}
+
+Json DescribeCategory(const std::string& name, const ValueCounts& counts) {
   Json hashes = Json::array();
-  for (const auto& [count, value] : common) {
+  for (const std::string& value : RepeatedValues(counts)) {
     hashes.push_back(HashOfCategory(value));
   }
   return {{"name", name}, {"hashes", hashes}};
@@ -115,7 +127,7 @@ absl::StatusOr<std::string> Learn(const EncoderSources& sources) {
                      " categorical columns; give one for each"));
   }
   std::vector<NumberTally> tallies(numbers);
-  std::vector<absl::flat_hash_map<std::string, int64_t>> counts(categories);
+  std::vector<ValueCounts> counts(categories);
   std::vector<bool> hashed(categories, !data.table_rows().empty());
   int64_t rows = 0;
   RETURN_IF_ERROR(sources.training_rows([&](const Row& row) -> absl::Status {
@@ -247,6 +259,59 @@ absl::StatusOr<std::string> StoredBy(const Pretrained& model) {
                    "has no preprocessing.json; download the model again");
 }
 
+// Once there are too many, the rarest are forgotten.
+void CountNewValue(const std::string& hash, ValueCounts& counts) {
+  ++counts[hash];
+  if (counts.size() <= 2 * kMaxListedValues) return;
+  for (int64_t least = 1; counts.size() > kMaxListedValues; least *= 2) {
+    absl::erase_if(counts,
+                   [&](const auto& entry) { return entry.second <= least; });
+  }
+}
+
+// The model's preprocessing, with a row for each new id after its own.
+absl::StatusOr<std::string> WithNewIds(const EncoderSources& sources,
+                                       const std::string& stored,
+                                       v1::DataSummary& summary) {
+  ASSIGN_OR_RETURN(const auto known, FeatureEncoder::Read(kFile, stored));
+  std::vector<ValueCounts> counts(known.categories.size());
+  RETURN_IF_ERROR(sources.training_rows([&](const Row& row) {
+    for (size_t i = 0; i < counts.size(); ++i) {
+      const FeatureEncoder::Category& category = known.categories[i];
+      if (category.hashed) continue;
+      const std::string value =
+          NormaliseLabel(row.fields[known.numbers.size() + i]);
+      const std::string hash = HashOfCategory(value);
+      if (!category.ids.contains(category.by_hash ? hash : value)) {
+        CountNewValue(hash, counts[i]);
+      }
+    }
+    return absl::OkStatus();
+  }));
+  Json json = Json::parse(stored);
+  json["format_version"] = kFormatVersion;
+  for (size_t i = 0; i < counts.size(); ++i) {
+    summary.add_new_table_rows(0);
+    if (known.categories[i].hashed) continue;
+    Json& column = json["categorical"][i];
+    if (!known.categories[i].by_hash) {
+      column["hashes"] = Json::array();
+      for (const Json& value : ValueOr(column, "values", Json::array())) {
+        column["hashes"].push_back(HashOfCategory(value.get<std::string>()));
+      }
+      column.erase("values");
+    }
+    Json& hashes = column["hashes"];
+    const size_t before = hashes.size();
+    for (const std::string& hash : RepeatedValues(counts[i])) {
+      if (hashes.size() < kMaxGrownValues) hashes.push_back(hash);
+    }
+    summary.set_new_table_rows(static_cast<int>(i),
+                               static_cast<int64_t>(hashes.size() - before));
+  }
+  return json.dump() + "\n";
+}
+
 }  // namespace
 
 absl::Status InheritFeatureColumns(const Pretrained& pretrained,
@@ -279,6 +344,9 @@ absl::StatusOr<RowEncoder> MakeFeatureEncoder(const EncoderSources& sources,
   ASSIGN_OR_RETURN(text, sources.pretrained == nullptr
                              ? Learn(sources)
                              : StoredBy(*sources.pretrained));
+  if (sources.pretrained != nullptr && Trains(sources.spec)) {
+    ASSIGN_OR_RETURN(text, WithNewIds(sources, text, *info.mutable_summary()));
+  }
   ASSIGN_OR_RETURN(FeatureEncoder encoder, FeatureEncoder::Read(kFile, text));
   for (const auto& category : encoder.categories) {
     info.mutable_summary()->add_table_rows(category.rows);

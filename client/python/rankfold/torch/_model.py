@@ -13,14 +13,27 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.utils._pytree import _register_namedtuple
 
+from rankfold._adapters import base_weights
 from rankfold._connection import StrPath
-from rankfold._directory import PREPROCESSING_FILES, WEIGHTS, check_against_result
+from rankfold._directory import CARD, PREPROCESSING_FILES, WEIGHTS, check_against_result
 from rankfold._errors import InputError
 from rankfold.torch._layers import tensorise
 from rankfold.torch._rows import Row, data_error, read_rows
 from rankfold.torch._tasks import make_task
 from rankfold.torch._tasks._task import Batch
-from rankfold.torch._weights import fill, read_weights
+from rankfold.torch._weights import fill, merged, read_weights
+
+
+# The job's card has figures that further training would make untrue.
+_CARD = """---
+library_name: rankfold
+tags: [rankfold]
+---
+
+# A model for {task}
+
+It was saved from Python. Load it with `rankfold.torch.load`.
+"""
 
 
 class Output(NamedTuple):
@@ -31,6 +44,13 @@ class Output(NamedTuple):
 
 # torch.export.save asks for this.
 _register_namedtuple(Output, serialized_type_name="rankfold.torch.Output")
+
+
+def _merged_config(adapter: dict[str, Any]) -> bytes:
+    own = {key: value for key, value in adapter["rankfold"].items() if key != "base"}
+    kind = adapter["model_type"].removeprefix("rankfold_")
+    whole = adapter | {"model_type": kind, "rankfold": own | {"format_version": 1}}
+    return json.dumps(whole, indent=2).encode()
 
 
 class Model(nn.Module):
@@ -58,6 +78,9 @@ class Model(nn.Module):
         self.network = task.make_network()
         tensorise(self.network, config["rankfold"]["layers"])
         tensors = read_weights(folder / WEIGHTS)
+        if base := config["rankfold"].get("base"):
+            tensors = merged(self.network, tensors, list(base_weights(base, folder).values()))
+            self._files["config.json"] = _merged_config(config)
         self._tensor_names = list(tensors)
         fill(self.network, tensors)
 
@@ -164,6 +187,7 @@ class Model(nn.Module):
             save_file(tensors, whole / WEIGHTS, {"format": "pt"})
             for name, content in self._files.items():
                 (whole / name).write_bytes(content)
+            (whole / CARD).write_text(_CARD.format(task=self.task), encoding="utf-8")
             if target.exists():
                 target.rmdir()
             whole.rename(target)
@@ -175,7 +199,7 @@ def load(folder: StrPath) -> Model:
         config = json.loads(Path(folder, "config.json").read_bytes())
         if "rankfold" not in config:
             raise ValueError("config.json is not Rankfold's")
-        if config["rankfold"]["format_version"] not in (1, 2):
+        if config["rankfold"]["format_version"] not in (1, 2, 3):
             raise ValueError("it is from a newer Rankfold")
         check_against_result(Path(folder))
         return Model(Path(folder), config).eval()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 SCALES = ".scales"
@@ -40,12 +41,16 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return tensors
 
 
+def _aliases(network: nn.Module) -> dict[nn.Parameter, list[str]]:
+    names: dict[nn.Parameter, list[str]] = {}
+    for name, parameter in network.named_parameters(remove_duplicate=False):
+        names.setdefault(parameter, []).append(name)
+    return names
+
+
 def fill(network: nn.Module, tensors: dict[str, Tensor]) -> None:
     """Tied parameters are stored under one of their names, and stay tied."""
-    names: dict[nn.Parameter, list[str]] = {}
-    for name, empty in network.named_parameters(remove_duplicate=False):
-        names.setdefault(empty, []).append(name)
-    for empty, aliases in names.items():
+    for empty, aliases in _aliases(network).items():
         stored = next((tensors.pop(name) for name in aliases if name in tensors), None)
         if stored is None or stored.shape != empty.shape:
             raise ValueError(f"{aliases[0]} is missing, or has another shape than config.json says")
@@ -56,3 +61,35 @@ def fill(network: nn.Module, tensors: dict[str, Tensor]) -> None:
             setattr(network.get_submodule(owner), name, parameter)
     if tensors:
         raise ValueError(f"config.json has no place for {next(iter(tensors))}")
+
+
+def _find_in_base(base: dict[str, Tensor], names: list[str], prefix: str) -> Tensor | None:
+    """A base may lack its family's prefix, and an old one has other names for its norms."""
+    old = [
+        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+        for name in names
+    ]
+    spellings = (own for name in (*names, *old) for own in (name, name.removeprefix(prefix)))
+    return next((base[name] for name in spellings if name in base), None)
+
+
+def merged(network: nn.Module, adapter: dict[str, Tensor], files: list[Path]) -> dict[str, Tensor]:
+    """The tensors of the base in `files`, with the adapter added in."""
+    base = {
+        name.replace("_orig_mod.", "").removeprefix("module."): tensor
+        for file in files
+        for name, tensor in load_file(file).items()
+    }
+    tensors = {}
+    for aliases in _aliases(network).values():
+        name = next((own for own in aliases if own in adapter), aliases[0])
+        stored = adapter.get(name, _find_in_base(base, aliases, f"{network.base_model_prefix}."))
+        if stored is None:
+            continue
+        tensors[name], layer = stored.float(), name.removesuffix(".weight")
+        if (up := adapter.get(f"{layer}.lora_B.weight")) is not None:
+            change = up @ adapter[f"{layer}.lora_A.weight"]
+            # GPT-2's own layers hold their weights the other way round.
+            plain = isinstance(network.get_submodule(layer), nn.Linear)
+            tensors[name] = tensors[name] + (change if plain else change.T)
+    return tensors
