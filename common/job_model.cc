@@ -1,5 +1,7 @@
 #include "common/job_model.h"
 
+#include <algorithm>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -31,9 +33,12 @@ std::string JobModel::Name() const {
 
 bool JobModel::IsResultOf(const v1::Job& job) const {
   const v1::Result& result = job.result();
-  return job.has_result() &&
-         (!step || step == (result.has_best_step() ? result.best_step()
-                                                   : result.steps()));
+  // A job's steps count those of a teacher that needed no tuning.
+  const int64_t skipped =
+      std::max<int64_t>(job.progress().step() - result.steps(), 0);
+  const int64_t taken =
+      result.has_best_step() ? result.best_step() : result.steps();
+  return job.has_result() && (!step || step == skipped + taken);
 }
 
 }  // namespace rankfold

@@ -31,6 +31,18 @@ void ApplyLimits(const v1::Limits& limits, v1::JobSpec& spec) {
   }
 }
 
+absl::Status CheckRanToItsEnd(const v1::Job& job) {
+  if (!job.has_result() || !job.plan().spec().training().has_patience() ||
+      job.progress().step() >= job.plan().total_steps()) {
+    return absl::OkStatus();
+  }
+  return Error(absl::StatusCode::kFailedPrecondition, "NO_CHECKPOINT",
+               absl::StrCat("job ", job.job_id(),
+                            " stopped early, since it no longer improved; to "
+                            "train on regardless, submit its spec with "
+                            "training.max_steps and no training.patience"));
+}
+
 // The latest from before the run began to end, or else the earliest.
 absl::StatusOr<v1::Checkpoint> StartOfExtension(const JobRecord& record) {
   const std::vector<v1::Checkpoint> all = CheckpointsOf(record);
@@ -127,7 +139,13 @@ absl::StatusOr<v1::Job> Continuations::Extend(
                    FindSameJob(*state_.jobs, record));
   if (same) return *std::move(same);
   v1::Plan plan = parent.job().plan();
+  RETURN_IF_ERROR(CheckRanToItsEnd(parent.job()));
   RETURN_IF_ERROR(Lengthen(request.steps(), plan));
+  // The caller has asked for a length, so only their own patience may cut it.
+  if (parent.has_written_spec() &&
+      !parent.written_spec().training().has_patience()) {
+    plan.mutable_spec()->mutable_training()->clear_patience();
+  }
   ApplyLimits(request.limits(), *plan.mutable_spec());
   ASSIGN_OR_RETURN(const v1::Checkpoint start, StartOfExtension(parent));
   const absl::StatusOr<HeldFile> held =

@@ -423,6 +423,12 @@ absl::Status Scheduler::Succeed(const std::string& token,
   for (const auto& [name, file] : result.files()) {
     RETURN_IF_ERROR(CheckOutput(*slot->attempt, file));
   }
+  // The data expires from now, however long ago the job was submitted.
+  const JobRecord& record = jobs_.Unfinished(slot->attempt->job_id);
+  state_.files->Find(record.corpus_sha256()).IgnoreError();
+  for (const auto& [name, sha256] : record.job().inputs()) {
+    state_.files->Find(sha256).IgnoreError();
+  }
   RETURN_IF_ERROR(jobs_.Succeed(slot->attempt->job_id, result, result_file));
   slot->attempt.reset();
   // Quicker than letting LibTorch shut down.

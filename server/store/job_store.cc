@@ -27,11 +27,15 @@ DELETE FROM events WHERE rowid IN (
   LIMIT iif(EXISTS (SELECT 1 FROM jobs WHERE id = ?1), 0, ?2))
 RETURNING 1)sql";
 
-// Unless another job of that owner needs it.
+// Unless another job of that owner needs it, or a recent one that succeeded
+// names it, and so may be extended. Those hold no use, so that it can expire.
 constexpr char kForgetUpload[] = R"sql(
 DELETE FROM uploaders WHERE sha256 = ?1 AND owner IN (?2, '') AND NOT EXISTS (
   SELECT 1 FROM uses JOIN jobs ON jobs.id = uses.job_id
-  WHERE uses.sha256 = ?1 AND jobs.owner = ?2))sql";
+  WHERE uses.sha256 = ?1 AND jobs.owner = ?2) AND NOT EXISTS (
+  SELECT 1 FROM (SELECT record FROM jobs WHERE owner = ?2 AND state = ?3
+                 ORDER BY number DESC LIMIT 1000)
+  WHERE instr(record, CAST(?1 AS BLOB))))sql";
 
 // From each row's first column.
 template <typename Message>
@@ -180,7 +184,9 @@ absl::StatusOr<v1::Job> JobStore::Delete(const std::string& job_id,
       }
     }
     for (const std::string& sha256 : inputs) {
-      RETURN_IF_ERROR(database.Change(kForgetUpload, {sha256, job.owner()}));
+      RETURN_IF_ERROR(database.Change(
+          kForgetUpload,
+          {sha256, job.owner(), int64_t{v1::Job::STATE_SUCCEEDED}}));
     }
     dropped.merge(inputs);
     return dropped;

@@ -1,5 +1,6 @@
 """Resuming a job that has ended, and extending one."""
 
+import os
 import time
 
 import pytest
@@ -12,6 +13,7 @@ WSD = "optimizer.schedule=wsd"
 METHODS = {
     "comera": [],
     "comera-muon": ["optimizer.kind=muon", "optimizer.weight_decay=0.1"],
+    "paper": ["method={comera: {rank_control: paper, gate_learning_rate: 0.05}}"],
     "dense": ["method=dense"],
     "collage": ["method=dense", "precision=collage_plus"],
     "galore": ["method={galore: {rank: 4, refresh_every_steps: 30}}"],
@@ -33,7 +35,7 @@ def steps(count):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_under_wsd_an_extension_is_the_longer_run(shared, spec, base, name):
-    short, long = (200, 400) if name == "comera" else (60, 120)
+    short, long = (200, 400) if name in ("comera", "paper") else (60, 120)
     for count in (short, long):
         shared.run("submit", spec, f"--id={name}-{count}", *sets(WSD, steps(count), *METHODS[name]))
     whole = shared.json("wait", f"{name}-{long}")
@@ -59,6 +61,35 @@ def test_an_extension_can_be_extended_and_outlives_its_parent(service, spec):
         service.run("wait", new)
     assert files_of(service, "c") == files_of(service, "whole")
     assert len(service.json("list")["jobs"]) == 2
+
+
+def test_deleting_a_job_leaves_what_another_needs_to_be_extended(service, spec):
+    service.run("submit", spec, "--id=a", *sets(steps(20)))
+    service.run("wait", "a")
+    for _ in range(2):
+        service.run("extend", "a", "--steps=30", "--id=b")
+        assert service.json("wait", "b")["result"]["steps"] == 30
+        service.run("delete", "b")
+    service.run("delete", "a")
+    eventually(lambda: not service.files())
+
+
+def test_a_jobs_data_expires_from_its_end_and_not_from_its_submission(service, spec):
+    service.run("submit", spec, "--id=first", *ENDLESS)
+    service.run("submit", spec, "--id=a", *sets(steps(20)))
+    upload = service.json("get", "a")["inputs"]["rows.jsonl"]
+    for name in service.files():
+        os.utime(service.state / "files" / name, (0, 0))
+    service.run("cancel", "first")
+    service.run("wait", "a")
+    assert (service.state / "files" / upload).stat().st_mtime > time.time() - 600
+
+
+def test_a_job_that_stopped_early_is_not_extended(shared, spec):
+    frozen = ("method=dense", "optimizer.learning_rate=1e-12", "training.eval_every_steps=5")
+    shared.run("submit", spec, "--id=early", *sets(*frozen, "training.patience=1"))
+    assert shared.json("wait", "early")["result"]["steps"] < 120
+    assert "stopped early" in shared.run("extend", "early", "--steps=200", status=2).stderr
 
 
 def test_wsd_holds_the_rate_and_then_lets_it_fall(shared, spec):

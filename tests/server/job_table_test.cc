@@ -91,7 +91,7 @@ TEST_F(JobTableTest, EveryActionInEveryState) {
       {kSuspending, {kCancelling, kSuspending, kRunning}},
       {kSuspended, {kCancelled, kSuspended, kPending}},
       {kCancelling, {kCancelling, kRefused, kRefused}},
-      {kCancelled, {kCancelled, kRefused, kRefused}},
+      {kCancelled, {kCancelled, kRefused, kPending}},
       {kSucceeded, {kRefused, kRefused, kRefused}},
       {kFailed, {kRefused, kRefused, kPending}}};
   ASSERT_EQ(std::ssize(expected), Job::State_MAX);

@@ -146,7 +146,8 @@ def instructions() -> Figures:
 def chats() -> Figures:
     """How many of the exported model's greedy answers are those of `rankfold predict`."""
     rankfold, most = PROGRAMS / "rankfold", 48
-    subprocess.check_output([rankfold, "export", "tuned", "--out=exported", "--overwrite"])
+    exact = "--set=output.weights=fp32"
+    subprocess.check_output([rankfold, "export", "tuned", "--out=exported", "--overwrite", exact])
     lines = subprocess.check_output(
         [rankfold, "predict", "tuned", "eval.json", f"--set=output.max_new_tokens={most}"]
     ).splitlines()

@@ -18,6 +18,13 @@
 namespace rankfold {
 namespace {
 
+// Compaction changes the rounding, so it must not depend on the length of a run
+// that may be extended.
+int64_t CompactionSteps(const v1::Plan& plan) {
+  if (UsesWsd(plan.spec().optimizer())) return 10;
+  return std::clamp<int64_t>(plan.total_steps() / 100, 1, 50);
+}
+
 using at::Tensor;
 
 constexpr double kLossMemory = 0.95;
@@ -90,7 +97,7 @@ Comera::Comera(const MethodSources& sources, double sigma)
       initial_size_(static_cast<double>(Size())),
       initial_squares_(SumOfCoreSquares(trains_)),
       late_start_(LateStart(plan_)),
-      compact_every_(std::clamp<int64_t>(plan_.total_steps() / 100, 1, 50)) {
+      compact_every_(CompactionSteps(plan_)) {
   is_early_ = trains_.live().new_ones({});
   target_size_ = control_.Size().zero_();
   target_loss_ = trains_.gates().new_zeros({});
