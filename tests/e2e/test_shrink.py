@@ -66,7 +66,9 @@ def check_readers_agree(service, desk, folder):
 )
 def test_the_result_describes_the_stored_model(shared, desk, tmp_path, weights, size, types):
     out = tmp_path / "out"
-    result = shrink(shared, desk, out, desk / "teacher", size, f"output.weights={weights}")
+    command = arguments(desk, desk / "teacher", size, f"output.weights={weights}")
+    job = shared.json(*command, "--out", out)
+    result = job["result"]
     assert 0.95 * size < result["model_bytes"] <= size
     assert result["model_bytes"] == (out / "model.safetensors").stat().st_size
     others = [path for path in out.iterdir() if path.name != "result.json"]
@@ -83,6 +85,8 @@ def test_the_result_describes_the_stored_model(shared, desk, tmp_path, weights, 
     assert result["eval"]["accuracy"] > result["teacher_eval"]["accuracy"] - 0.06
     # The head fits, so the teacher takes no step.
     assert result["steps"] == 120
+    last = f"job:{job['job_id']}@{job['plan']['total_steps']}"
+    assert predictions(shared, last, desk / "eval.jsonl") == lines
 
     spec = write_spec(
         tmp_path,
