@@ -9,7 +9,6 @@
 #include "common/status.h"
 #include "common/text.h"
 #include "common/version.h"
-#include "core/plan/state_size.h"
 #include "server/scheduler/job_needs.h"
 #include "server/scheduler/scheduler.h"
 
@@ -214,18 +213,19 @@ void Scheduler::Interrupt(Slot& slot, std::string_view why) {
 }
 
 void Scheduler::EndAfterCheckpoint(Slot& slot, AttemptOutcome outcome) {
-  // For the step, and then for a slow disk.
+  // For the step, and then for a slow disk: 12 bytes each at 50 MB/s.
   constexpr absl::Duration kGrace = absl::Seconds(5);
-  constexpr double kBytesPerSecond = 50e6;
+  constexpr double kParametersPerSecond = 4e6;
   Attempt& attempt = *slot.attempt;
   if (attempt.final_outcome || attempt.outcome) return;
   attempt.final_outcome = std::move(outcome);
   attempt.kill_time = clock_.Now();
   if (attempt.stepped) {
     const v1::Plan& plan = jobs_.Unfinished(attempt.job_id).job().plan();
+    const auto parameters = static_cast<double>(
+        std::max(plan.size().parameters(), plan.teacher().size().parameters()));
     attempt.kill_time +=
-        kGrace + absl::Seconds(static_cast<double>(LargestStateBytes(plan)) /
-                               kBytesPerSecond);
+        kGrace + absl::Seconds(parameters / kParametersPerSecond);
   }
   Interrupt(slot, "it is ending");
 }

@@ -1,7 +1,6 @@
 """LoRA jobs that store only what they trained, and their exports."""
 
 import json
-import os
 import shutil
 
 import onnxruntime
@@ -114,7 +113,9 @@ def test_a_base_may_be_on_the_hub_or_a_job_and_an_adapter_may_be_tuned(service, 
         from_hub = sets("model.pretrained=acme/tiny")
         done = service.json("run", job, *from_hub, "--out", tmp_path / "a", env=environment)
         shutil.rmtree(tmp_path / "home")
-        service.run("export", tmp_path / "a", "--format=peft", "--out", tmp_path / "p", env=environment)
+        service.run(
+            "export", tmp_path / "a", "--format=peft", "--out", tmp_path / "p", env=environment
+        )
         dense = sets("model.pretrained=a", "method=dense")
         tuned = service.json("run", job, *dense, "--id=d", "--out", tmp_path / "d", env=environment)
     config = json.loads((tmp_path / "p/adapter_config.json").read_text())
@@ -143,7 +144,7 @@ def test_an_export_has_the_number_format_of_the_base(shared, tmp_path, dtype):
 
 def test_an_adapter_never_replaces_its_base(service, tmp_path):
     job = write_job(tmp_path)
-    before = sorted(os.listdir(tmp_path / "bert"))
+    before = sorted((tmp_path / "bert").iterdir())
     said = service.run("run", job, "--out", tmp_path / "bert", "--overwrite", status=2).stderr
     client = rankfold.Client(service.address)
     with pytest.raises(rankfold.InputError, match="its own base"):
@@ -151,7 +152,7 @@ def test_an_adapter_never_replaces_its_base(service, tmp_path):
     assert "its own base" in said and not list(client.jobs())
     client.wait(client.submit(job, job_id="a").job_id)
     service.run("download", "a", "--out", tmp_path / "bert", "--overwrite", status=2)
-    assert sorted(os.listdir(tmp_path / "bert")) == before
+    assert sorted((tmp_path / "bert").iterdir()) == before
 
 
 @pytest.mark.parametrize(

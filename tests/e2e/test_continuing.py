@@ -135,7 +135,11 @@ def test_a_job_that_missed_its_deadline_ends_as_if_it_had_not(service, spec):
     late = service.json("wait", "late", status=1)
     assert late["error"]["reason"] == "DEADLINE_EXCEEDED"
     assert 0 < late["checkpoint"]["step"] < 1500
-    limits = ("scheduling.deadline_seconds=1h", "scheduling.priority=low", "resources.max_memory=1Gi")
+    limits = (
+        "scheduling.deadline_seconds=1h",
+        "scheduling.priority=low",
+        "resources.max_memory=1Gi",
+    )
     for _ in range(2):
         now = service.json("resume", "late", *sets(*limits))["plan"]["spec"]
     assert now["scheduling"] == {"priority": "low", "deadline_seconds": 3600}
@@ -168,9 +172,10 @@ def test_a_cancelled_job_keeps_its_work_across_a_restart(start, spec):
 )
 def test_a_bad_limit_leaves_the_job_as_it_was(shared, spec, setting, says):
     job_id = shared.run("submit", spec, *ENDLESS).stdout.strip()
-    assert "pause it" in shared.run(
-        "resume", job_id, *sets("scheduling.priority=low"), status=2
-    ).stderr
+    assert (
+        "pause it"
+        in shared.run("resume", job_id, *sets("scheduling.priority=low"), status=2).stderr
+    )
     before = shared.json("cancel", job_id)
     assert says in shared.run("resume", job_id, *sets(setting), status=2).stderr
     assert shared.json("get", job_id) == before

@@ -49,7 +49,10 @@ def test_a_hub_models_commit_is_recorded_and_a_files_name_stays_text(shared, tmp
     rows = (f"{word} {i},{word}\n" for i in range(20) for word in ("good", "bad"))
     (tmp_path / name).write_text("text,label\n" + "".join(rows))
     job = write_spec(
-        tmp_path, task="text_classification", model={"pretrained": "acme/tiny"}, data={"train": name}
+        tmp_path,
+        task="text_classification",
+        model={"pretrained": "acme/tiny"},
+        data={"train": name},
     )
     with serve_hub(tmp_path) as (_, environment):
         done = shared.json("run", job, *QUICK, "--out", tmp_path / "model", env=environment)

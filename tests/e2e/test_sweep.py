@@ -44,7 +44,9 @@ def test_each_combination_is_a_job_and_the_best_models_are_saved(service, spec, 
     assert re.match(r"# +method.comera.max_rank +training.seed +QUALITY +MODEL", text)
     assert re.search(r"\|.*\d\*", text), "the plot marks the best"
     assert len(service.json("list")["jobs"]) == 4, "nothing ran twice"
-    wider = service.json("sweep", spec, *sets(RANKS, "training.seed=1,2,3", "training.max_steps=60"))
+    wider = service.json(
+        "sweep", spec, *sets(RANKS, "training.seed=1,2,3", "training.max_steps=60")
+    )
     assert {run["job"]["job_id"] for run in runs} < {job["job_id"] for job in jobs_of(wider)}
 
 

@@ -123,7 +123,11 @@ def test_a_run_has_the_lineage_and_its_model_a_signature(tracker, client, spec, 
     assert signature.inputs.input_names() == [0, "text"]
     assert signature.outputs.input_names() == ["label", "probabilities"]
     expected = client.predict("job:tuned", ["import os"])
-    for rows in (["import os"], [{"text": "import os"}], pd.DataFrame({"a": [1], "text": "import os"})):
+    for rows in (
+        ["import os"],
+        [{"text": "import os"}],
+        pd.DataFrame({"a": [1], "text": "import os"}),
+    ):
         assert_same_predictions(logged.predict(rows), expected)
 
 

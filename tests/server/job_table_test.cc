@@ -180,7 +180,7 @@ TEST_F(JobTableTest, KeepsTwoCheckpointsAndDropsOneThatAWorkerSkipped) {
   EXPECT_EQ(Get(id).checkpoint().step(), 20);
 }
 
-TEST_F(JobTableTest, OfEndedJobsOnlyAFailedOneKeepsItsCheckpoints) {
+TEST_F(JobTableTest, AFailedJobKeepsItsCheckpointsAndOneThatSucceededDoesNot) {
   const std::string failed = JobIn(kRunning);
   const std::string succeeded = JobIn(kRunning);
   Save(failed, 1);

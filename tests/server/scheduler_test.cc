@@ -116,12 +116,32 @@ TEST_F(SchedulerTest, AJobIsCancelledOnlyOnceItsWorkerIsGone) {
   worker.lingers = true;
   Submit(NewJob("b"));
   EXPECT_EQ(Apply(JobAction::kCancel, "a"), Job::STATE_CANCELLING);
+  RunFor(absl::Seconds(4));
+  EXPECT_FALSE(worker.stopped) << "it has a step to save";
+  RunFor(absl::Seconds(2));
   EXPECT_TRUE(worker.stopped);
   RunFor(2 * kHangTimeout);
   EXPECT_EQ(StateOf("a"), Job::STATE_CANCELLING);
   EXPECT_EQ(launcher_.calls, 1);
   worker.lingers = false;
   Dispatch("b");
+  EXPECT_EQ(StateOf("a"), Job::STATE_CANCELLED);
+}
+
+TEST_F(SchedulerTest, ACancelledJobSavesAndIsResumedFromThere) {
+  const FakeProcess& worker = Train(NewJob("a"));
+  Apply(JobAction::kCancel, "a");
+  SaveAndExit(worker, 3);
+  EXPECT_EQ(StateOf("a"), Job::STATE_CANCELLED);
+  EXPECT_EQ(Apply(JobAction::kResume, "a"), Job::STATE_PENDING);
+  EXPECT_EQ(Must(Claim(NextWorker())).record.checkpoints(0).step(), 3);
+}
+
+TEST_F(SchedulerTest, ACancelStandsThoughTheWorkerFinishesMeanwhile) {
+  const FakeProcess& worker = Train(NewJob("a"));
+  Apply(JobAction::kCancel, "a");
+  EXPECT_EQ(ReasonOf(Succeed(worker)), "STALE_WORKER");
+  Tick();
   EXPECT_EQ(StateOf("a"), Job::STATE_CANCELLED);
 }
 
@@ -140,9 +160,11 @@ TEST_F(SchedulerTest, ADeadlineHoldsWhetherAJobRunsWaitsOrIsPaused) {
   EXPECT_FALSE(worker.stopped);
   EXPECT_EQ(StateOf("pending"), Job::STATE_PENDING);
   RunFor(absl::Milliseconds(200));
+  SaveAndExit(worker, 3);
   for (const char* id : {"running", "pending", "paused"}) {
     EXPECT_EQ(FailureOf(id), "DEADLINE_EXCEEDED") << id;
   }
+  EXPECT_EQ(Get("running").checkpoint().step(), 3);
   Dispatch("patient");
 }
 

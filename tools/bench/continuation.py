@@ -95,8 +95,14 @@ def extension(seeds: int) -> bool:
         for method in ("comera", "dense"):
             for schedule in ("wsd", "linear"):
                 settings = ("training.epochs=", "resources.threads=1", f"method={method}")
-                job = ("submit", "shakespeare.yaml", *sets(*settings, f"optimizer.schedule={schedule}"))
-                short, long = (result_of(*job, *sets(f"training.max_steps={n}")) for n in (200, 400))
+                job = (
+                    "submit",
+                    "shakespeare.yaml",
+                    *sets(*settings, f"optimizer.schedule={schedule}"),
+                )
+                short, long = (
+                    result_of(*job, *sets(f"training.max_steps={n}")) for n in (200, 400)
+                )
                 extended = result_of("extend", short["job_id"], "--steps=400")
                 losses = (f"{run['eval']['nats_per_byte']:.3f}" for run in (short, extended, long))
                 print(f"{method}, {schedule}: 200, extended, 400 steps: {', '.join(losses)}")
@@ -116,7 +122,15 @@ def adapter(seeds: int) -> bool:
     result = train("instructions.yaml", "adapter", *short)
     train("instructions.yaml", "merged", *short, "method.lora.merge=true")
     for kind in ("peft", "hf"):
-        run_json(RANKFOLD, "export", "adapter", f"--format={kind}", f"--out={kind}", "--overwrite", "--json")
+        run_json(
+            RANKFOLD,
+            "export",
+            "adapter",
+            f"--format={kind}",
+            f"--out={kind}",
+            "--overwrite",
+            "--json",
+        )
     text = "Convert 45 kilometers to meters."
     ids = transformers.AutoTokenizer.from_pretrained("peft")(text, return_tensors="pt").input_ids
     merged = transformers.AutoModelForCausalLM.from_pretrained("merged", dtype=torch.float32)

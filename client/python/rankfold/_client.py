@@ -362,7 +362,9 @@ class Client:
     def share(self, job_id: str, users: str | Sequence[str] = (), *, everyone: bool = False) -> Job:
         """Lets them download the job's model, score with it and start from it."""
         if not (names := [*_names(users), *["*"] * everyone]):
-            raise field_error("users", "is empty; name some, or pass everyone=True", "INVALID_USAGE")
+            raise field_error(
+                "users", "is empty; name some, or pass everyone=True", "INVALID_USAGE"
+            )
         return typed(Job, self._connection.call("ShareJob", job_id=job_id, add=names))
 
     def unshare(self, job_id: str, users: str | Sequence[str] = "*") -> Job:

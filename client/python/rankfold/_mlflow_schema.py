@@ -17,7 +17,10 @@ _OUTPUTS: dict[str, dict[str, Any]] = {
     "text_classification": _CLASSIFIER,
     "click_prediction": _CLASSIFIER,
     "text_regression": {"value": "double"},
-    "multi_label_classification": {"labels": Array(DataType.string), "probabilities": _PROBABILITIES},
+    "multi_label_classification": {
+        "labels": Array(DataType.string),
+        "probabilities": _PROBABILITIES,
+    },
     "token_classification": {"entities": AnyType(), "tags": AnyType()},
     "causal_lm": _LANGUAGE_MODEL,
     "masked_lm": _LANGUAGE_MODEL,

@@ -23,7 +23,6 @@ from rankfold.torch._tasks import make_task
 from rankfold.torch._tasks._task import Batch
 from rankfold.torch._weights import fill, merged, read_weights
 
-
 # The job's card has figures that further training would make untrue.
 _CARD = """---
 library_name: rankfold
