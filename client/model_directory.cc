@@ -179,9 +179,13 @@ absl::Status CheckOneJob(const fs::path& staging, const Manifest& incoming) {
 // A README.md that is the user's own, or has been edited, stays.
 absl::Status RemoveCard(const fs::path& directory, const Manifest& earlier) {
   const fs::path path = directory / kCardFile;
-  if (std::error_code ignored;
-      !earlier.card.empty() && fs::is_regular_file(path, ignored) &&
-      ReadFile(path, earlier.card.size()).value_or("") == earlier.card &&
+  if (std::error_code ignored; !fs::is_regular_file(path, ignored)) {
+    return absl::OkStatus();
+  }
+  const std::string written =
+      earlier.card.empty() ? Leftovers(directory) : Sha256Of(earlier.card);
+  if (const absl::StatusOr<std::string> sha256 = Sha256OfFile(path);
+      sha256.ok() && absl::StrContains(written, *sha256) &&
       unlink(path.c_str()) != 0) {
     return FileError("replace", path);
   }
@@ -211,6 +215,9 @@ absl::Status Swap(const fs::path& staging, const ModelDirectory& target,
   std::string hashes = Leftovers(directory);
   for (const auto& [name, sha256] : incoming.files) {
     absl::StrAppend(&hashes, sha256, "\n");
+  }
+  if (!incoming.card.empty()) {
+    absl::StrAppend(&hashes, Sha256Of(incoming.card), "\n");
   }
   RETURN_IF_ERROR(WriteFile(directory / kSwapMarker, hashes));
   const Manifest earlier = ReadManifest(directory);

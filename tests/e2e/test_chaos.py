@@ -116,6 +116,8 @@ class Chaos:
             )
         elif action == "cancel" and self.order("Cancel", job_id):
             self.cancelled.add(job_id)
+            # Resuming it would start it again.
+            self.paused.discard(job_id)
         elif action == "pause" and self.order("Pause", job_id):
             self.paused.add(job_id)
         elif action == "resume" and self.paused:

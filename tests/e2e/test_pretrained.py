@@ -187,7 +187,7 @@ def test_a_new_model_removes_the_old_ones_files_and_no_others(service, folder):
     (out / "tokenizer.json").rename(out / "notes")
     service.run("run", spec, "--out", out, "--overwrite")
     listed = json.loads((out / "result.json").read_text())["files"]
-    assert {path.name for path in out.iterdir()} == {*listed, "result.json", "notes"}
+    assert {path.name for path in out.iterdir()} == {*listed, "result.json", "README.md", "notes"}
 
 
 @pytest.fixture

@@ -206,7 +206,9 @@ def test_checkpoints_come_by_time_and_old_ones_go(service, spec):
     # The rows, their tokens, and two checkpoints.
     eventually(lambda: len(service.files()) == 4)
     service.run("cancel", "a")
-    eventually(lambda: len(service.files()) == 2)
+    assert len(service.files()) == 4, "it can be resumed"
+    service.run("delete", "a")
+    eventually(lambda: not service.files())
 
 
 def test_a_nan_is_not_retried_and_keeps_its_checkpoint(service, spec):

@@ -184,7 +184,7 @@ def test_a_checkpoint_resumes_with_another_number_of_replicas(start, spec, tmp_p
         for _ in range(2):
             resumed = service.json("resume", "a", f"--replicas={replicas}")
             assert resumed["plan"]["spec"]["resources"]["replicas"] == replicas
-    assert service.log.read_text().count("a caller asked to resume") == 4
+    assert service.log.read_text().count("a caller asked to resume") == 8, "refused or not"
     # The spec as it was written still attaches.
     ended = service.json("run", *job, "--id=a", TWO, "--out", tmp_path / "resized")
     assert (ended["attempt"], ended["lost_workers"]) == (3, 0)

@@ -87,7 +87,7 @@ def test_a_pause_frees_the_slot_and_outlasts_a_restart(start, spec):
     service.await_training("a", attempt=2)
     assert service.json("get", "a")["progress"]["step"] > paused["progress"]["step"]
     assert service.json("cancel", "b")["attempt"] == 0
-    for verb, name in (("resume", "b"), ("pause", "b"), ("pause", "c")):
+    for verb, name in (("resume", "c"), ("pause", "b"), ("pause", "c")):
         assert service.json(verb, name, status=2)["error"]["reason"] == "JOB_ENDED"
 
 

@@ -71,7 +71,7 @@ def test_the_result_describes_the_stored_model(shared, desk, tmp_path, weights, 
     result = job["result"]
     assert 0.95 * size < result["model_bytes"] <= size
     assert result["model_bytes"] == (out / "model.safetensors").stat().st_size
-    others = [path for path in out.iterdir() if path.name != "result.json"]
+    others = [path for path in out.iterdir() if path.name not in ("result.json", "README.md")]
     assert result["folder_bytes"] == sum(path.stat().st_size for path in others)
     with safe_open(out / "model.safetensors", "pt") as file:
         names = file.keys()

@@ -59,7 +59,7 @@ def test_submit_watch_scrape_download_and_recompute(service, spec, tmp_path):
     result = json.loads((out / "result.json").read_text())
     assert result == service.json("get", "first")["result"]
     assert (result["job_id"], result["state"], result["target_met"]) == ("first", "succeeded", True)
-    assert {file.name for file in out.iterdir()} == {*result["files"], "result.json"}
+    assert {file.name for file in out.iterdir()} == {*result["files"], "result.json", "README.md"}
     for name, file in result["files"].items():
         assert hashlib.sha256((out / name).read_bytes()).hexdigest() == file["sha256"]
     tensors = load_file(out / "model.safetensors")

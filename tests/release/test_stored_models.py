@@ -68,7 +68,9 @@ def test_a_job_starts_from_a_model(service, model, rows, tmp_path):
     )
     result = service.json("run", spec, "--out", tmp_path / "out")["result"]
     earlier = json.loads((model / "result.json").read_text())
-    assert result["parameters"] == earlier["parameters"]
+    # The ids of rows that the release held out are new, and each gets a row.
+    grows = first["task"] == "click_prediction"
+    assert 1 <= result["parameters"] / earlier["parameters"] <= (1.05 if grows else 1)
     # The next test holds the loader to the release's predictions.
     loaded, table = rankfold.torch.load(model), read_table(rows)
     labels = [row.get("label", row.get("clicked")) for row in table] if loaded.labels else None

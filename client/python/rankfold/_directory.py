@@ -91,6 +91,10 @@ def _leftovers(folder: Path) -> list[str]:
     return []
 
 
+def _card_hashes(manifest: _Manifest) -> list[str]:
+    return [hashlib.sha256(manifest.card.encode()).hexdigest()] if manifest.card else []
+
+
 def sha256_of(path: Path) -> str | None:
     """None for anything but a readable file."""
     digest = hashlib.sha256()
@@ -251,13 +255,13 @@ def save(
             )
         # Again, because a file may have appeared during the download.
         _check_nothing_is_lost(folder, incoming, overwrite, result_sha256)
-        hashes = [*_leftovers(folder), *incoming.files.values()]
+        hashes = [*_leftovers(folder), *incoming.files.values(), *_card_hashes(incoming)]
         (folder / SWAP_MARKER).write_text("".join(f"{sha256}\n" for sha256 in hashes))
         # result.json goes first and comes last, so a folder that has it is whole.
         earlier = _read_manifest(folder)
         # A README.md that is the user's own, or has been edited, stays.
-        card, written = folder / CARD, hashlib.sha256(earlier.card.encode()).hexdigest()
-        if earlier.card and sha256_of(card) == written:
+        card = folder / CARD
+        if sha256_of(card) in (_card_hashes(earlier) or _leftovers(folder)):
             card.unlink()
         if incoming.card and not os.path.lexists(card):
             Path(staging, CARD).write_bytes(incoming.card.encode())
