@@ -191,8 +191,8 @@ def test_every_acknowledged_job_ends_exactly_once(start, connect, api, spec, req
                 chaos.order("Delete", name)
         finally:
             chaos.stub = None
-    # The first job's files and its result. The rows went with the last job that needed them.
-    eventually(lambda: len(chaos.service.files()) == len(calm.result.files) + 1)
+    # The first job's files and result, and for an extension its rows, tokens and last checkpoint.
+    eventually(lambda: len(chaos.service.files()) == len(calm.result.files) + 4)
     assert all("level" in line for line in chaos.service.log_lines())
     resumes = sum(event.resume.step > 0 for events in logs.values() for event in events)
     print(f"\n{dict(done)}: {len(chaos.cancelled)} cancelled, {resumes} resumes from a checkpoint")
