@@ -62,7 +62,7 @@ Outcome SweepCommand::Run() {
                                            : ""));
   if (is_private) RETURN_IF_ERROR(CancelOtherJobs());
   RETURN_IF_ERROR(RunTrials());
-  if (const absl::Status saved = Save(); !saved.ok()) {
+  if (absl::Status saved = Save(); !saved.ok()) {
     Say("The models are safe. Run the sweep again to save them.");
     return saved;
   }

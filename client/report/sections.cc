@@ -70,12 +70,14 @@ std::string LineageSection(const v1::Lineage& lineage) {
       table.push_back({kind, prefix + name, sha256});
     }
   };
-  if (!lineage.extends().empty())
+  if (!lineage.extends().empty()) {
     table.push_back({"Extends", lineage.extends(), ""});
+  }
   for (const auto& [kind, model] : {std::pair("Parent", &lineage.parent()),
                                     std::pair("Teacher", &lineage.teacher())}) {
-    if (!model->revision().empty())
+    if (!model->revision().empty()) {
       table.push_back({kind, model->name(), model->revision()});
+    }
     add(kind, model->name() + "/", model->weights());
   }
   add("Data", "", lineage.data());

@@ -13,6 +13,7 @@ unity_library(
         "@env//:absl",
         "@env//:icu",
         "@env//:pcre2",
+        "@env//:protobuf",
         "@env//:simdjson",
         "@env//:utf8proc",
         "@env//:zlib",

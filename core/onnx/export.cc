@@ -1,7 +1,6 @@
 #include "core/onnx/export.h"
 
 #include <climits>
-#include <cstring>
 #include <map>
 #include <string>
 
@@ -22,7 +21,7 @@ namespace {
 template <typename Bits>
 bool AllFinite(std::string_view bytes, Bits exponent) {
   for (Bits number = 0; !bytes.empty(); bytes.remove_prefix(sizeof(Bits))) {
-    std::memcpy(&number, bytes.data(), sizeof(Bits));
+    bytes.copy(reinterpret_cast<char*>(&number), sizeof(Bits));
     if ((number & exponent) == exponent) return false;
   }
   return true;

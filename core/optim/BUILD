@@ -6,6 +6,7 @@ unity_library(
     hdrs = glob(["*.h"]),
     visibility = ["//core:trainers"],
     deps = [
+        "//common:base",
         "//common:messages",
         "//core/layers",
         "//kernels",

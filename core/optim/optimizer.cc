@@ -59,8 +59,9 @@ Optimizer::Optimizer(v1::OptimizerSpec spec, int64_t total_steps,
       });
   parameters.Pack();
   for (const ParameterGroup& group : parameters.groups()) {
-    if (IsMuon(group.role))
+    if (IsMuon(group.role)) {
       muon_.try_emplace(group.role, group.role, parameters);
+    }
     ranges_[group.role] = entry_rule_.AddRanges(
         parameters, std::string(RoleName(group.role)), group.values.numel());
   }

@@ -63,8 +63,9 @@ void AddChangedDefaults(const v1::JobSpec& written,
     for (const auto& [key, value] : *settings) keys.insert(key);
   }
   for (const std::string& key : keys) {
-    if (!IsChoice(key) || given.contains(key) || own[key] == other[key])
+    if (!IsChoice(key) || given.contains(key) || own[key] == other[key]) {
       continue;
+    }
     v1::ChangedDefault& changed = *plan.add_changed_defaults();
     changed.set_key(key);
     changed.set_value(own[key]);

@@ -375,8 +375,9 @@ int64_t EstimateMemory(const v1::Plan& plan, const Pretrained* pretrained) {
   const v1::DataSummary& data = plan.data();
   const v1::JobSpec& spec = plan.spec();
   // It never reads the base's weights.
-  if (ExportsPeft(spec))
+  if (ExportsPeft(spec)) {
     return 2 * kFixedBytes + 128 * int64_t{data.vocabulary_size()};
+  }
   const ModelGraph graph = GraphOf(plan);
   MiddleRanks ranks;
   int64_t factors = 0;

@@ -31,8 +31,9 @@ FromScratch RunFromScratch(HeadKind head, int batch_size) {
   // Only a seventh of its tokens are targets.
   if (head == HeadKind::kMaskedLm) return {5000, 3, 40};
   // A classifier overfits by the rows that it has seen, whatever its batch.
-  if (head == HeadKind::kSequence)
+  if (head == HeadKind::kSequence) {
     return {1500 * 64 / std::max(64, batch_size), 3, 20};
+  }
   return {1500, 3, 20};
 }
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "grpcpp/support/sync_stream.h"
-#include "rankfold/v1/training_service.pb.h"
+#include "rankfold/v1/training_service.grpc.pb.h"
 #include "server/api/job_planner.h"
 #include "server/api/transfers.h"
 #include "server/scoring/scoring_pool.h"

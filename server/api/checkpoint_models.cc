@@ -96,8 +96,9 @@ absl::StatusOr<CheckpointModels::Held> CheckpointModels::Hold(
                              " has expired or is lost; choose another step"));
     }
     absl::StatusOr<HeldFile> file = state_.files->Find(saved.file().sha256());
-    if (file.ok())
+    if (file.ok()) {
       return Held{std::move(record), saved.step(), *std::move(file)};
+    }
     if (!absl::IsNotFound(file.status())) return file.status();
     missing = saved.file().sha256();
   }

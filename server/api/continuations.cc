@@ -65,7 +65,7 @@ absl::Status CheckRoomToKeep(DiskQuotas& quotas, const Caller& caller,
   const int64_t bytes = CountKeptCheckpoints(plan) * CheckpointBytes(plan);
   const absl::Status room =
       DiskQuotas::Claim(quotas, caller.QuotaOwner()).Grow(bytes, bytes);
-  if (room.ok()) return room;
+  if (room.ok()) return absl::OkStatus();
   return Error(
       room.code(), ReasonOf(room),
       absl::StrCat("training.keep_checkpoint_every_steps keeps about ",

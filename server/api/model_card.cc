@@ -148,8 +148,9 @@ std::string CardLineage(const v1::Lineage& lineage) {
   };
   for (const auto& [kind, model] : {std::pair("Parent", &lineage.parent()),
                                     std::pair("Teacher", &lineage.teacher())}) {
-    if (!model->revision().empty())
+    if (!model->revision().empty()) {
       add(kind, NameInCard(*model), model->revision());
+    }
     for (const auto& [file, sha256] : std::map<std::string, std::string>(
              model->weights().begin(), model->weights().end())) {
       add(kind, absl::StrCat(NameInCard(*model), "/", file), sha256);

@@ -19,8 +19,9 @@ constexpr char kPretrainedField[] = "model.pretrained";
 
 // A name that stands for nothing is a fault of the spec.
 absl::Status BlameName(const absl::Status& status) {
-  if (!absl::IsNotFound(status) && ReasonOf(status) != "NO_RESULT")
+  if (!absl::IsNotFound(status) && ReasonOf(status) != "NO_RESULT") {
     return status;
+  }
   return FieldError(kPretrainedField, status.message(), ReasonOf(status));
 }
 

@@ -119,8 +119,8 @@ inline std::vector<std::string> Savers() {
       "method { lora { rank: 3 } } precision: PRECISION_COLLAGE_LIGHT",
       dense + "optimizer { kind: KIND_MUON weight_decay: 0.1 }",
       dense + "precision: PRECISION_COLLAGE_PLUS optimizer { kind: KIND_MUON }",
-      "method { comera { max_rank: 4 } } precision: PRECISION_BF16_MIXED "
-      "optimizer { kind: KIND_MUON }"};
+      ("method { comera { max_rank: 4 } } precision: PRECISION_BF16_MIXED "
+       "optimizer { kind: KIND_MUON }")};
 }
 
 // Each of those with a model: all with each, or with `sparse` only with one.

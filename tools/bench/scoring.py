@@ -24,7 +24,7 @@ JOB = {
 }
 
 
-def run(folder: Path, _: argparse.Namespace) -> bool:
+def run(folder: Path, arguments: argparse.Namespace) -> bool:
     write_rows(folder / "rows.jsonl", characters=200, rows_per_kind=400)
     (spec := folder / "job.json").write_text(json.dumps(JOB))
     with Server(folder) as server:

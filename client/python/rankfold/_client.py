@@ -349,15 +349,15 @@ class Client:
 
         `overrides` may change its deadline, its priority and its limit on memory.
         """
-        changes = {"replicas": replicas, "limits": _limits(overrides)}
+        changes: dict[str, Any] = {"replicas": replicas, "limits": _limits(overrides)}
         return typed(Job, self._connection.call("ResumeJob", job_id=job_id, **changes))
 
     def extend(
         self, job_id: str, *, steps: int, new_id: str | None = None, overrides: Overrides = None
     ) -> Job:
         """Queues a new job that goes on to `steps` steps in all. `overrides` are as in `resume`."""
-        new = {"new_job_id": _id_or_random(new_id), "steps": steps, "limits": _limits(overrides)}
-        return typed(Job, self._connection.call("ExtendJob", job_id=job_id, **new))
+        new: dict[str, Any] = {"new_job_id": _id_or_random(new_id), "limits": _limits(overrides)}
+        return typed(Job, self._connection.call("ExtendJob", job_id=job_id, steps=steps, **new))
 
     def share(self, job_id: str, users: str | Sequence[str] = (), *, everyone: bool = False) -> Job:
         """Lets them download the job's model, score with it and start from it."""

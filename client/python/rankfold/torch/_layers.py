@@ -66,7 +66,8 @@ class TensorTrainEmbedding(nn.Module):
         right = functools.reduce(join, cores[self._middle :] or [left.new_ones(1, 1, 1, 1)])
         right = right[..., 0].transpose(0, 1)
         right = right[0] if self._right_rows == 1 else right[ids % self._right_rows]
-        return (left[ids // self._right_rows] @ right).flatten(-2)[..., : self.embedding_dim]
+        rows: Tensor = left[ids // self._right_rows] @ right
+        return rows.flatten(-2)[..., : self.embedding_dim]
 
     def extra_repr(self) -> str:
         return f"{self.num_embeddings}, {self.embedding_dim}"
