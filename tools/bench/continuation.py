@@ -140,12 +140,16 @@ def adapter(seeds: int) -> bool:
         error = float((loaded(ids).logits - wanted).abs().max())
         with loaded.disable_adapter():
             change = float((loaded(ids).logits - wanted).abs().max())
-        after_merge = float((loaded.merge_and_unload()(ids).logits - wanted).abs().max())
+        exact = merged.double()(ids).logits
+        noise = float((exact - wanted).abs().max())
+        in_fp64 = float((loaded.double()(ids).logits - exact).abs().max())
+        after_merge = float((loaded.float().merge_and_unload()(ids).logits - wanted).abs().max())
     size = Path("peft/adapter_model.safetensors").stat().st_size
     print(
         f"The job stores {result['model_bytes']:,} bytes, and its export to hf has "
         f"{Path('hf/model.safetensors').stat().st_size:,}. The adapter moves the logits by "
-        f"{change:.2f}. Merged in PEFT, they differ by {after_merge:.1e}"
+        f"{change:.2f}. Merged in PEFT, they differ by {after_merge:.1e}, and in FP64 by "
+        f"{in_fp64:.1e}. FP32 moves the merged model's own by {noise:.1e}"
     )
     small = verdict(f"PEFT's file has {size:,} bytes, for a target of 10 MB", size < 10**7)
     return verdict(f"Its logits differ by {error:.1e}, for 1e-4", error <= 1e-4) and small
