@@ -65,7 +65,7 @@ void FitVocabulary(const v1::Job& job, v1::DataSpec& data) {
 }
 
 // A spec that gives a shape would not get these by default.
-void CopyRegularisers(const v1::JobSpec& other, v1::JobSpec& dense) {
+void CopyTuning(const v1::JobSpec& other, v1::JobSpec& dense) {
   v1::ModelSpec& model = *dense.mutable_model();
   if (model.pooling() == 0) model.set_pooling(other.model().pooling());
   if (!model.has_dropout() && other.model().has_dropout()) {
@@ -74,6 +74,9 @@ void CopyRegularisers(const v1::JobSpec& other, v1::JobSpec& dense) {
   if (!dense.optimizer().has_weight_decay()) {
     dense.mutable_optimizer()->set_weight_decay(
         other.optimizer().weight_decay());
+  }
+  if (!dense.training().has_batch_size()) {
+    dense.mutable_training()->set_batch_size(other.training().batch_size());
   }
 }
 
@@ -86,7 +89,7 @@ absl::StatusOr<v1::JobSpec> OfSameSize(v1::JobSpec dense, const v1::Job& job,
                  "the entry before it made no model whose size to match");
   }
   FitVocabulary(job, *dense.mutable_data());
-  CopyRegularisers(job.plan().spec(), dense);
+  CopyTuning(job.plan().spec(), dense);
   std::optional<v1::JobSpec> fitting;
   for (int least = 1, most = kWidthSteps; least <= most;) {
     const int middle = (least + most) / 2;

@@ -223,12 +223,13 @@ def test_deleting_removes_only_what_no_other_job_needs(service, spec, tmp_path):
     service.run("submit", spec, "--id=later", *later, SHORT)
     assert "cancel it first" in service.run("delete", "endless", status=2).stderr
 
+    # Each has its own result and last checkpoint.
     before = len(service.files())
     assert service.run("delete", "base").stdout == "Deleted base\n"
-    eventually(lambda: len(service.files()) == before - 1)
+    eventually(lambda: len(service.files()) == before - 2)
     service.run("download", "twin", "--out", tmp_path / "model")
     service.run("delete", "twin")
-    eventually(lambda: len(service.files()) == before - 2)
+    eventually(lambda: len(service.files()) == before - 4)
     assert base in service.files()
     service.run("cancel", "endless")
     service.run("wait", "later")

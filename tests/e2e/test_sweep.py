@@ -103,7 +103,9 @@ def test_a_bad_sweep_is_refused_before_any_job(shared, spec, settings, message):
     assert shared.json("list")["jobs"] == []
 
 
-@pytest.mark.parametrize("task", ["text_classification", "causal_lm", "click_prediction"])
+@pytest.mark.parametrize(
+    "task", ["text_classification", "causal_lm", "masked_lm", "click_prediction"]
+)
 def test_the_control_is_dense_and_nearly_as_large(service, spec, tmp_path, task):
     write_clicks(tmp_path / "clicks.csv", 3000, seed=1)
     rows = tmp_path / "clicks.csv" if task == "click_prediction" else spec.parent / "rows.jsonl"
