@@ -7,11 +7,18 @@ package(default_visibility = ["//tests:__subpackages__"])
 PASS_HEADERS = [
     "adam_arguments.h",
     "dropout_rule.h",
+    "gate_arguments.h",
     "number_formats.h",
     "matrix_view.h",
     "pass_arguments.h",
     "passes.h",
 ]
+
+cc_library(
+    name = "gpu_limits",
+    hdrs = ["gpu_limits.h"],
+    visibility = ["//visibility:public"],
+)
 
 cc_library(
     name = "passes",
@@ -47,8 +54,20 @@ cc_library(
 # The tests compile these for the host too.
 filegroup(
     name = "cuda_sources",
-    srcs = glob(["cuda/*"]),
+    srcs = glob(["cuda/*.cc"]),
 )
+
+filegroup(
+    name = "cuda_headers",
+    srcs = glob(["cuda/*.h"]),
+)
+
+# What the GPU's operators share with the CPU's.
+SHARED_HEADERS = [
+    "library/library_kernels.h",
+    "operators/adamw.h",
+    "operators/views.h",
+]
 
 unity_library(
     name = "kernels",
@@ -64,11 +83,14 @@ unity_library(
         "step_formats.cc",
         "stored_numbers.cc",
         "two_part.cc",
-    ] + glob([
-        "library/*",
-        "operators/*",
-        "reference/*.cc",
-    ]),
+    ] + glob(
+        [
+            "library/*",
+            "operators/*",
+            "reference/*.cc",
+        ],
+        exclude = SHARED_HEADERS,
+    ),
     hdrs = [
         "autocast.h",
         "checked_kernels.h",
@@ -87,7 +109,7 @@ unity_library(
         "step_formats.h",
         "stored_numbers.h",
         "two_part.h",
-    ],
+    ] + SHARED_HEADERS,
     visibility = ["//core:trainers"],
     deps = [
         ":cpu_passes",
@@ -111,10 +133,30 @@ cc_library(
     ],
 )
 
+# A program also links the kernels: librankfold_cuda.so, or their sources for the host.
+unity_library(
+    name = "gpu_kernels",
+    srcs = glob(
+        ["gpu/*"],
+        exclude = ["gpu/gpu_kernels.h"],
+    ),
+    hdrs = [
+        "cuda/cuda_passes.h",
+        "gpu/gpu_kernels.h",
+    ],
+    copts = ["-O1"],
+    deps = [
+        ":gpu_limits",
+        ":kernels",
+        ":passes",
+        "@env//:torch",
+    ],
+)
+
 cuda_objects(
     name = "cuda_objects",
     srcs = glob(["cuda/*.cu.cc"]),
-    hdrs = glob(["cuda/*.h"]) + PASS_HEADERS,
+    hdrs = glob(["cuda/*.h"]) + PASS_HEADERS + ["gpu_limits.h"],
 )
 
 # A library of its own, so that a machine with only nvcc can rebuild it.
@@ -144,16 +186,12 @@ cc_library(
         "graph/nccl_replicas.h",
         ":librankfold_cuda.so",
     ],
-    hdrs = [
-        "cuda/cuda_passes.h",
-        "graph/cuda_accelerator.h",
-    ],
     linkopts = ["-Wl,-rpath,$$ORIGIN"],
     tags = ["manual"],
     visibility = ["//core:trainers"],
     deps = [
+        ":gpu_kernels",
         ":kernels",
-        ":passes",
         "@cuda//:torch_cuda",
         "@env//:torch",
     ],

@@ -39,7 +39,7 @@ LowRank Leaves(const Leaf& leaf, const LowRank& layer) {
 }
 
 Norm Leaves(const Leaf& leaf, const Norm& norm) {
-  return {leaf(norm.weight), leaf(norm.bias), norm.epsilon};
+  return {leaf(norm.weight), IfDefined(leaf, norm.bias), norm.epsilon};
 }
 
 Tensor Noise(const Tensor& like, uint64_t seed) {
@@ -173,6 +173,29 @@ class Checked : public Kernels {
           return kernels.GatedFeedForward(leaf(x), Leaves(leaf, gate),
                                           Leaves(leaf, up), Leaves(leaf, down));
         });
+  }
+
+  Tensor RotarySublayer(const Tensor& x, const AttentionFactors& factors,
+                        const Norm& norm, const Tensor& cos_sin,
+                        const AttentionLayout& layout,
+                        const Dropout& dropout) const override {
+    return Run(
+        "rotary_sublayer", [&](const Kernels& kernels, const Leaf& leaf) {
+          return kernels.RotarySublayer(
+              leaf(x),
+              {Leaves(leaf, factors.query), Leaves(leaf, factors.key),
+               Leaves(leaf, factors.value), Leaves(leaf, factors.output)},
+              Leaves(leaf, norm), cos_sin, layout, dropout);
+        });
+  }
+
+  Tensor GatedSublayer(const Tensor& x, const LowRank& gate, const LowRank& up,
+                       const LowRank& down, const Norm& norm) const override {
+    return Run("gated_sublayer", [&](const Kernels& kernels, const Leaf& leaf) {
+      return kernels.GatedSublayer(leaf(x), Leaves(leaf, gate),
+                                   Leaves(leaf, up), Leaves(leaf, down),
+                                   Leaves(leaf, norm));
+    });
   }
 
   Tensor CrossEntropy(const LazyLogits& logits,

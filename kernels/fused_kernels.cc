@@ -5,14 +5,12 @@
 #include <ATen/ops/cat.h>
 
 #include <algorithm>
-#include <cmath>
 #include <initializer_list>
 #include <utility>
 
 #include "kernels/kernels.h"
 #include "kernels/library/padded_attention.h"
 #include "kernels/operators/call.h"
-#include "kernels/operators/devices.h"
 #include "kernels/stored_numbers.h"
 
 namespace rankfold {
@@ -23,21 +21,16 @@ using fused::Call;
 using fused::Dispatch;
 using fused::Run;
 
-// [b; bias] as (heads, rank + 1, head width).
-Tensor ByHead(const LowRank& layer, int64_t heads) {
-  return at::cat({layer.b, layer.bias.unsqueeze(0)})
-      .unflatten(1, {heads, layer.b.size(1) / heads})
-      .transpose(0, 1);
-}
-
 // A kernel ends with its last layer's first factor, and Finish does the rest.
 const Tensor& FirstFactor(const LowRank& layer) {
   return layer.dense() ? layer.b : layer.a;
 }
 
 Tensor Finish(const LowRank& layer, const Tensor& begun) {
-  if (!layer.dense()) return FactorProduct(begun, layer.b, layer.bias);
-  return layer.bias.defined() ? begun + layer.bias : begun;
+  if (!layer.dense()) {
+    return FactorProduct(begun, layer.b, Widened(layer.bias));
+  }
+  return layer.bias.defined() ? begun + Widened(layer.bias) : begun;
 }
 
 // Each head's two bilinear forms, as small matrices over the ranks. The key's
@@ -45,25 +38,14 @@ Tensor Finish(const LowRank& layer, const Tensor& begun) {
 std::pair<Tensor, Tensor> ScoringAndMixing(const AttentionFactors& factors,
                                            int64_t heads) {
   const auto& [query, key, value, output] = factors;
-  if (fused::HasCpuPasses(key.b)) {
-    const Tensors both = Run(
-        {.name = "fold_heads", .integers = {heads}, .outputs = 2},
-        {query.b, query.bias, key.b, value.b, value.bias, FirstFactor(output)});
-    return {both[0], both[1]};
-  }
-  const int64_t width = key.b.size(1) / heads;
-  return {(ByHead(query, heads).bmm(key.b.t().unflatten(0, {heads, width})) /
-           std::sqrt(width))
-              .transpose(0, 1)
-              .flatten(1),
-          ByHead(value, heads)
-              .bmm(FirstFactor(output).unflatten(0, {heads, width}))
-              .flatten(0, 1)};
+  const Tensors both = Run(
+      {.name = "fold_heads", .integers = {heads}, .outputs = 2},
+      {query.b, query.bias, key.b, value.b, value.bias, FirstFactor(output)});
+  return {both[0], both[1]};
 }
 
-bool FusesPreNorm(const Tensor& x, std::initializer_list<LowRank> layers) {
-  return fused::HasCpuPasses(x) &&
-         std::ranges::none_of(layers, &LowRank::dense);
+bool FusesPreNorm(std::initializer_list<LowRank> layers) {
+  return std::ranges::none_of(layers, &LowRank::dense);
 }
 
 class Fused : public Kernels {
@@ -209,7 +191,7 @@ class Fused : public Kernels {
                         const AttentionLayout& layout,
                         const Dropout& dropout) const override {
     const auto& [query, key, value, output] = factors;
-    if (layout.first_only || !FusesPreNorm(x, {query, key, value, output})) {
+    if (layout.first_only || !FusesPreNorm({query, key, value, output})) {
       return Kernels::RotarySublayer(x, factors, norm, cos_sin, layout,
                                      dropout);
     }
@@ -225,7 +207,7 @@ class Fused : public Kernels {
 
   Tensor GatedSublayer(const Tensor& x, const LowRank& gate, const LowRank& up,
                        const LowRank& down, const Norm& norm) const override {
-    if (!FusesPreNorm(x, {gate, up, down})) {
+    if (!FusesPreNorm({gate, up, down})) {
       return Kernels::GatedSublayer(x, gate, up, down, norm);
     }
     return Run(

@@ -10,13 +10,16 @@
 #include <vector>
 
 #include "kernels/dense_operators.h"
+#include "kernels/gate_arguments.h"
+#include "kernels/stored_numbers.h"
 
 // Activations are (tokens, width), with a batch's rows laid end to end.
 
 namespace rankfold {
 
 // The linear layer x * a * b + bias. The rank between a and b may be 0. A dense
-// layer has no `a`. Only the sublayers need a bias.
+// layer has no `a`. Only the sublayers need a bias. It may be BF16, as a norm's
+// weights may, so that a kernel can add to its gradient in place.
 struct LowRank {
   bool dense() const { return !a.defined(); }
   // What `b` multiplies.
@@ -120,6 +123,23 @@ struct AdamSettings {
   double beta1, beta2, epsilon, weight_decay;
 };
 
+// Each takes one launch for what is otherwise dozens of operators on scalars.
+class OptimizerKernels {
+ public:
+  virtual ~OptimizerKernels() = default;
+
+  // Sets `norm` to that of all `gradients`, and returns what scales it to at
+  // most `most`.
+  virtual at::Tensor ClipScale(at::TensorList gradients, double most,
+                               const at::Tensor& norm) const = 0;
+  // `scratch` is FP64, with 3 * (bonds + 1) entries.
+  virtual void Penalise(const fused::GateMatrix& gates,
+                        const fused::GatePenalties& penalties,
+                        const at::Tensor& scratch) const = 0;
+  virtual void Prune(const fused::GateMatrix& gates, const at::Tensor& floor,
+                     const at::Tensor& scratch) const = 0;
+};
+
 // The operations of a training step. All but AdamW are differentiable. None
 // reads a result back from the device. They throw c10::Error on bad shapes.
 class Kernels {
@@ -128,6 +148,9 @@ class Kernels {
 
   // Whether a model is to run under Autocast. Activations may then be BF16.
   virtual bool bf16_products() const { return false; }
+
+  // Null where launches cost little.
+  virtual const OptimizerKernels* optimizer_kernels() const { return nullptr; }
 
   // Each run's product, as (first rank, all modes, last rank).
   virtual std::vector<at::Tensor> MergeCores(std::span<const CoreRun> runs,
@@ -220,9 +243,9 @@ class Kernels {
 // Plain ATen operations in any floating type. These define the answers.
 const Kernels& ReferenceKernels();
 
-// Kernels that never store a wide activation. They are FP32 outside a
-// StepFormats. On a CPU, at a given thread count and instruction set, their
-// results repeat bit for bit.
+// The CPU's kernels, which never store a wide activation. They are FP32 outside
+// a StepFormats. At a given thread count and instruction set, their results
+// repeat bit for bit.
 const Kernels& FusedKernels();
 
 struct LibraryOptions {
@@ -232,8 +255,21 @@ struct LibraryOptions {
   // Follow dropout_rule.h, so that a second pass draws the same masks. That
   // takes many operators. Otherwise masks come from the device's generator.
   bool seeded_dropout = false;
-  // Take AdamW from FusedKernels, and not from the reference.
-  bool fused_optimizer = false;
+  // Takes the update from these, and not from the reference.
+  const Kernels* optimizer = nullptr;
+};
+
+// The format of the wide activations that a step saves. From the widest.
+enum class SavedAs : uint8_t { kFp32, kBf16, kFp8 };
+
+// For Accelerator::FusedKernels. The first two are as above.
+struct GpuOptions {
+  auto operator<=>(const GpuOptions&) const = default;
+
+  bool bf16_products = false;
+  bool seeded_dropout = false;
+  // Unless it is FP32, operators pass BF16 to each other under `bf16_products`.
+  SavedAs saved = SavedAs::kFp32;
 };
 
 // LibTorch's own products, norms and fused attention, in few calls. For one
@@ -246,7 +282,7 @@ inline at::Tensor Unpadded(const at::Tensor& tensor, int axis, int64_t size) {
 }
 
 inline at::Tensor Apply(const LowRank& layer, const at::Tensor& x) {
-  return FactorProduct(layer.Project(x), layer.b, layer.bias);
+  return FactorProduct(layer.Project(x), layer.b, Widened(layer.bias));
 }
 
 // In the memory of `y`, unless that would round the residual stream.

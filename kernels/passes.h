@@ -8,7 +8,7 @@
 
 namespace rankfold::fused {
 
-// What a device must provide for the fused operators. Passes know only pointers
+// The arithmetic of the CPU's fused operators. Passes know only pointers
 // and sizes, and trust them. Where a pass leaves padding tokens as they were,
 // or adds to a result, the caller has zeroed it.
 class Passes {

@@ -6,15 +6,13 @@
 #include <cstdint>
 
 #include "kernels/cpu/simd/simd.h"
+#include "kernels/kernels.h"
 
 // The number formats of a training step on a CPU. Tensors pass between
 // operators in FP32. Only a product's operands, and what is saved for the
 // backward pass, are narrower.
 
 namespace rankfold {
-
-// From the widest.
-enum class SavedAs : uint8_t { kFp32, kBf16, kFp8 };
 
 // Sets this thread's formats, for a forward pass and its backward pass.
 class StepFormats {

@@ -56,8 +56,14 @@ cc_library(
 
 cc_library(
     name = "kernel_cases",
-    srcs = ["kernels/fused_kernels_test.cc"],
-    hdrs = ["kernels/backends.h"],
+    srcs = [
+        "kernels/operators_test.cc",
+        "kernels/sublayers_test.cc",
+    ],
+    hdrs = [
+        "kernels/backends.h",
+        "kernels/kernel_fixture.h",
+    ],
     copts = QUICK,
     deps = [
         ":tensors",
@@ -178,6 +184,7 @@ cc_test(
         "core/shrinking_test.cc",
         "core/step_formats_test.cc",
         "core/tensor_trains_test.cc",
+        "kernels/checks_test.cc",
         "kernels/cpu_backends.cc",
         "kernels/precision_test.cc",
         "kernels/step_runner_test.cc",
@@ -211,25 +218,73 @@ cc_test(
     ],
 )
 
+HOST_CUDA = [
+    "-Itests/host_cuda/include",
+    "-Wno-unknown-pragmas",
+    "-fno-strict-aliasing",
+    "-fsanitize=address,alignment",
+    "-fno-sanitize-recover=all",
+]
+
+# The CUDA kernels' own source, compiled for the host.
+cc_library(
+    name = "host_cuda",
+    srcs = ["//kernels:cuda_sources"] + glob(["host_cuda/*.cc"]),
+    hdrs = [
+        "kernels/host_kernels.h",
+        "//kernels:cuda_headers",
+    ] + glob(["host_cuda/**/*.h"]),
+    copts = HOST_CUDA + ["-O1"],
+    linkopts = ["-fsanitize=address,alignment"],
+    deps = [
+        "//kernels:gpu_kernels",
+        "//kernels:gpu_limits",
+        "//kernels:passes",
+    ],
+    # Nothing but the operators refers to the kernels, and those come later.
+    alwayslink = True,
+)
+
+cc_library(
+    name = "host_cuda_cases",
+    srcs = ["kernels/host_cuda_test.cc"],
+    copts = HOST_CUDA + QUICK,
+    deps = [
+        ":host_cuda",
+        "@env//:gtest",
+    ],
+    alwayslink = True,
+)
+
 cc_test(
     name = "cuda_on_host_test",
     srcs = [
         "kernels/cuda_backends.cc",
-        "kernels/host_cuda_test.cc",
-        "//kernels:cuda_sources",
-    ] + glob(["host_cuda/**"]),
-    copts = [
-        "-Itests/host_cuda/include",
-        "-O1",
-        "-Wno-unknown-pragmas",
-        "-fsanitize=address",
+        "kernels/gpu_step_test.cc",
     ],
-    linkopts = ["-fsanitize=address"],
+    copts = QUICK,
     deps = [
+        ":host_cuda",
+        ":host_cuda_cases",
         ":kernel_cases",
-        "//kernels",
-        "//kernels:passes",
+        ":small_jobs",
+        ":tensors",
+        "//core/methods",
         "@env//:gtest",
+        "@env//:torch",
+    ],
+)
+
+cc_binary(
+    name = "launch_report",
+    srcs = ["probes/launch_report.cc"],
+    copts = QUICK,
+    deps = [
+        ":host_cuda",
+        ":simulated_gpu",
+        ":small_jobs",
+        "//kernels:gpu_kernels",
+        "@env//:json",
     ],
 )
 
@@ -242,6 +297,7 @@ cc_binary(
     deps = [
         ":kernel_cases",
         ":tensors",
+        "//kernels",
         "//kernels:cuda_accelerator",
         "@env//:gtest",
     ],

@@ -7,9 +7,9 @@ import re
 import subprocess
 import sys
 
-# Machine code for Ampere, Ada and Hopper, and PTX for whatever comes later.
+# Machine code for Ampere, which Ada runs too, and for Hopper, and PTX for whatever comes later.
 TARGETS = [
-    *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 86, 89, 90)),
+    *(f"-gencode=arch=compute_{sm},code=sm_{sm}" for sm in (80, 90)),
     "-gencode=arch=compute_90,code=compute_90",
 ]
 

@@ -85,6 +85,11 @@ inline at::Tensor ValueOf(const Parameter* parameter) {
   return parameter == nullptr ? at::Tensor() : Widened(parameter->value);
 }
 
+// The same as it is stored, for a LowRank's bias or a Norm.
+inline at::Tensor StoredValueOf(const Parameter* parameter) {
+  return parameter == nullptr ? at::Tensor() : parameter->value;
+}
+
 // Flat buffers, of which the parameters of one role are views.
 struct ParameterGroup {
   Role role;

@@ -61,7 +61,7 @@ class TtLinear : public Linear {
 
   LazyLogits AsLogits(const Tensor& x) const override {
     const LowRank layer = Factors();
-    return {layer.Project(x), layer.b.t(), layer.bias};
+    return {layer.Project(x), layer.b.t(), Widened(layer.bias)};
   }
 
   std::optional<int64_t> Rank() const override { return train_.left.size(2); }
@@ -69,7 +69,7 @@ class TtLinear : public Linear {
   LowRank Factors() const override {
     return {Unpadded(train_.left.squeeze(0), 0, train_.plan.rows()),
             Unpadded(train_.right.squeeze(2), 1, train_.plan.columns()),
-            ValueOf(bias_)};
+            StoredValueOf(bias_)};
   }
 
  private:

@@ -60,6 +60,7 @@ class TensorTrains {
   // Each core times its gates, by name.
   std::map<std::string, at::Tensor> GatedCores() const;
 
+  const Kernels& kernels() const { return kernels_; }
   const std::vector<Train>& trains() const { return trains_; }
   // Detached, for changing in place.
   at::Tensor gates() const { return gates_->value.detach(); }

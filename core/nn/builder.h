@@ -46,7 +46,9 @@ class NormWeights {
         epsilon_(layer.epsilon.value_or(builder.graph.norm_epsilon)) {}
 
   // For the kernels that have the norm fused in.
-  Norm Get() const { return {ValueOf(weight_), ValueOf(bias_), epsilon_}; }
+  Norm Get() const {
+    return {StoredValueOf(weight_), StoredValueOf(bias_), epsilon_};
+  }
 
   // The norm alone. `seeds` are those of the tokens of `x`.
   at::Tensor Apply(const Kernels& kernels, const at::Tensor& x,

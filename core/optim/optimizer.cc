@@ -28,6 +28,11 @@ UpdateTerms::Group TermsOf(const ParameterGroup& group,
   return own;
 }
 
+// On a GPU, even this is a launch.
+Tensor Times(const Tensor& scalar, double factor) {
+  return factor == 1 ? scalar : scalar * factor;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(v1::OptimizerSpec spec, int64_t total_steps,
@@ -35,6 +40,7 @@ Optimizer::Optimizer(v1::OptimizerSpec spec, int64_t total_steps,
     : spec_(std::move(spec)),
       total_steps_(total_steps),
       parameters_(parameters),
+      kernels_(kernels.optimizer_kernels()),
       entry_rule_(spec_, parameters.precision(), kernels),
       step_(at::zeros({}, at::dtype(at::kDouble).device(parameters.device()))),
       rate_(step_.to(at::kFloat)) {
@@ -111,13 +117,19 @@ void Optimizer::Begin() {
 
 Tensor Optimizer::ClipScale(const UpdateTerms& terms) {
   if (!gradient_norm_.defined()) return rate_.new_ones({});
-  Tensor squares = rate_.new_zeros({});
+  std::vector<Tensor> gradients;
   for (const ParameterGroup& group : parameters_.groups()) {
-    squares += SumOfSquares(TermsOf(group, terms).gradients);
+    gradients.push_back(TermsOf(group, terms).gradients);
   }
   for (const auto& [parameter, rule] : adopted_) {
-    squares += SumOfSquares(parameter->value.grad());
+    gradients.push_back(parameter->value.grad());
   }
+  if (kernels_ != nullptr) {
+    return kernels_->ClipScale(gradients, spec_.max_gradient_norm(),
+                               gradient_norm_);
+  }
+  Tensor squares = rate_.new_zeros({});
+  for (const Tensor& gradient : gradients) squares += SumOfSquares(gradient);
   gradient_norm_.copy_(squares.sqrt());
   return (squares.rsqrt() * spec_.max_gradient_norm()).clamp_max(1);
 }
@@ -145,8 +157,8 @@ void Optimizer::Update(const UpdateTerms& terms) {
          own.gradients,
          group.state,
          ranges_.at(group.role)},
-        {rate_ * own.rate_scale, own.step.defined() ? own.step : step,
-         scale * own.gradient_scale},
+        {Times(rate_, own.rate_scale), own.step.defined() ? own.step : step,
+         Times(scale, own.gradient_scale)},
         own.decays ? DecayOf(group.role) : 0, own.penalties));
   }
   for (const auto& [parameter, rule] : adopted_) {

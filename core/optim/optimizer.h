@@ -74,6 +74,8 @@ class Optimizer {
   v1::OptimizerSpec spec_;
   int64_t total_steps_;
   Parameters& parameters_;
+  // May be null.
+  const OptimizerKernels* kernels_;
   EntryRule entry_rule_;
   std::map<Role, at::Tensor> ranges_;
   std::map<Role, Muon> muon_;

@@ -14,6 +14,7 @@ unity_library(
         "//core/pretrained",
         "//core/schema",
         "//core/tasks",
+        "//kernels:gpu_limits",
         "//proto:messages",
         "@env//:absl",
         "@env//:protobuf",

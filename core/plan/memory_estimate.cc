@@ -9,6 +9,7 @@
 #include "common/job_states.h"
 #include "common/spec_files.h"
 #include "core/methods/registry.h"
+#include "core/plan/gpu_activations.h"
 #include "core/plan/planned_model.h"
 #include "core/plan/state_size.h"
 #include "core/plan/teacher.h"
@@ -22,8 +23,8 @@ namespace {
 constexpr int64_t kFixedBytes = int64_t{12} << 20;
 // A further process, with its own LibTorch and MPI.
 constexpr int64_t kReplicaBytes = int64_t{100} << 20;
-// A cuBLAS workspace each for the forward and the backward thread.
-constexpr int64_t kGpuFixedBytes = int64_t{2} * 33 << 20;
+// cuBLAS's workspaces, and the allocator's least blocks.
+constexpr int64_t kGpuFixedBytes = int64_t{40} << 20;
 // The heap never shrinks between steps, and its holes are not all reused.
 constexpr double kFragmentation = 1.1;
 
@@ -89,8 +90,7 @@ Activations InFormat(Activations each, v1::TrainingSpec::Activations format,
 
 // With `first_only`, the block goes on with only the first token of each row.
 void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
-                      int64_t heads, bool first_only, bool gpu,
-                      Activations& sum) {
+                      int64_t heads, bool first_only, Activations& sum) {
   const int64_t width = block.query.rows;
   const int64_t hidden = block.up.columns;
   const int64_t attention_rank =
@@ -102,8 +102,7 @@ void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
   sum.kept += 4 * attention_rank;
   sum.thin += 4 * attention_rank;
   if (fused_attention) {
-    // A GPU forms every head's queries and context, and their gradients.
-    sum.Pass(3 * width + (gpu ? 4 * heads * (attention_rank + 1) : 0));
+    sum.Pass(3 * width);
     if (!thin_attention && !first_only) sum.kept += 2 * width;
   } else {
     sum.kept += (first_only ? 2 : 6) * width;
@@ -122,15 +121,14 @@ void AddPostNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
 }
 
 void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
-                     int64_t heads, bool gpu, Activations& sum) {
+                     int64_t heads, Activations& sum) {
   const int64_t width = block.query.rows;
   const int64_t hidden = block.up.columns;
   const int64_t rank = ranks.gate.value_or(ranks.query.value_or(0));
   sum.kept += 7 * rank;
   sum.thin += 7 * rank;
-  // A CPU runs a half with no dense layer as one operator.
-  const bool thin_attention =
-      !gpu && FusesAttention(block, ranks, width / heads);
+  // A half with no dense layer is one operator.
+  const bool thin_attention = FusesAttention(block, ranks, width / heads);
   if (thin_attention) {
     sum.kept += width;
     sum.Pass(2 * width + 7 * rank);
@@ -139,7 +137,7 @@ void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
     sum.scores += width + block.key.columns;
     sum.Pass(5 * width);
   }
-  if (!gpu && ranks.gate && ranks.up && ranks.down) {
+  if (ranks.gate && ranks.up && ranks.down) {
     if (!thin_attention) sum.kept += width;
     return;
   }
@@ -149,7 +147,7 @@ void AddPreNormBlock(const TransformerBlock& block, const BlockRanks& ranks,
     sum.kept += (ranks.gate ? 0 : width) + (ranks.up ? 0 : width);
     return;
   }
-  sum.kept += (gpu ? 4 : 3) * hidden;
+  sum.kept += 3 * hidden;
   sum.Pass(width + 3 * hidden);
 }
 
@@ -225,31 +223,26 @@ Activations PerToken(const v1::Plan& plan, const ModelGraph& graph,
       2 * graph.width};
   for (const TransformerBlock& block : body.blocks) {
     if (block.kind == TransformerBlock::Kind::kPreNorm) {
-      AddPreNormBlock(block, RanksOf(block, ranks), body.heads,
-                      OnGpu(plan.spec()), sum);
+      AddPreNormBlock(block, RanksOf(block, ranks), body.heads, sum);
     } else if (block.JoinsQueriesAndKeys()) {
       AddGeluBlock(block, RanksOf(block, ranks), sum);
     } else {
       AddPostNormBlock(block, RanksOf(block, ranks), body.heads,
-                       first_only && &block == &body.blocks.back(),
-                       OnGpu(plan.spec()), sum);
+                       first_only && &block == &body.blocks.back(), sum);
     }
   }
   return InFormat(sum, ActivationsOf(plan.spec()), graph.width);
 }
 
-int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
-                           const MiddleRanks& ranks, int64_t rows) {
+int64_t CpuActivationEntries(const v1::Plan& plan, const ModelGraph& graph,
+                             Activations each, int64_t rows) {
   const v1::JobSpec& spec = plan.spec();
   const Transformer& body = *graph.transformer();
-  const Head& head = graph.head;
   const int64_t width = graph.width;
   const int64_t blocks = std::ssize(body.blocks);
   const int64_t hidden = body.blocks.back().up.columns;
-  const bool first_only = head.readout == Head::Readout::kFirstToken;
-  Activations each = PerToken(plan, graph, ranks);
-  // A GPU rounds the largest batch up.
-  int64_t tokens = plan.data().batch_tokens() + (OnGpu(spec) ? 128 : 0);
+  const bool first_only = graph.head.readout == Head::Readout::kFirstToken;
+  int64_t tokens = plan.data().batch_tokens();
   if (!spec.resources().custom_kernels()) {
     // The references pad every row, and keep every wide activation.
     tokens = rows * spec.data().max_length();
@@ -270,7 +263,39 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
   const int64_t padded =
       rows * std::min<int64_t>(tokens, spec.data().max_length()) * width *
       (windows > 0 ? 5 * (Trains(spec) ? windows + 1 : 1) : 0);
-  const int64_t entries = tokens * (each.kept + each.passing) + padded;
+  return tokens * (each.kept + each.passing) + padded;
+}
+
+int64_t GpuEntries(const v1::Plan& plan, const ModelGraph& graph,
+                   const MiddleRanks& ranks, int64_t rows) {
+  std::vector<BlockRanks> all;
+  for (const TransformerBlock& block : graph.transformer()->blocks)
+    all.push_back(RanksOf(block, ranks));
+  // The stored model is evaluated, whether or not the job trains.
+  const int64_t forward =
+      GpuActivationEntries(plan, graph, all, rows, /*trains=*/false);
+  if (!Trains(plan.spec())) return forward;
+  return std::max(
+      forward, GpuActivationEntries(plan, graph, all, rows, /*trains=*/true) +
+                   plan.data().batch_tokens() *
+                       std::max<int64_t>(0, AddedByUpdates(plan, graph)));
+}
+
+int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
+                           const MiddleRanks& ranks, int64_t rows) {
+  const v1::JobSpec& spec = plan.spec();
+  const Transformer& body = *graph.transformer();
+  const Head& head = graph.head;
+  const int64_t width = graph.width;
+  const int64_t hidden = body.blocks.back().up.columns;
+  const bool first_only = head.readout == Head::Readout::kFirstToken;
+  const Activations each = PerToken(plan, graph, ranks);
+  const int64_t tokens = spec.resources().custom_kernels() || OnGpu(spec)
+                             ? plan.data().batch_tokens()
+                             : rows * spec.data().max_length();
+  const int64_t entries = OnGpu(spec)
+                              ? GpuEntries(plan, graph, ranks, rows)
+                              : CpuActivationEntries(plan, graph, each, rows);
   int64_t outputs = head.output ? head.output->columns : body.words.rows;
   if (!head.scored_tokens.empty()) outputs = std::ssize(head.scored_tokens);
   if (head.readout == Head::Readout::kMean) {
@@ -291,10 +316,11 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
                                ? 3 * tokens * kTopLogits * width
                                : 0;
   const auto rank = head.output ? ranks.find(head.output->name) : ranks.end();
-  const int64_t gradient =
-      2 * outputs * (rank == ranks.end() ? width : rank->second);
-  if (OnGpu(spec) || !spec.resources().custom_kernels() ||
-      spec.has_distillation()) {
+  const int64_t inputs = rank == ranks.end() ? width : rank->second;
+  if (OnGpu(spec))
+    return entries + GpuLossEntries(plan, tokens, inputs, outputs) + gathered;
+  const int64_t gradient = 2 * outputs * inputs;
+  if (!spec.resources().custom_kernels() || spec.has_distillation()) {
     return entries + 2 * outputs * chunk + gradient + gathered;
   }
   // A CPU's step takes the softmax in place, and its evaluation keeps nothing.

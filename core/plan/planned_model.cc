@@ -98,7 +98,7 @@ int64_t MiddleRank(const v1::LayerPlan& layer) {
 }
 
 v1::TrainingSpec::Activations ActivationsOf(const v1::JobSpec& spec) {
-  if (OnGpu(spec) || !spec.resources().custom_kernels()) {
+  if (!spec.resources().custom_kernels()) {
     return v1::TrainingSpec::ACTIVATIONS_FP32;
   }
   if (const auto given = spec.training().activations();

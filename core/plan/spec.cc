@@ -307,7 +307,8 @@ void CheckActivations(const v1::JobSpec& spec, SpecChecks& checks) {
   checks.Known(kField, v1::TrainingSpec::Activations_IsValid(format));
   checks.Unused(kField, !Trains(spec) || RulesOf(spec).traits().forward_only,
                 "without a backward pass");
-  checks.Unused(kField, OnGpu(spec), "on a GPU");
+  checks.Unused(kField, OnGpu(spec) && !RulesOf(spec).traits().factorises,
+                "on a GPU without `method: comera`");
   checks.Unused(kField, !spec.resources().custom_kernels(),
                 "without resources.custom_kernels");
 }

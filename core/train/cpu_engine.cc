@@ -12,11 +12,8 @@ namespace {
 // Nothing for the reference kernels.
 std::optional<StepFormats::Choice> FormatsOf(const v1::JobSpec& spec) {
   if (!spec.resources().custom_kernels()) return std::nullopt;
-  const auto format = ActivationsOf(spec);
-  SavedAs saved = SavedAs::kFp32;
-  if (format == v1::TrainingSpec::ACTIVATIONS_BF16) saved = SavedAs::kBf16;
-  if (format == v1::TrainingSpec::ACTIVATIONS_FP8) saved = SavedAs::kFp8;
-  return StepFormats::Fastest(saved, spec.precision() != v1::PRECISION_FP32);
+  return StepFormats::Fastest(SavedFormatOf(spec),
+                              spec.precision() != v1::PRECISION_FP32);
 }
 
 class CpuEngine : public Engine {
@@ -62,6 +59,13 @@ class CpuEngine : public Engine {
 };
 
 }  // namespace
+
+SavedAs SavedFormatOf(const v1::JobSpec& spec) {
+  const auto format = ActivationsOf(spec);
+  if (format == v1::TrainingSpec::ACTIVATIONS_FP8) return SavedAs::kFp8;
+  return format == v1::TrainingSpec::ACTIVATIONS_BF16 ? SavedAs::kBf16
+                                                      : SavedAs::kFp32;
+}
 
 std::unique_ptr<Engine> MakeCpuEngine(const Recipe& recipe,
                                       MemoryMeter& memory) {

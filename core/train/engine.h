@@ -52,6 +52,8 @@ std::unique_ptr<Engine> MakeGpuEngine(const Recipe& recipe,
                                       const Corpus& corpus, const GpuShare& gpu,
                                       const EventSink& emit);
 
+SavedAs SavedFormatOf(const v1::JobSpec& spec);
+
 }  // namespace rankfold
 
 #endif  // RANKFOLD_CORE_TRAIN_ENGINE_H_

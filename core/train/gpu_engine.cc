@@ -15,7 +15,8 @@ class GpuEngine : public Engine {
             Accelerator& accelerator, const v1::GpuCheck& check,
             int64_t earlier_peak)
       : accelerator_(accelerator),
-        learner_(recipe, KernelsOf(check.path(), recipe.plan.spec()),
+        learner_(recipe,
+                 KernelsOf(check.path(), recipe.plan.spec(), accelerator),
                  accelerator.device()),
         runner_(accelerator, learner_.AsTrainable(FieldsOf(corpus)),
                 check.cuda_graphs()),

@@ -11,6 +11,7 @@
 
 #include "common/environment.h"
 #include "core/methods/registry.h"
+#include "core/train/engine.h"
 #include "core/train/gpu_inputs.h"
 #include "core/train/learner.h"
 #include "kernels/graph/profile.h"
@@ -53,7 +54,8 @@ v1::GpuCheck::Timing TimePath(v1::GpuCheck::Path path, const Recipe& recipe,
   std::optional<Learner> learner;
   // Eagerly first: running out of memory in a capture cannot be undone.
   try {
-    learner.emplace(recipe, KernelsOf(path, spec), accelerator.device());
+    learner.emplace(recipe, KernelsOf(path, spec, accelerator),
+                    accelerator.device());
     StepRunner eager(accelerator, learner->AsTrainable(FieldsOf(corpus)),
                      /*graphs=*/false);
     eager.Submit(inputs.tensors);
@@ -90,26 +92,42 @@ double GpuShare::SumOverReplicas(double own) const {
   return total.item<double>();
 }
 
-const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec) {
-  if (path == v1::GpuCheck::PATH_FUSED) return FusedKernels();
-  return LibraryKernels(
-      {// BF16 would round away the difference between two nearby losses.
-       .bf16_products = spec.precision() != v1::PRECISION_FP32 &&
-                        !RulesOf(spec).traits().forward_only,
-       .seeded_dropout = spec.training().recompute(),
-       .fused_optimizer = path == v1::GpuCheck::PATH_FUSED_OPTIMIZER});
+LibraryOptions LibraryOptionsOf(const v1::JobSpec& spec) {
+  return {// BF16 would round away the difference between two nearby losses.
+          .bf16_products = spec.precision() != v1::PRECISION_FP32 &&
+                           !RulesOf(spec).traits().forward_only,
+          .seeded_dropout = spec.training().recompute()};
+}
+
+GpuOptions GpuOptionsOf(const v1::JobSpec& spec) {
+  const LibraryOptions library = LibraryOptionsOf(spec);
+  return {library.bf16_products, library.seeded_dropout, SavedFormatOf(spec)};
+}
+
+const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec,
+                         Accelerator& accelerator) {
+  const Kernels& fused = accelerator.FusedKernels(GpuOptionsOf(spec));
+  if (path == v1::GpuCheck::PATH_FUSED) return fused;
+  LibraryOptions options = LibraryOptionsOf(spec);
+  if (path == v1::GpuCheck::PATH_FUSED_OPTIMIZER) options.optimizer = &fused;
+  return LibraryKernels(options);
 }
 
 void ChoosePath(const Recipe& recipe, const Corpus& corpus, const GpuShare& gpu,
                 v1::GpuCheck& check) {
   const v1::Plan& plan = recipe.plan;
+  // If none fits with its margin: the one for which the job was admitted.
+  check.set_path(v1::GpuCheck::PATH_FUSED);
+  // Only that one has the formats.
+  if (plan.spec().training().activations() !=
+      v1::TrainingSpec::ACTIVATIONS_UNSPECIFIED) {
+    return;
+  }
   Shard shard = PackShard(
       corpus, BatchSchedule(corpus, plan.spec().training()).RowsOf(0),
       plan.spec(), 0, gpu.replicas == nullptr ? 0 : gpu.replicas->index());
   shard.most_tokens = std::max(shard.most_tokens, plan.data().batch_tokens());
   const GpuInputs inputs = PadForGraph(std::move(shard), plan);
-  // If none fits with its margin: the one for which the job was admitted.
-  check.set_path(v1::GpuCheck::PATH_FUSED);
   double least = std::numeric_limits<double>::infinity();
   const auto clear = [&] {
     gpu.accelerator.ReleaseMemory();

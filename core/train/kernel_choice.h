@@ -23,7 +23,10 @@ struct GpuShare {
   int64_t memory_bytes = std::numeric_limits<int64_t>::max();
 };
 
-const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec);
+LibraryOptions LibraryOptionsOf(const v1::JobSpec& spec);
+GpuOptions GpuOptionsOf(const v1::JobSpec& spec);
+const Kernels& KernelsOf(v1::GpuCheck::Path path, const v1::JobSpec& spec,
+                         Accelerator& accelerator);
 
 // Times throwaway copies of the recipe's student on each path, at the job's
 // largest batch. Gives `check` the timings, and the fastest path that fits. All

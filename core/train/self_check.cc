@@ -51,8 +51,13 @@ void CheckKernels(const Recipe& recipe, const Corpus& corpus,
                   const GpuShare& gpu, v1::GpuCheck& check) {
   const at::Device device = gpu.accelerator.device();
   KernelErrors errors;
-  const auto kernels =
-      MakeCheckedKernels(FusedKernels(), kTf32Rounding, errors);
+  // The reference has its own masks, and saves nothing narrower than it passes.
+  const GpuOptions job = GpuOptionsOf(recipe.plan.spec());
+  const bool bf16 = job.bf16_products && job.saved != SavedAs::kFp32;
+  const auto kernels = MakeCheckedKernels(
+      gpu.accelerator.FusedKernels({bf16, /*seeded_dropout=*/true,
+                                    bf16 ? SavedAs::kBf16 : SavedAs::kFp32}),
+      bf16 ? kBf16Rounding : kTf32Rounding, errors);
   Learner(recipe, *kernels, device)
       .Step(TwoRows(recipe.plan, corpus, 0).To(device));
   for (const auto& [name, found] : errors) {
@@ -71,7 +76,7 @@ void CheckKernels(const Recipe& recipe, const Corpus& corpus,
 void CheckGraphs(const Recipe& recipe, const Corpus& corpus,
                  const GpuShare& gpu, v1::GpuCheck& check) {
   const v1::Plan& plan = recipe.plan;
-  Learner learner(recipe, KernelsOf(check.path(), plan.spec()),
+  Learner learner(recipe, KernelsOf(check.path(), plan.spec(), gpu.accelerator),
                   gpu.accelerator.device());
   const Batch first = TwoRows(plan, corpus, 0);
   // A frozen rate or step count shows only in the second replay.

@@ -3,15 +3,17 @@
 #include <cfloat>
 #include <cmath>
 
-#include "kernels/cuda/launch.h"
+#include "kernels/cuda/block_reduce.h"
+#include "kernels/cuda/numbers.h"
 
 namespace rankfold::fused::cuda {
 namespace {
 
-static_assert(kThreads == kFp8Group, "a block encodes one group at a time");
+// A block encodes one group of FP8 moments at a time.
+constexpr int kThreads = kFp8Group;
 
 // Enough to fill a GPU. More would only queue up to add their sums.
-constexpr unsigned kMostBlocks = 4096;
+constexpr int kBlocksForEachSm = 16;
 
 struct Constants {
   // 1 - beta, and log(beta). FP32 cannot hold beta itself closely enough.
@@ -19,41 +21,21 @@ struct Constants {
   float epsilon, weight_decay;
 };
 
-__device__ float Rounded(float value) {
-  return static_cast<float>(__float2bfloat16(value));
-}
+__device__ float Rounded(float value) { return Low(ptx::PackBf16(value, 0)); }
+
+template <bool kWide>
+using Stored = std::conditional_t<kWide, float, Bf16>;
 
 template <bool kWide>
 __device__ float Load(const void* data, int64_t i) {
-  if constexpr (kWide) {
-    return static_cast<const float*>(data)[i];
-  } else {
-    return static_cast<float>(static_cast<const __nv_bfloat16*>(data)[i]);
-  }
+  return Read(static_cast<const Stored<kWide>*>(data) + i);
 }
 
 // Returns what it stored.
 template <bool kWide>
 __device__ float Store(float value, void* data, int64_t i) {
-  if constexpr (kWide) {
-    return static_cast<float*>(data)[i] = value;
-  } else {
-    return static_cast<float>(static_cast<__nv_bfloat16*>(data)[i] =
-                                  __float2bfloat16(value));
-  }
-}
-
-// Every thread of the block must call this.
-__device__ float BlockMax(float value) {
-  auto& of_warp = Shared<float[kThreads / kWarp]>();
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = fmaxf(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
-  }
-  __syncthreads();
-  if (Thread() % kWarp == 0) of_warp[Thread() / kWarp] = value;
-  __syncthreads();
-  for (const float other : of_warp) value = fmaxf(value, other);
-  return value;
+  Write(value, static_cast<Stored<kWide>*>(data) + i);
+  return kWide ? value : Rounded(value);
 }
 
 // E4M3's codes under 8 are multiples of kFp8Least. The others are the top bits
@@ -73,8 +55,8 @@ __device__ float DecodeFp8(uint8_t code, const float* range) {
 // Every thread of the block must call this, with 0 if it has no entry.
 __device__ uint8_t EncodeFp8(float value, float* range) {
   const float size = fabsf(value);
-  const float largest = fmaxf(BlockMax(size), FLT_MIN);
-  const float least = -BlockMax(size == 0 ? -largest : -size);
+  const float largest = fmaxf(BlockMax<kThreads>(size), FLT_MIN);
+  const float least = -BlockMax<kThreads>(size == 0 ? -largest : -size);
   const float power =
       fminf(fmaxf(kFp8LogRange / logf(largest / least), kFp8LeastPower),
             kFp8MostPower);
@@ -140,7 +122,7 @@ __device__ Moments Blend(const AdamSpan& span, int64_t i, float gradient,
 // The rate and the step are read from device memory, so a graph can replay
 // this.
 template <WeightFormat kWeights, MomentFormat kMoments>
-__global__ void AdamKernel(AdamSpan span, const float* controls, Constants c,
+__global__ void AdamUpdate(AdamSpan span, const float* controls, Constants c,
                            int64_t stride) {
   constexpr bool kWide = kWeights == WeightFormat::kFp32;
   constexpr bool kMaster = kWeights == WeightFormat::kMaster;
@@ -149,7 +131,8 @@ __global__ void AdamKernel(AdamSpan span, const float* controls, Constants c,
   const float correction = 1 / -expm1f(controls[1] * c.second_log);
   const float decay = controls[0] * c.weight_decay;
   float sums[kDescentSums] = {};
-  for (int64_t i = Item(); i - Thread() < span.size; i += stride) {
+  for (int64_t i = int64_t{BlockX()} * kThreads + Thread();
+       i - Thread() < span.size; i += stride) {
     float seen = 0;
     float kept = 0;
     float gradient = 0;
@@ -159,10 +142,11 @@ __global__ void AdamKernel(AdamSpan span, const float* controls, Constants c,
                      : seen + (kLow ? Load<false>(span.rest, i) : 0);
       gradient = Load<kWide>(span.gradients, i) * controls[2] +
                  kept * controls[3] + (span.pull == nullptr ? 0 : span.pull[i]);
-      Store<kWide>(0, span.gradients, i);
     }
     const Moments m = Blend<kMoments>(span, i, gradient, c);
     if (i >= span.size) break;
+    // Not before the moments are read, which would then have to wait.
+    Store<kWide>(0, span.gradients, i);
     const float change =
         -step_size * m.first / (sqrtf(m.second * correction) + c.epsilon) -
         kept * decay;
@@ -180,29 +164,38 @@ __global__ void AdamKernel(AdamSpan span, const float* controls, Constants c,
     sums[kNotKept] += now_kept == kept ? 1.0F : 0.0F;
     sums[kNotSeen] += now_seen == seen ? 1.0F : 0.0F;
   }
+  if (kWide) return;
+  // One atomic instruction adds them all.
+  double own = 0;
 #pragma unroll
   for (int k = 0; k < kDescentSums; ++k) {
-    if (kWide) break;
-    const double sum = WarpSum(sums[k]);
-    if (Thread() % kWarp == 0) atomicAdd(span.descent + k, sum);
+    const float sum = BlockSum<kThreads>(sums[k]);
+    if (Thread() == k) own = sum;
   }
+  if (Thread() < kDescentSums) atomicAdd(span.descent + Thread(), own);
 }
 
 }  // namespace
 
-void CudaPasses::AdamW(const AdamSpan& span, const AdamRule& rule) const {
+void AdamW(const Queue& queue, const AdamSpan& span, const AdamRule& rule) {
   const auto narrow = [](double x) { return static_cast<float>(x); };
   const Constants constants{
       narrow(1 - rule.beta1),       narrow(1 - rule.beta2),
       narrow(std::log(rule.beta1)), narrow(std::log(rule.beta2)),
       narrow(rule.epsilon),         narrow(rule.weight_decay)};
   // A thread takes four entries at least, which shares out its constants.
-  const unsigned blocks =
-      std::min(Blocks(span.size, int64_t{4} * kThreads), kMostBlocks);
+  const int blocks = Least(Tiles(span.size, int64_t{4} * kThreads),
+                           kBlocksForEachSm * queue.multiprocessors);
+  // Of an entry's weight and gradient, and of its moments, by their formats.
+  constexpr int64_t kWeightBytes[] = {8, 4, 6, 8};
+  constexpr int64_t kMomentBytes[] = {8, 4, 6, 2};
+  const Cost cost{0, 2 * span.size *
+                         (kWeightBytes[static_cast<int>(span.weight_format)] +
+                          kMomentBytes[static_cast<int>(span.moment_format)])};
   WithFormats(span, [&](auto weights, auto moments) {
-    Launch(runtime_,
-           AdamKernel<decltype(weights)::value, decltype(moments)::value>,
-           blocks, span, rule.controls, constants, int64_t{blocks} * kThreads);
+    Launch<AdamUpdate<decltype(weights)::value, decltype(moments)::value>>(
+        queue, {dim3(blocks), kThreads, sizeof(ReduceMemory<kThreads>)}, cost,
+        span, rule.controls, constants, int64_t{blocks} * kThreads);
   });
 }
 

@@ -1,89 +1,65 @@
 #ifndef RANKFOLD_KERNELS_CUDA_LAUNCH_H_
 #define RANKFOLD_KERNELS_CUDA_LAUNCH_H_
 
-#include <cuda_bf16.h>
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 
 #include "kernels/cuda/cuda_passes.h"
-#include "kernels/dropout_rule.h"
+#include "kernels/cuda/ptx.h"
 
-// What every CUDA source shares. They use no <<<...>>> and no inline PTX, so
-// that the tests can compile the same files for the host.
+// What every CUDA source shares. They use no <<<...>>>, so that the tests can
+// compile the same files for the host.
 
 namespace rankfold::fused::cuda {
 
 inline constexpr int kWarp = 32;
-// Every kernel runs in blocks of this size.
-inline constexpr int kThreads = 4 * kWarp;
-
-// The block's shared memory. A kernel asks for one type, which holds all of it.
-template <typename T>
-__device__ T& Shared() {
-#ifdef __CUDACC__
-  __shared__ T storage;
-  return storage;
-#else
-  return *static_cast<T*>(host_cuda::SharedMemory(sizeof(T)));
-#endif
-}
+// The least that a supported card gives a block.
+inline constexpr int kMostSharedBytes = 99 << 10;
 
 __device__ inline int Thread() { return static_cast<int>(threadIdx.x); }
+__device__ inline int Lane() { return static_cast<int>(threadIdx.x % kWarp); }
+__device__ inline int Warp() { return static_cast<int>(threadIdx.x / kWarp); }
+__device__ inline int BlockX() { return static_cast<int>(blockIdx.x); }
+__device__ inline int BlockY() { return static_cast<int>(blockIdx.y); }
+__device__ inline int BlockZ() { return static_cast<int>(blockIdx.z); }
 
-// For kernels with one thread for each item.
-__device__ inline int64_t Item() {
-  return int64_t{blockIdx.x} * kThreads + threadIdx.x;
+template <typename Memory>
+__device__ Memory& Shared() {
+  static_assert(sizeof(Memory) <= kMostSharedBytes);
+  return *static_cast<Memory*>(ptx::SharedMemory());
 }
 
-// Tile number `index` of [0, size).
-__device__ inline Range TileOf(int64_t index, int64_t tile, int64_t size) {
-  const int64_t left = size - index * tile;
-  return {index * tile, left < tile ? left : tile};
+constexpr int Tiles(int64_t size, int64_t tile) {
+  return static_cast<int>((size + tile - 1) / tile);
 }
 
-__device__ inline float WarpSum(float value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+constexpr int Least(int a, int b) { return a < b ? a : b; }
+
+// Where part `index` of `parts` nearly equal ones begins.
+__device__ inline int ShareBegin(int index, unsigned parts, int size) {
+  return static_cast<int>(static_cast<unsigned>(index) * size / parts);
+}
+
+// Over each `kLanes` neighbours.
+template <int kLanes = kWarp>
+__device__ float LaneSum(float value) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
     value += __shfl_xor_sync(0xFFFFFFFF, value, distance);
   }
   return value;
 }
 
-// See dropout_rule.h.
-class Mask {
- public:
-  explicit Mask(const TokenDropout& dropout)
-      : seeds_(dropout.seeds),
-        site_(dropout.site),
-        threshold_(DropThreshold(dropout.probability)),
-        scale_(static_cast<float>(1 / (1 - dropout.probability))) {}
-
-  __device__ uint32_t Seed(int64_t token, int64_t head = 0) const {
-    return StreamSeed(seeds_[token], site_, head);
+template <int kLanes = kWarp>
+__device__ float LaneMax(float value) {
+  for (int distance = kLanes / 2; distance > 0; distance /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(0xFFFFFFFF, value, distance));
   }
-  __device__ bool Keeps(uint32_t seed, int64_t element) const {
-    const uint32_t bits =
-        Mix32(seed + static_cast<uint32_t>(element) * kElementStride);
-    return static_cast<int32_t>(bits >> 8) >= threshold_;
-  }
-  __device__ float Apply(float value, uint32_t seed, int64_t element) const {
-    return Keeps(seed, element) ? value * scale_ : 0;
-  }
-  __device__ float scale() const { return scale_; }
-
- private:
-  const int64_t* seeds_;
-  int64_t site_;
-  int32_t threshold_;
-  float scale_;
-};
-
-inline unsigned Blocks(int64_t size, int64_t each) {
-  return static_cast<unsigned>((size + each - 1) / each);
+  return value;
 }
 
 inline void Check(cudaError_t result) {
@@ -91,44 +67,59 @@ inline void Check(cudaError_t result) {
   throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(result));
 }
 
+struct Grid {
+  dim3 blocks;
+  int threads;
+  size_t shared_bytes = 0;
+};
+
 // An empty grid does nothing.
-template <typename... Parameters>
-void Launch(const Runtime& runtime, void (*kernel)(Parameters...), dim3 grid,
-            std::type_identity_t<Parameters>... arguments) {
-  if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+template <auto kKernel, typename... Arguments>
+void Launch(const Queue& queue, const Grid& grid, Cost cost,
+            const Arguments&... arguments) {
+  const int64_t blocks = int64_t{grid.blocks.x} * grid.blocks.y * grid.blocks.z;
+  if (blocks == 0) return;
+  if (queue.dry_run != nullptr) {
+    queue.dry_run->push_back({__PRETTY_FUNCTION__, blocks, grid.threads,
+                              static_cast<int64_t>(grid.shared_bytes), cost});
+    return;
+  }
+  if (grid.shared_bytes > 48 << 10) {
+    Check(cudaFuncSetAttribute(kKernel,
+                               cudaFuncAttributeMaxDynamicSharedMemorySize,
+                               kMostSharedBytes));
+  }
   cudaLaunchConfig_t config = {};
-  config.gridDim = grid;
-  config.blockDim = dim3(kThreads);
-  config.stream = static_cast<cudaStream_t>(runtime.stream());
-  Check(cudaLaunchKernelEx(&config, kernel, arguments...));
+  config.gridDim = grid.blocks;
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(queue.stream);
+  Check(cudaLaunchKernelEx(&config, kKernel, arguments...));
 }
 
-inline void Zero(const Runtime& runtime, Matrix matrix) {
-  if (matrix.rows == 0 || matrix.columns == 0) return;
-  Check(cudaMemset2DAsync(matrix.data, matrix.stride * sizeof(float), 0,
-                          matrix.columns * sizeof(float), matrix.rows,
-                          static_cast<cudaStream_t>(runtime.stream())));
-}
-
-// Calls visit with a value of the type in which operands are staged.
+// Both call `visit` with the format as template arguments.
 template <typename Visit>
-void WithOperandType(const Runtime& runtime, const Visit& visit) {
-  if (runtime.operands == Operands::kBf16) {
-    visit(__nv_bfloat16());
+void WithType(bool bf16, const Visit& visit) {
+  if (bf16) {
+    visit.template operator()<Bf16>();
   } else {
-    visit(0.0F);
+    visit.template operator()<float>();
   }
 }
 
-// Uninitialised device memory for the length of a pass.
-struct Scratch {
-  Scratch(const Runtime& runtime, int64_t rows, int64_t columns)
-      : memory(runtime.allocate(rows * columns)),
-        view{memory.get(), rows, columns, columns} {}
+template <typename Visit>
+void WithFormat(Format format, const Visit& visit) {
+  WithType(format.bf16, [&]<typename T>() {
+    if (format.rank == 32) {
+      visit.template operator()<T, 32>();
+    } else {
+      visit.template operator()<T, 64>();
+    }
+  });
+}
 
-  std::shared_ptr<float> memory;
-  Matrix view;
-};
+inline int64_t Entries(Activations x) { return int64_t{x.rows} * x.columns; }
+inline int64_t BytesEach(bool bf16) { return bf16 ? 2 : 4; }
 
 }  // namespace rankfold::fused::cuda
 

@@ -1,138 +1,173 @@
-// A block merges one run of cores. The runs travel as the kernel's argument, so
-// a captured graph holds them and nothing has to be copied to the device.
+// The steps of merging cores, each for all layers in one launch. The lists
+// travel as the kernel's argument, so a captured graph holds them.
 
-#include <vector>
-
-#include "kernels/cuda/block_product.h"
+#include "kernels/cuda/tiles.h"
 
 namespace rankfold::fused::cuda {
 namespace {
 
-// A core, and the product of its run up to and including it.
-struct Link {
-  Core core;
-  // (rows, right rank). In the backward pass it is replaced by its gradient.
-  float* product;
-  int64_t rows;
+constexpr int kWarps = 8;
+constexpr int kThreads = kWarps * kWarp;
+constexpr int kEntriesInThread = 8;
+// Of a sum that is split.
+constexpr int kDepthInWarp = 4 * kTile;
 
-  __device__ int64_t Columns() const { return core.modes * core.right_rank; }
-  __device__ Matrix Product() const {
-    return Matrix{product}.Reshaped(rows, core.right_rank);
-  }
-  // As the result of multiplying by this core.
-  __device__ Matrix Unfolded() const {
-    return Matrix{product}.Reshaped(rows / core.modes, Columns());
-  }
-  __device__ float Gate(int64_t at) const {
-    return core.gate == nullptr ? 1.0F : core.gate[at % core.right_rank];
-  }
-  __device__ float Gated(int64_t at) const {
-    return core.values[at] * Gate(at);
-  }
+template <typename Item>
+struct List {
+  static constexpr int kMost = 256;
 
-  // Splits a gradient of the gated core between the core and its gate.
-  __device__ void PassBack(int64_t at, float gradient) const {
-    core.gradient[at] = gradient * Gate(at);
-    if (core.gate == nullptr) return;
-    atomicAdd(core.gate_gradient + at % core.right_rank,
-              gradient * core.values[at]);
-  }
-};
-
-struct Batch {
-  static constexpr int kMostLinks = 48;
-
-  Link links[kMostLinks];
-  // Run i has the links from starts[i] up to starts[i + 1].
-  int starts[kMostLinks + 1];
-};
-static_assert(sizeof(Batch) <= 4096, "the limit for a kernel's arguments");
-
-// Computes the products of links `first` up to `end`.
-__device__ void MultiplyOut(const Link* first, const Link* end) {
-  if (first == end) return;
-  for (int64_t at = Thread(); at < first->rows * first->core.right_rank;
-       at += kThreads) {
-    first->product[at] = first->Gated(at);
-  }
-  __syncthreads();
-  for (const Link* link = first + 1; link != end; ++link) {
-    const Matrix next = link->Unfolded();
-    BlockProduct(Shared<Stage<float>>(),
-                 {next.rows, next.columns, link->core.left_rank},
-                 Plain(link[-1].Product()), Reading<true>([=](int i, int j) {
-                   return link->Gated(i * next.columns + j);
-                 }),
-                 [=](int i, int j, float value) { next.Row(i)[j] = value; });
-  }
-}
-
-__global__ void ForwardKernel(const __grid_constant__ Batch batch) {
-  MultiplyOut(batch.links + batch.starts[blockIdx.x],
-              batch.links + batch.starts[blockIdx.x + 1]);
-}
-
-__global__ void BackwardKernel(const __grid_constant__ Batch batch) {
-  auto& stage = Shared<Stage<float>>();
-  const Link* first = batch.links + batch.starts[blockIdx.x];
-  const Link* last = batch.links + batch.starts[blockIdx.x + 1] - 1;
-  MultiplyOut(first, last);
-  for (const Link* link = last; link != first; --link) {
-    const Matrix incoming = link->Unfolded();
-    const Matrix before = link[-1].Product();
-    BlockProduct(stage, {before.columns, incoming.columns, before.rows},
-                 Transposed(before), Plain(incoming),
-                 [=](int i, int j, float value) {
-                   link->PassBack(i * incoming.columns + j, value);
-                 });
-    BlockProduct(stage, {before.rows, before.columns, incoming.columns},
-                 Plain(incoming), Reading<false>([=](int j, int i) {
-                   return link->Gated(i * incoming.columns + j);
-                 }),
-                 [=](int i, int j, float value) { before.Row(i)[j] = value; });
-  }
-  for (int64_t at = Thread(); at < first->rows * first->core.right_rank;
-       at += kThreads) {
-    first->PassBack(at, first->product[at]);
-  }
-}
-
-void LaunchRuns(const Runtime& runtime, void (*kernel)(Batch),
-                std::span<const MergeRun> runs) {
-  while (!runs.empty()) {
-    Batch batch{};
-    std::vector<Scratch> partial_products;
-    unsigned count = 0;
-    for (; count < runs.size(); ++count) {
-      const MergeRun& run = runs[count];
-      int next = batch.starts[count];
-      if (next + std::ssize(run.cores) > Batch::kMostLinks) break;
-      int64_t rows = run.cores.front().left_rank;
-      for (const Core& core : run.cores) {
-        rows *= core.modes;
-        float* product =
-            &core == &run.cores.back()
-                ? run.product
-                : partial_products.emplace_back(runtime, rows, core.right_rank)
-                      .view.data;
-        batch.links[next++] = {core, product, rows};
-      }
-      batch.starts[count + 1] = next;
+  // The item that this block works on.
+  __device__ int Own() const {
+    int index = 0;
+    for (int step = kMost / 2; step > 0; step /= 2) {
+      if (first_block[index + step] <= BlockX()) index += step;
     }
-    if (count == 0) throw std::length_error("a run has more than 48 cores");
-    Launch(runtime, kernel, count, batch);
-    runs = runs.subspan(count);
+    return index;
   }
+
+  Item at[kMost];
+  int first_block[kMost];
+};
+static_assert(sizeof(List<GatedCore>) < 32000, "the limit for arguments");
+
+// A thread takes a few neighbouring rows of one column, which have one gate.
+constexpr int ThreadsOf(const GatedCore& core) {
+  return core.size == 0 ? 0
+                        : Tiles(core.size / core.right_rank, kEntriesInThread) *
+                              core.right_rank;
+}
+
+template <bool kBackward>
+__global__ void ApplyGates(const __grid_constant__ List<GatedCore> cores) {
+  const int index = cores.Own();
+  const GatedCore& core = cores.at[index];
+  const int own = (BlockX() - cores.first_block[index]) * kThreads + Thread();
+  if (own >= ThreadsOf(core)) return;
+  const int column = own % core.right_rank;
+  const int first = (own - column) * kEntriesInThread + column;
+  const float gate = core.gate == nullptr ? 1 : core.gate[column];
+  const Destination to = core.gradient;
+  // All loads come before the first store.
+  float values[kEntriesInThread] = {};
+  float gradients[kEntriesInThread] = {};
+  float earlier[kEntriesInThread] = {};
+  for (int k = 0; k < kEntriesInThread; ++k) {
+    const int i = first + k * core.right_rank;
+    if (i >= core.size) break;
+    values[k] = Read(core.values, i);
+    if (kBackward) gradients[k] = core.gated[i];
+    if (kBackward && to.add) earlier[k] = Read({to.data, to.bf16}, i);
+  }
+  float sum = 0;
+  for (int k = 0; k < kEntriesInThread; ++k) {
+    const int i = first + k * core.right_rank;
+    if (i >= core.size) break;
+    if (kBackward) {
+      sum += gradients[k] * values[k];
+      Write(earlier[k] + gradients[k] * gate, {to.data, to.bf16}, i);
+    } else {
+      core.gated[i] = values[k] * gate;
+    }
+  }
+  if (core.gate_gradient != nullptr)
+    atomicAdd(core.gate_gradient + column, sum);
+}
+
+constexpr int SplitsOf(const SmallProduct& product, bool add) {
+  return add ? Tiles(product.depth, kDepthInWarp) : 1;
+}
+
+constexpr int PiecesOf(const SmallProduct& product, bool add) {
+  return Tiles(product.rows, kTile) * Tiles(product.columns, kTile) *
+         SplitsOf(product, add);
+}
+
+// A warp takes a tile of a result, or a part of that tile's sum.
+__global__ void SmallProducts(
+    const __grid_constant__ List<SmallProduct> products, bool add) {
+  const int index = products.Own();
+  const SmallProduct& p = products.at[index];
+  const int across = Tiles(p.columns, kTile);
+  const int down = Tiles(p.rows, kTile);
+  const int piece = (BlockX() - products.first_block[index]) * kWarps + Warp();
+  if (piece >= PiecesOf(p, add)) return;
+  const int column = piece % across * kTile;
+  const int row = piece / across % down * kTile;
+  const int begin = piece / across / down * kDepthInWarp;
+  const int end = add ? Least(begin + kDepthInWarp, p.depth) : p.depth;
+  const auto load = [&](SmallProduct::Operand from, int first, int rows,
+                        int depth) {
+    return Round<float>(Gather([&](int i, int k) {
+      return first + i < rows && depth + k < end
+                 ? from.data[(first + i) * from.row_stride +
+                             (depth + k) * from.depth_stride]
+                 : 0.0F;
+    }));
+  };
+  Sums sums{};
+#pragma unroll 2
+  for (int depth = begin; depth < end; depth += kTile) {
+    MultiplyAdd(sums, load(p.a, row, p.rows, depth),
+                load(p.b, column, p.columns, depth));
+  }
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    if (row + RowOf(i) >= p.rows || column + ColumnOf(i) >= p.columns) continue;
+    float* to = p.c + (row + RowOf(i)) * p.columns + column + ColumnOf(i);
+    if (add) {
+      atomicAdd(to, sums.at[i]);
+    } else {
+      *to = sums.at[i];
+    }
+  }
+}
+
+// `measure` gives the blocks that an item fills, and adds its cost.
+template <auto kKernel, typename Item, typename Measure, typename... Rest>
+void LaunchLists(const Queue& queue, std::span<const Item> items,
+                 const Measure& measure, const Rest&... rest) {
+  while (!items.empty()) {
+    const size_t count = std::min<size_t>(items.size(), List<Item>::kMost);
+    List<Item> list{};
+    Cost cost{};
+    int blocks = 0;
+    for (size_t i = 0; i < List<Item>::kMost; ++i) {
+      list.first_block[i] = blocks;
+      if (i >= count) continue;
+      list.at[i] = items[i];
+      blocks += measure(items[i], cost);
+    }
+    Launch<kKernel>(queue, {dim3(blocks), kThreads}, cost, list, rest...);
+    items = items.subspan(count);
+  }
+}
+
+int MeasureCore(const GatedCore& core, Cost& cost) {
+  cost.bytes += core.size * (4 + BytesEach(core.values.bf16));
+  return Tiles(ThreadsOf(core), kThreads);
 }
 
 }  // namespace
 
-void CudaPasses::Forward(std::span<const MergeRun> runs) const {
-  LaunchRuns(runtime_, ForwardKernel, runs);
+void GateCores(const Queue& queue, std::span<const GatedCore> cores) {
+  LaunchLists<ApplyGates<false>>(queue, cores, MeasureCore);
 }
 
-void CudaPasses::Backward(std::span<const MergeRun> runs) const {
-  LaunchRuns(runtime_, BackwardKernel, runs);
+void GateCoresBackward(const Queue& queue, std::span<const GatedCore> cores) {
+  LaunchLists<ApplyGates<true>>(queue, cores, MeasureCore);
+}
+
+void MultiplyAll(const Queue& queue, std::span<const SmallProduct> products,
+                 bool add) {
+  LaunchLists<SmallProducts>(
+      queue, products,
+      [&](const SmallProduct& p, Cost& cost) {
+        const int64_t entries = int64_t{p.rows} * p.columns;
+        cost.flops += 2 * entries * p.depth;
+        cost.bytes += 4 * (entries + int64_t{p.rows + p.columns} * p.depth);
+        return Tiles(PiecesOf(p, add), kWarps);
+      },
+      add);
 }
 
 }  // namespace rankfold::fused::cuda

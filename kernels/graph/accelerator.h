@@ -10,6 +10,7 @@
 #include <string>
 
 #include "kernels/graph/replicas.h"
+#include "kernels/kernels.h"
 
 namespace rankfold {
 
@@ -48,6 +49,9 @@ class Accelerator {
   virtual ~Accelerator() = default;
 
   virtual at::Device device() const = 0;
+
+  // They last as long as the process.
+  virtual const Kernels& FusedKernels(const GpuOptions& options) = 0;
 
   // Host memory that QueueCopy can use, shaped like `like`.
   virtual at::Tensor NewPinned(const at::Tensor& like) = 0;

@@ -1,20 +1,21 @@
-#include "kernels/graph/cuda_accelerator.h"
-
 #include <ATen/Context.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <ATen/ops/empty.h>
+#include <c10/core/AutogradState.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 #include <cuda_runtime_api.h>
 
 #include <chrono>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
 
+#include "kernels/gpu/gpu_kernels.h"
+#include "kernels/graph/accelerator.h"
 #include "kernels/graph/nccl_replicas.h"
-#include "kernels/operators/devices.h"
 
 namespace rankfold {
 namespace {
@@ -24,10 +25,10 @@ namespace allocator = c10::cuda::CUDACachingAllocator;
 // A worker is shown only its own card.
 constexpr c10::DeviceIndex kCard = 0;
 
-std::shared_ptr<float> Allocate(int64_t count) {
-  const auto block = std::make_shared<c10::DataPtr>(
-      allocator::get()->allocate(count * sizeof(float)));
-  return {block, static_cast<float*>(block->get())};
+c10::cuda::CUDAStream TheStream() {
+  static const c10::cuda::CUDAStream stream =
+      c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kCard);
+  return stream;
 }
 
 class CudaFence : public Fence {
@@ -65,18 +66,26 @@ struct CudaGraph : Graph {
 
 class CudaAccelerator : public Accelerator {
  public:
-  explicit CudaAccelerator(fused::cuda::Operands operands)
+  CudaAccelerator()
       // Capture needs a stream other than the default. With everything on that
       // one, cuBLAS is warm there and autograd has no streams to join.
-      : stream_(c10::cuda::getStreamFromPool(/*isHighPriority=*/false, kCard)),
-        passes_({[] { return c10::cuda::getCurrentCUDAStream().stream(); },
-                 Allocate, operands}) {
+      : stream_(TheStream()) {
     c10::cuda::setCurrentCUDAStream(stream_);
-    fused::SetPasses(c10::kCUDA, &passes_);
   }
-  ~CudaAccelerator() override { fused::SetPasses(c10::kCUDA, nullptr); }
 
   at::Device device() const override { return {c10::kCUDA, kCard}; }
+
+  const Kernels& FusedKernels(const GpuOptions& options) override {
+    static std::map<GpuOptions, std::unique_ptr<Kernels>> all;
+    std::unique_ptr<Kernels>& kernels = all[options];
+    if (kernels == nullptr) {
+      fused::cuda::Queue queue{stream_.stream()};
+      C10_CUDA_CHECK(cudaDeviceGetAttribute(
+          &queue.multiprocessors, cudaDevAttrMultiProcessorCount, kCard));
+      kernels = MakeGpuKernels(queue, options);
+    }
+    return *kernels;
+  }
 
   at::Tensor NewPinned(const at::Tensor& like) override {
     return at::empty(like.sizes(),
@@ -165,13 +174,12 @@ class CudaAccelerator : public Accelerator {
   }
 
   c10::cuda::CUDAStream stream_;
-  fused::cuda::CudaPasses passes_;
   std::weak_ptr<c10::MempoolId_t> arena_;
 };
 
 }  // namespace
 
-std::unique_ptr<Accelerator> OpenCuda(fused::cuda::Operands operands) {
+std::unique_ptr<Accelerator> OpenAccelerator() {
   // Creates the context now, and fails with the driver's own reason.
   if (const cudaError_t error = cudaSetDevice(kCard); error != cudaSuccess) {
     throw std::runtime_error(std::string("CUDA cannot start: ") +
@@ -180,17 +188,14 @@ std::unique_ptr<Accelerator> OpenCuda(fused::cuda::Operands operands) {
   // A thread that spun on a hung card would pass for one that computes.
   C10_CUDA_CHECK(cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync));
   at::globalContext().lazyInitDevice(c10::kCUDA);
-  // Dense layers then round as the fused kernels do.
+  // Autograd's own thread would need a second cuBLAS workspace.
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
   at::globalContext().setAllowTF32CuBLAS(true);
   // BF16 products keep FP32 sums throughout.
   at::globalContext().setAllowBF16ReductionCuBLAS(false);
   // cuDNN's attention builds a plan for each shape, and evaluation has many.
   at::globalContext().setSDPUseCuDNN(false);
-  return std::make_unique<CudaAccelerator>(operands);
-}
-
-std::unique_ptr<Accelerator> OpenAccelerator() {
-  return OpenCuda(fused::cuda::Operands::kTf32);
+  return std::make_unique<CudaAccelerator>();
 }
 
 }  // namespace rankfold

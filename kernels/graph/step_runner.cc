@@ -11,8 +11,7 @@ namespace {
 
 using at::Tensor;
 
-// cuBLAS and autograd's thread set themselves up on first use, which a capture
-// does not allow.
+// cuBLAS sets itself up on first use, which a capture does not allow.
 constexpr int kWarmupSteps = 2;
 
 int64_t RoundUp(int64_t size, int64_t unit) {

@@ -125,7 +125,7 @@ Tensors Run(Call call, Tensors inputs) {
       state->buffered.push_back(i);
       state->buffers.push_back(input.grad());
     }
-    if (call.widens) {
+    if (call.widens || input.dim() == 1) {
       const at::AutoGradMode gradients(wanted && !buffered);
       input = Widened(input);
     }

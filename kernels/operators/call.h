@@ -25,7 +25,7 @@ struct Call {
   // many of those are never narrower than BF16.
   int64_t activations = 0;
   int64_t sensitive = 0;
-  // Whether BF16 inputs are to be widened.
+  // Whether all BF16 inputs are to be widened, as vectors always are.
   bool widens = false;
 };
 

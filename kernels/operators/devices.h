@@ -7,15 +7,11 @@
 
 namespace rankfold::fused {
 
-// Throws c10::Error for a kind of device that has none.
+// Throws c10::Error for a tensor that is not on the CPU.
 const Passes& PassesFor(const at::Tensor& tensor);
 
-// Whether those are the CPU's own, which have some operators that others lack.
-bool HasCpuPasses(const at::Tensor& tensor);
-
-// Sets the passes for a kind of device, and returns the previous ones or null.
-// cpu_device.cc sets the CPU's. Not thread-safe.
-const Passes* SetPasses(c10::DeviceType device, const Passes* passes);
+// For a test that plants a fault. Not thread-safe.
+void SetPasses(const Passes& passes);
 
 }  // namespace rankfold::fused
 

@@ -1,5 +1,3 @@
-// Only for CpuPasses.
-
 #include <array>
 
 #include "kernels/cpu/head_folding.h"

@@ -1,4 +1,4 @@
-// The two fused halves of a factorised LLaMA block. Only for CpuPasses.
+// The two fused halves of a factorised LLaMA block.
 
 #include "kernels/cpu/pre_norm.h"
 #include "kernels/operators/views.h"

@@ -35,7 +35,8 @@ Tensor DropElements(const Tensor& x, const Tensor& elements, int64_t head,
 }
 
 Tensor Normalise(const Tensor& x, const Norm& norm) {
-  return at::layer_norm(x, {x.size(1)}, norm.weight, norm.bias, norm.epsilon);
+  return at::layer_norm(x, {x.size(1)}, Widened(norm.weight),
+                        Widened(norm.bias), norm.epsilon);
 }
 
 }  // namespace

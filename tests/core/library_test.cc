@@ -176,7 +176,7 @@ TEST(LibraryTest, EveryFamilyAndMethodLearnsAsOnTheReference) {
   for (v1::Plan& plan : EveryFamilyAndMethod()) {
     SCOPED_TRACE(plan.spec().ShortDebugString());
     plan.mutable_spec()->mutable_model()->set_dropout(0);
-    const Kernels& kernels = KernelsOf(v1::GpuCheck::PATH_LIBRARY, plan.spec());
+    const Kernels& kernels = LibraryKernels(LibraryOptionsOf(plan.spec()));
     const Tensor expected = LossesOf(plan, ReferenceKernels());
     const Tensor actual = LossesOf(plan, kernels);
     EXPECT_TRUE(Close(actual, expected, kernels.bf16_products() ? 2e-2 : 1e-3));
@@ -195,7 +195,7 @@ TEST(LibraryTest, TheBf16PrecisionsMultiplyInBf16) {
       const Corpus corpus = SmallCorpus(4, 0, plan);
       const Batch batch = Batch::From(Pack(corpus, corpus.train, 1, 0));
       Learner learner(TaskRecipe(plan),
-                      KernelsOf(v1::GpuCheck::PATH_LIBRARY, plan.spec()));
+                      LibraryKernels(LibraryOptionsOf(plan.spec())));
       const Tape tape([&] { learner.Step(batch); });
       const bool fp32 = plan.spec().precision() == v1::PRECISION_FP32;
       const std::string used = fp32 ? "Float" : "BFloat16";
@@ -215,7 +215,7 @@ TEST(LibraryTest, RecomputationDrawsTheSameDropout) {
                      "12 recompute: true } precision: ",
                      precision),
         /*dropout=*/0.4);
-    const Kernels& kernels = KernelsOf(v1::GpuCheck::PATH_LIBRARY, plan.spec());
+    const Kernels& kernels = LibraryKernels(LibraryOptionsOf(plan.spec()));
     const Tensor recomputed = LossesOf(plan, kernels);
     plan.mutable_spec()->mutable_training()->set_recompute(false);
     EXPECT_TRUE(Close(recomputed, LossesOf(plan, kernels), 1e-5));

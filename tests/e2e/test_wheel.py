@@ -156,7 +156,7 @@ def test_the_kernels_tests_fail_one_by_one_without_a_card(gpu_check, tmp_path):
     script.write_text("#!/bin/sh\necho 'A card that has gone, 9.0'\n")
     script.chmod(0o755)
     said = gpu_check("--only=kernels", status=1).stdout
-    assert "FAILED  AdamW/tf32" in said and "FAILED  AdamW/bf16" in said
+    assert "FAILED  AdamW/fp32" in said and "FAILED  AdamW/bf16" in said
     assert "CUDA cannot start" in said and "\nok " not in said
 
 

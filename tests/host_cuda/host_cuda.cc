@@ -34,6 +34,7 @@ namespace host_cuda {
 
 Index thread_index;
 Index block_index;
+Index grid_size;
 
 namespace {
 
@@ -48,16 +49,26 @@ struct Context {
   size_t size = 0;
 };
 
+struct Copy {
+  void* to;
+  // Null for zeros.
+  const void* from;
+};
+
 struct Fiber {
   std::vector<void*> stack = std::vector<void*>(kStackWords);
   Context context;
   State state = State::kDone;
+  unsigned exchanges = 0;
+  // The last group is not yet committed.
+  std::vector<std::vector<Copy>> copies;
 };
 
 struct Machine {
   // Fibers outlive launches, so no stack is ever unwound or poisoned twice.
   std::vector<Fiber> fibers;
-  std::vector<std::array<float, 512>> mailboxes;
+  // Two for each warp, so that an exchange needs only one barrier.
+  std::vector<std::array<Message, kWarp>> mailboxes;
   Context scheduler;
   const std::function<void()>* kernel = nullptr;
   void* shared = nullptr;
@@ -148,7 +159,14 @@ void RunWarp(Machine& machine, unsigned first) {
 
 void RunBlock(Machine& machine, unsigned threads) {
   const auto fibers = std::span(machine.fibers).first(threads);
-  for (Fiber& fiber : fibers) fiber.state = State::kReady;
+  for (Fiber& fiber : fibers) {
+    fiber.state = State::kReady;
+    fiber.exchanges = 0;
+    fiber.copies.assign(1, {});
+  }
+  Require(posix_memalign(&machine.shared, 128, machine.shared_bytes) == 0,
+          "out of memory");
+  std::memset(machine.shared, 0xFF, machine.shared_bytes);
   size_t done = 0;
   while (done == 0) {
     for (const unsigned warp : InOrder(threads / kWarp)) {
@@ -173,7 +191,7 @@ void Require(bool condition, const char* message) {
   std::abort();
 }
 
-void RunGrid(Index grid, unsigned threads,
+void RunGrid(Index grid, unsigned threads, size_t shared_bytes,
              const std::function<void()>& kernel) {
   Require(threads > 0 && threads <= 1024 && threads % kWarp == 0,
           "a block must be 1 to 32 whole warps");
@@ -182,7 +200,9 @@ void RunGrid(Index grid, unsigned threads,
           "the grid is outside CUDA's limits");
   Machine& machine = TheMachine();
   while (machine.fibers.size() < threads) AddFiber(machine);
-  machine.mailboxes.resize(threads / kWarp);
+  machine.mailboxes.resize(size_t{threads} / kWarp * 2);
+  machine.shared_bytes = shared_bytes;
+  grid_size = grid;
   machine.kernel = &kernel;
   for (const unsigned block : InOrder(grid.x * grid.y * grid.z)) {
     block_index = {block % grid.x, block / grid.x % grid.y,
@@ -195,21 +215,47 @@ void SyncBlock() { Wait(State::kAtBlockBarrier); }
 
 void SyncWarp() { Wait(State::kAtWarpBarrier); }
 
-void* SharedMemory(size_t bytes) {
-  Machine& machine = TheMachine();
-  if (machine.shared == nullptr) {
-    Require(bytes <= 48 << 10, "more than 48 KiB of static shared memory");
-    Require(posix_memalign(&machine.shared, 32, bytes) == 0, "out of memory");
-    machine.shared_bytes = bytes;
-    std::memset(machine.shared, 0xFF, bytes);
-  }
-  Require(bytes == machine.shared_bytes,
-          "a kernel must have one type of shared memory");
-  return machine.shared;
+void* SharedMemory() { return TheMachine().shared; }
+
+bool IsShared(const void* address) {
+  const Machine& machine = TheMachine();
+  return reinterpret_cast<uintptr_t>(address) -
+             reinterpret_cast<uintptr_t>(machine.shared) <
+         machine.shared_bytes;
 }
 
-float* WarpMailbox() {
-  return TheMachine().mailboxes[thread_index.x / kWarp].data();
+const Message* Exchange(const Message& own) {
+  Machine& machine = TheMachine();
+  const unsigned turn = machine.fibers[thread_index.x].exchanges++ % 2;
+  auto& mailbox = machine.mailboxes[thread_index.x / kWarp * 2 + turn];
+  mailbox[Lane()] = own;
+  SyncWarp();
+  return mailbox.data();
+}
+
+void CopyAsync(void* to, const void* from, bool inside) {
+  Require(IsShared(to) && (reinterpret_cast<uintptr_t>(to) |
+                           reinterpret_cast<uintptr_t>(from)) %
+                                  16 ==
+                              0,
+          "a copy is not aligned, or not to shared memory");
+  std::memset(to, 0xFF, 16);
+  TheMachine().fibers[thread_index.x].copies.back().push_back(
+      {to, inside ? from : nullptr});
+}
+
+void CommitCopies() {
+  TheMachine().fibers[thread_index.x].copies.emplace_back();
+}
+
+void WaitForCopies(size_t pending) {
+  auto& groups = TheMachine().fibers[thread_index.x].copies;
+  for (; groups.size() > pending + 1; groups.erase(groups.begin())) {
+    for (const auto& [to, from] : groups.front()) {
+      constexpr std::array<char, 16> kZeros{};
+      std::memcpy(to, from == nullptr ? kZeros.data() : from, 16);
+    }
+  }
 }
 
 }  // namespace host_cuda

@@ -18,8 +18,8 @@ enum class Order : uint8_t { kForward, kBackward, kShuffled };
 
 struct Settings {
   Order order = Order::kForward;
-  // Without rounding, a test can hold TF32 kernels to FP32's tolerance.
-  bool round_to_tf32 = true;
+  // Counts the warps' tensor-core instructions.
+  int64_t products = 0;
 };
 
 Settings& CurrentSettings();
@@ -31,18 +31,32 @@ struct Index {
 // Of the running thread.
 extern Index thread_index;
 extern Index block_index;
+extern Index grid_size;
+
+inline unsigned Lane() { return thread_index.x % kWarp; }
 
 // Aborts if threads wait for a barrier that others will never reach.
-void RunGrid(Index grid, unsigned threads, const std::function<void()>& kernel);
+void RunGrid(Index grid, unsigned threads, size_t shared_bytes,
+             const std::function<void()>& kernel);
 
 void SyncBlock();
 void SyncWarp();
 
-// The block's shared memory: exactly `bytes` on the heap, at first all NaN.
-void* SharedMemory(size_t bytes);
+// The block's shared memory: exactly its bytes on the heap, at first all NaN.
+void* SharedMemory();
+bool IsShared(const void* address);
 
-// Room for 512 values that the warp's threads exchange.
-float* WarpMailbox();
+// Each of a warp's threads gives one, and gets all 32. They last until its next
+// call.
+struct Message {
+  uint32_t words[6];
+};
+const Message* Exchange(const Message& own);
+
+// A copy's destination is NaN from its start until its thread waits for it.
+void CopyAsync(void* to, const void* from, bool inside);
+void CommitCopies();
+void WaitForCopies(size_t pending);
 
 // Aborts with `message` unless `condition` holds.
 void Require(bool condition, const char* message);

@@ -13,7 +13,7 @@ namespace rankfold {
 // One way of running the fused kernels.
 struct Backend {
   std::string name;
-  // Makes FusedKernels() run this way, and returns what undoes that.
+  // Makes `kernels` run this way, and returns what undoes that.
   std::function<std::function<void()>()> select;
   // A multiple of FP32's tolerance, for products that round their operands.
   double looseness = 1;
@@ -21,6 +21,10 @@ struct Backend {
   bool repeats = true;
   // What the check at a job's start would allow for.
   double rounding = kTf32Rounding;
+  // Call it after `select`.
+  std::function<const Kernels&()> kernels = FusedKernels;
+  // Widths that are no multiple of this would not reach the kernels.
+  int64_t width_unit = 1;
 };
 
 inline void PrintTo(const Backend& backend, std::ostream* out) {

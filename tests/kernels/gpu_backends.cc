@@ -1,23 +1,33 @@
 #include <cstdlib>
 #include <memory>
 
-#include "kernels/graph/cuda_accelerator.h"
+#include "kernels/graph/accelerator.h"
 #include "tests/kernels/backends.h"
 #include "tests/support/tensors.h"
 
 namespace rankfold {
 namespace {
 
-using fused::cuda::Operands;
+Accelerator& TheGpu() {
+  static Accelerator* const gpu = OpenAccelerator().release();
+  return *gpu;
+}
 
-std::function<void()> SelectGpu(Operands operands) {
-  const auto gpu =
-      std::make_shared<std::unique_ptr<Accelerator>>(OpenCuda(operands));
-  test_device = (*gpu)->device();
-  return [gpu] {
-    gpu->reset();
-    test_device = at::kCPU;
-  };
+Backend OnGpu(const char* name, bool bf16) {
+  return {
+      name,
+      [] {
+        test_device = TheGpu().device();
+        return [] { test_device = at::kCPU; };
+      },
+      bf16 ? kBf16Looseness : kTf32Looseness,
+      /*repeats=*/false,
+      bf16 ? kBf16Rounding : kTf32Rounding,
+      [bf16]() -> const Kernels& {
+        return TheGpu().FusedKernels({bf16, /*seeded_dropout=*/true,
+                                      bf16 ? SavedAs::kBf16 : SavedAs::kFp32});
+      },
+      /*width_unit=*/8};
 }
 
 }  // namespace
@@ -28,10 +38,7 @@ std::vector<Backend> Backends() {
   if (std::getenv("RANKFOLD_TEST_ON_CPU") != nullptr) {
     return {{"cpu", [] { return [] {}; }}};
   }
-  return {{"tf32", [] { return SelectGpu(Operands::kTf32); }, kTf32Looseness,
-           /*repeats=*/false, kTf32Rounding},
-          {"bf16", [] { return SelectGpu(Operands::kBf16); }, kBf16Looseness,
-           /*repeats=*/false, kBf16Rounding}};
+  return {OnGpu("fp32", false), OnGpu("bf16", true)};
 }
 
 }  // namespace rankfold

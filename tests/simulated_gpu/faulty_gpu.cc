@@ -81,7 +81,7 @@ std::unique_ptr<Accelerator> OpenAccelerator() {
     throw std::runtime_error("CUDA cannot start: the card fell off the bus");
   }
   static const WrongPasses wrong;
-  if (HasFault("kernel")) fused::SetPasses(c10::kCPU, &wrong);
+  if (HasFault("kernel")) fused::SetPasses(wrong);
   return std::make_unique<FaultyGpu>();
 }
 

@@ -18,6 +18,9 @@ class SimulatedGpu : public Accelerator {
   explicit SimulatedGpu(bool lazy = false) : lazy_(lazy) {}
 
   at::Device device() const override { return at::kCPU; }
+  const Kernels& FusedKernels(const GpuOptions& options) override {
+    return rankfold::FusedKernels();
+  }
   at::Tensor NewPinned(const at::Tensor& like) override {
     return like.new_empty(like.sizes());
   }

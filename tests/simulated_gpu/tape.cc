@@ -58,6 +58,11 @@ bool ReadsBack(const c10::OperatorHandle& op, const c10::Stack& stack) {
          op.schema().name().find("linalg_qr") != std::string::npos;
 }
 
+bool LaunchesNothing(const c10::OperatorHandle& op) {
+  return op.hasTag(at::Tag::inplace_view) ||
+         op.schema().name().find("empty") != std::string::npos;
+}
+
 void Fallback(const c10::OperatorHandle& op, c10::Stack* stack) {
   const c10::impl::ExcludeDispatchKeyGuard inside(kKey);
   recording->Record(op, *stack);
@@ -112,6 +117,7 @@ void Tape::Record(const c10::OperatorHandle& op, c10::Stack& stack) {
     throw CaptureFailed(schema.name() + " reads back from the device");
   }
   Call call{op};
+  bool writes = false;
   std::string line = schema.name();
   const size_t first = stack.size() - schema.arguments().size();
   for (size_t i = first; i < stack.size(); ++i) {
@@ -123,6 +129,7 @@ void Tape::Record(const c10::OperatorHandle& op, c10::Stack& stack) {
                                alias->containedTypes()[0].isWrite()))) {
       continue;
     }
+    writes = true;
     for (const Tensor& tensor : TensorsIn({stack[i]})) {
       if (Allocated(tensor)) continue;
       overwritten_.emplace_back(Frozen(tensor), tensor.clone());
@@ -134,11 +141,13 @@ void Tape::Record(const c10::OperatorHandle& op, c10::Stack& stack) {
     call.results.push_back(Frozen(result));
     const bool is_new = std::ranges::none_of(
         inputs, [&](const Tensor& input) { return input.is_alias_of(result); });
+    writes = writes || is_new;
     if (is_new &&
         allocated_.insert(result.storage().unsafeGetStorageImpl()).second) {
       allocated_bytes_ += static_cast<int64_t>(result.storage().nbytes());
     }
   }
+  if (writes && !LaunchesNothing(op)) launches_.push_back(schema.name());
   lines_.push_back(std::move(line));
   calls_.push_back(std::move(call));
 }
@@ -146,11 +155,7 @@ void Tape::Record(const c10::OperatorHandle& op, c10::Stack& stack) {
 void Tape::Replay() {
   const at::AutoDispatchBelowADInplaceOrView plain;
   for (const Call& call : calls_) {
-    // These launch nothing.
-    if (call.op.hasTag(at::Tag::inplace_view) ||
-        call.op.schema().name().find("empty") != std::string::npos) {
-      continue;
-    }
+    if (LaunchesNothing(call.op)) continue;
     c10::Stack stack = call.arguments;
     call.op.callBoxed(stack);
     const std::vector<Tensor> results = TensorsIn(stack);

@@ -29,6 +29,9 @@ class Tape : public Graph {
   // replayed only if these are the same every time.
   const std::vector<std::string>& lines() const { return lines_; }
 
+  // The names of the operators that a GPU would launch something for.
+  const std::vector<std::string>& launches() const { return launches_; }
+
   int64_t allocated_bytes() const { return allocated_bytes_; }
 
   // For the dispatcher.
@@ -45,7 +48,7 @@ class Tape : public Graph {
   std::string Describe(const c10::IValue& argument) const;
 
   std::vector<Call> calls_;
-  std::vector<std::string> lines_;
+  std::vector<std::string> lines_, launches_;
   std::unordered_set<const c10::StorageImpl*> allocated_;
   int64_t allocated_bytes_ = 0;
   // Each tensor that was written to, and what it held before.

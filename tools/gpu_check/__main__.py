@@ -16,8 +16,9 @@ from tools.server import ROOT
 
 # With room to stop the last part within 8 minutes.
 SECONDS = 450
-# Against dense PyTorch, at the largest batch.
-SPEED_TARGET = 4
+# Against dense PyTorch: the least speed at each batch size, and the most memory.
+SPEED_TARGETS = {32: 2, 128: 4}
+MEMORY_TARGET = 0.1
 PARTS = ("kernels", "jobs", "timings")
 
 
@@ -44,10 +45,12 @@ def time_jobs(folder: Path, gpu: bool, report: Report) -> None:
         environment = simulated_environment(programs)
     timings = Timings(work, programs, command, environment, gpu, report)
     timings.run()
-    if gpu:
-        speed = timings.speed_against_dense() or 0
-        fault = "" if speed >= SPEED_TARGET else f"it is {speed:.2f}x"
-        report.check(f"{SPEED_TARGET}x the speed of dense PyTorch at the largest batch", fault)
+    for batch, target in SPEED_TARGETS.items() if gpu else ():
+        name = f"at batch {batch}, {target}x dense PyTorch's speed in {MEMORY_TARGET}x its memory"
+        with report.part(name):
+            speed, memory = timings.against_dense(batch)
+            met = speed >= target and memory <= MEMORY_TARGET
+            report.check(name, "" if met else f"it is {speed:.2f}x in {memory:.3f}x")
 
 
 def main() -> int | str:

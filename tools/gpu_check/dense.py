@@ -1,6 +1,7 @@
 """Dense PyTorch at its best on a GPU: BF16, fused attention and AdamW, and a CUDA Graph.
 
-python -m tools.gpu_check.dense cuda|cpu < PLAN prints the figures of that plan's dense twin.
+python -m tools.gpu_check.dense cuda|cpu [--compile] < PLAN prints the figures of that plan's dense
+twin. `--compile` adds torch.compile, which takes half a minute.
 """
 
 import json
@@ -15,11 +16,13 @@ import torch.nn.functional as F
 from tools.bench.baselines import Encoder
 
 
-def measure(plan: dict[str, Any], device: str) -> tuple[float, int]:
+def measure(plan: dict[str, Any], device: str, compiled: bool) -> tuple[float, int]:
     """The seconds of a step, and on a GPU the allocator's peak."""
     gpu = device == "cuda"
     batch, tokens = plan["spec"]["training"]["batch_size"], plan["spec"]["data"]["max_length"]
     model = Encoder(plan, tensorised=False).to(device)
+    if compiled:
+        model.compile_blocks()
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True, capturable=gpu)
     ids = torch.randint(plan["data"]["vocabulary_size"], (batch, tokens), device=device)
     labels = torch.randint(len(plan["data"]["labels"]), (batch,), device=device)
@@ -56,4 +59,4 @@ def measure(plan: dict[str, Any], device: str) -> tuple[float, int]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(json.load(sys.stdin), sys.argv[1])))
+    print(json.dumps(measure(json.load(sys.stdin), sys.argv[1], "--compile" in sys.argv)))

@@ -64,6 +64,7 @@ class Timings:
             self._time(f"llama-60m, {precision}", workloads.llama(precision))
         for precision in ("collage_light", "collage_plus"):
             self._compare(f"llama-60m, {precision}", "llama-60m, bf16_mixed")
+        self._time("llama-60m, comera", workloads.llama("bf16_mixed", comera=True))
         model = self._folder / "roberta-model"
         self._time("RoBERTa's shapes, dense", workloads.roberta(), model)
         self._time("RoBERTa's shapes, low_rank_lr", workloads.forward_only(model))
@@ -150,12 +151,11 @@ class Timings:
         speed = other.seconds / own.seconds
         print(f"ratio   {name}, against {baseline}: {speed:.2f}x the speed{memory}", flush=True)
 
-    def speed_against_dense(self) -> float | None:
-        """At the largest batch."""
-        batch = self._workloads.batches[-1]
-        own = self._measured.get(f"encoder-6, batch {batch}, bf16_mixed")
-        dense = self._measured.get(f"dense PyTorch, batch {batch}")
-        return dense.seconds / own.seconds if own and dense else None
+    def against_dense(self, batch: int) -> tuple[float, float]:
+        """The ratios of speed and of memory."""
+        own = self._measured[f"encoder-6, batch {batch}, bf16_mixed"]
+        dense = self._measured[f"dense PyTorch, batch {batch}"]
+        return dense.seconds / own.seconds, own.peak_bytes / dense.peak_bytes
 
     def _profile(self, spec: Spec) -> None:
         name = f"profile of encoder-6, batch {spec['training']['batch_size']}"

@@ -73,9 +73,12 @@ class Workloads:
         }
         return merged(spec, keys)
 
-    def _length(self) -> Spec:
-        steps = 100 if self._full_size else 6
+    def _length(self, steps: int = 100) -> Spec:
+        steps = steps if self._full_size else 6
         return {"max_steps": steps, "eval_every_steps": steps}
+
+    def _unpruned(self) -> Spec:
+        return merged(UNPRUNED, {"comera": {"max_rank": 30 if self._full_size else 4}})
 
     def encoder(self, batch: int, precision: str, graphs: bool = True) -> Spec:
         return self._text(
@@ -83,15 +86,18 @@ class Workloads:
             "bert",
             {"preset": "encoder-6"},
             batch,
-            method=UNPRUNED if self._full_size else merged(UNPRUNED, {"comera": {"max_rank": 4}}),
+            method=self._unpruned(),
             precision=precision,
+            # In 100, the host would wait after every step to look for pruned ranks.
+            training=self._length(500),
             resources={"cuda_graphs": graphs},
         )
 
-    def llama(self, precision: str) -> Spec:
+    def llama(self, precision: str, comera: bool = False) -> Spec:
         model = {"preset": "llama-60m"}
         batch = self.batches[1]
-        return self._text("causal_lm", "llama", model, batch, method="dense", precision=precision)
+        method = self._unpruned() if comera else "dense"
+        return self._text("causal_lm", "llama", model, batch, method=method, precision=precision)
 
     def roberta(self) -> Spec:
         model = {"preset": "encoder-6", "blocks": 12}

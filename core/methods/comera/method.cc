@@ -29,12 +29,9 @@ using at::Tensor;
 
 constexpr double kLossMemory = 0.95;
 
-// The weights of the loss and of the size in the late stage's two branches.
-struct Branch {
-  double loss, size;
-};
-constexpr Branch kLossBranch = {1.1, 0.01};
-constexpr Branch kSizeBranch = {0.1, 1.01};
+// The late stage's two branches.
+constexpr fused::Branch kLossBranch = {1.1, 0.01};
+constexpr fused::Branch kSizeBranch = {0.1, 1.01};
 
 // Between these shares of the late stage, the paper's rule gets a ceiling on
 // the size that falls to the target. What follows is left for fine-tuning.
@@ -145,7 +142,7 @@ UpdateTerms Comera::Terms(const Tensor& loss) {
   return terms;
 }
 
-UpdateTerms Comera::PaperTerms(const Tensor& loss) {
+Comera::PaperWeights Comera::WeighByOperators(const Tensor& loss) {
   loss_sum_.lerp_(loss, 1 - kLossMemory);
   loss_weight_.mul_(kLossMemory).add_(1 - kLossMemory);
 
@@ -163,18 +160,34 @@ UpdateTerms Comera::PaperTerms(const Tensor& loss) {
   const double penalty = spec_.size_penalty();
   const Tensor size_weight =
       early * penalty + on_loss * kLossBranch.size + on_size * kSizeBranch.size;
-  const Tensor l2 = (early + late) * (2 * penalty / initial_squares_);
-  UpdateTerms terms;
-  terms.loss_weight =
-      (1 - late) + on_loss * kLossBranch.loss + on_size * kSizeBranch.loss;
+  return {(1 - late) + on_loss * kLossBranch.loss + on_size * kSizeBranch.loss,
+          (early + late) * (2 * penalty / initial_squares_),
+          (control_.Pull() * (size_weight / initial_size_)).flatten()};
+}
+
+Comera::PaperWeights Comera::WeighByKernel(const Tensor& loss) {
+  PaperWeights weights{loss.new_empty({}), loss.new_empty({}),
+                       loss.new_empty({trains_.live().numel()})};
+  const auto at = [](const Tensor& tensor) { return tensor.data_ptr<float>(); };
+  control_.Penalise({at(loss), at(target_loss_), is_early_.data_ptr<bool>(),
+                     target_size_.data_ptr<double>(), at(loss_sum_),
+                     at(loss_weight_), kLossMemory, spec_.size_penalty(),
+                     initial_size_, initial_squares_, kLossBranch, kSizeBranch,
+                     at(weights.loss), at(weights.l2), at(weights.pull)});
+  return weights;
+}
+
+UpdateTerms Comera::PaperTerms(const Tensor& loss) {
+  const auto [loss_weight, l2, pull] =
+      control_.HasKernels() ? WeighByKernel(loss) : WeighByOperators(loss);
+  UpdateTerms terms{.loss_weight = loss_weight};
   terms.groups[Role::kCore] = {.penalties = {l2}};
   terms.groups[Role::kEmbeddingCore] = {
       .rate_scale = spec_.embedding_rate_scale(), .penalties = {l2}};
   terms.groups[Role::kGate] = {
       .rate_scale =
           spec_.gate_learning_rate() / plan_.spec().optimizer().learning_rate(),
-      .penalties = {
-          .pull = (control_.Pull() * (size_weight / initial_size_)).flatten()}};
+      .penalties = {.pull = pull}};
   return terms;
 }
 

@@ -50,7 +50,15 @@ class Comera : public Method {
   NamedTensors Export() const override;
 
  private:
+  // Of the loss, of the cores' squares, and for each gate of the size.
+  struct PaperWeights {
+    at::Tensor loss, l2, pull;
+  };
+
   int64_t Size() const { return control_.Size().item<int64_t>(); }
+  // Both also update the loss's moving average.
+  PaperWeights WeighByOperators(const at::Tensor& loss);
+  PaperWeights WeighByKernel(const at::Tensor& loss);
   UpdateTerms PaperTerms(const at::Tensor& loss);
   bool Compact();
   // Falls from `start` to `target` over the late stage.

@@ -91,7 +91,42 @@ Tensor RankControl::Pull() const {
          Prunable(trains_.gates());
 }
 
+fused::GateMatrix RankControl::AsMatrix() const {
+  const Tensor& live = trains_.live();
+  const auto list = [](const Tensor& t) { return t.const_data_ptr<int64_t>(); };
+  return {trains_.gates().data_ptr<float>(),
+          live.data_ptr<bool>(),
+          static_cast<int>(live.size(0)),
+          static_cast<int>(live.size(1)),
+          list(modes_before_),
+          list(modes_after_),
+          list(previous_),
+          list(next_),
+          list(layer_),
+          list(least_),
+          min_rank_,
+          static_cast<float>(kGateThreshold)};
+}
+
+Tensor RankControl::KernelScratch() const {
+  return least_.new_empty({3, least_.size(0) + 1}, at::kDouble);
+}
+
+bool RankControl::HasKernels() const {
+  return trains_.kernels().optimizer_kernels() != nullptr;
+}
+
+void RankControl::Penalise(const fused::GatePenalties& penalties) const {
+  trains_.kernels().optimizer_kernels()->Penalise(AsMatrix(), penalties,
+                                                  KernelScratch());
+}
+
 void RankControl::Prune(const Tensor& floor) {
+  if (HasKernels()) {
+    trains_.kernels().optimizer_kernels()->Prune(AsMatrix(), floor,
+                                                 KernelScratch());
+    return;
+  }
   const Tensor dying =
       Prunable(trains_.gates()) & (trains_.gates() <= kGateThreshold);
   const Tensor counts = Counts();

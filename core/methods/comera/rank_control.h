@@ -30,6 +30,11 @@ class RankControl {
   // and for the largest of each bond, which keep its least rank.
   at::Tensor Pull() const;
 
+  // Whether there is a kernel for Penalise. Prune then has one too.
+  bool HasKernels() const;
+  // The weights of the paper's rule, in one launch.
+  void Penalise(const fused::GatePenalties& penalties) const;
+
   // Kills the gates that have reached the threshold, but stops once the size is
   // down to `floor`. Reads nothing back.
   void Prune(const at::Tensor& floor);
@@ -46,6 +51,8 @@ class RankControl {
                        const at::Tensor& scores = {});
 
  private:
+  fused::GateMatrix AsMatrix() const;
+  at::Tensor KernelScratch() const;
   at::Tensor Counts() const;
   at::Tensor Sums() const;
   // Both take one number for each bond.
