@@ -25,7 +25,7 @@ constexpr double kMomentum = 0.95;
 // AdamW's tensors suits these too.
 constexpr double kMatrixGain = 4;
 // For each core of a layer: the more there are, the less their steps add up.
-constexpr double kGainPerCore = 8;
+constexpr double kGainPerCore = 4;
 
 Tensor FrobeniusNorms(const Tensor& matrices) {
   return matrices.square().sum({1, 2}, /*keepdim=*/true).sqrt_().add_(1e-20);

@@ -87,6 +87,16 @@ void ForMaskedTokens(const v1::JobSpec& resolved, const v1::DataSummary& data,
   SET_DEFAULT(*spec.mutable_model(), dropout, 0);
   SetBatch(resolved, data.train_rows() / 1024, 16,
            resolved.training().batch_size(), *spec.mutable_training());
+  if (!UsesMuon(resolved)) return;
+  if (resolved.precision() == v1::PRECISION_FP32) {
+    SET_DEFAULT(*spec.mutable_optimizer(), weight_decay, 0.1);
+  }
+  // All heads share attention's ranks, and each must find its own neighbours.
+  constexpr int kRank = 48;
+  const v1::MethodSpec& method = resolved.method();
+  if (method.has_comera() && !method.comera().has_target_bytes()) {
+    SET_DEFAULT(*spec.mutable_method()->mutable_comera(), max_rank, kRank);
+  }
 }
 
 // In a second pass, the model would learn its rare ids by heart. So it makes

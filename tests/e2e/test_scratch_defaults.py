@@ -109,3 +109,17 @@ def test_many_short_texts_come_in_larger_batches(shared, tmp_path, rows, batch):
     data = {"train": "rows.csv", "eval": "rows.csv"}
     spec = write_spec(tmp_path, task="text_classification", data=data)
     assert shared.json("plan", spec)["spec"]["training"]["batch_size"] == batch
+
+
+def test_a_masked_model_starts_at_higher_ranks_unless_the_spec_sets_them(shared, tmp_path):
+    spec = write_texts(tmp_path, "masked_lm", python=200)
+
+    def planned(*settings):
+        plan = shared.json("plan", spec, *sets(*settings))
+        rank = max((rank for layer in plan["layers"] for rank in layer["ranks"]), default=None)
+        return rank, plan["spec"]["optimizer"]["weight_decay"]
+
+    assert planned() == (48, 0.1)
+    assert planned("method=dense") == (None, 0.1)
+    assert planned("method.comera.max_rank=20", "optimizer.weight_decay=0") == (20, 0)
+    assert planned("optimizer.kind=adamw") == (24, 0)

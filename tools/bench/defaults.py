@@ -53,7 +53,7 @@ DATA_SETS = {
     ),
     "shakespeare": DataSet(
         *("causal_lm", "nats_per_byte", "tinyshakespeare/input.txt"),
-        settings=("training.max_steps=1000", "method.comera.target_ratio=0.45"),
+        settings=("training.max_steps=1000",),
         targets={"comera": 1.70, "dense": 1.55},
         entries=WITH_DENSE,
     ),
