@@ -5,7 +5,8 @@
 namespace rankfold {
 
 at::Tensor AddResidual(const at::Tensor& y, const at::Tensor& residual) {
-  return y.dtype() == residual.dtype() ? y.add_(residual) : y + residual;
+  const at::Tensor stream = Widened(residual);
+  return y.dtype() == stream.dtype() ? y.add_(stream) : y + stream;
 }
 
 at::Tensor Kernels::RotarySublayer(const at::Tensor& x,

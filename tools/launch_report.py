@@ -58,7 +58,7 @@ def read_machine_code(library: Path, tools: Path, architecture: str) -> dict[str
     """`tools` is the folder of cuobjdump. Of kernels with one name, it keeps the largest."""
 
     def dump(option: str) -> str:
-        command = [tools / "cuobjdump", option, f"--gpu-architecture={architecture}", library]
+        command = [f"{tools}/cuobjdump", option, f"-arch={architecture}", str(library)]
         text = subprocess.check_output(command, env={"PATH": str(tools)})
         return subprocess.check_output(["c++filt"], input=text).decode()
 

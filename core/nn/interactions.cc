@@ -58,7 +58,7 @@ class InteractionModel : public Model {
     Tensor& lead = vectors[0];
     if (bottom_.empty()) {
       // Products alone could not tell what a single category does.
-      lead = vectors[1];
+      lead = Widened(vectors[1]);
       for (size_t i = 2; i < vectors.size(); ++i) lead = lead + vectors[i];
     } else {
       lead = batch[field::kNumbers].view({ids.size(1), -1});

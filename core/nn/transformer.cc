@@ -98,7 +98,9 @@ Tensor MeansOf(const Tensor& x, const Tensor& offsets) {
   const Tensor tokens = at::arange(x.size(0), offsets.options());
   const Tensor begins = offsets.slice(0, 0, -1).unsqueeze(1);
   const Tensor ends = offsets.slice(0, 1).unsqueeze(1);
-  const Tensor members = ((tokens >= begins) & (tokens < ends)).to(x.dtype());
+  const Tensor members =
+      ((tokens >= begins) & (tokens < ends))
+          .to(at::promote_types(x.scalar_type(), at::kFloat));
   return members.div_((ends - begins).clamp_min(1)).mm(x);
 }
 

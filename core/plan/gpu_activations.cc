@@ -11,6 +11,10 @@
 namespace rankfold {
 namespace {
 
+// In widths: a norm's input, dropout's mask, and a margin that an H100's peaks
+// called for.
+constexpr double kAroundNorm = 1.75;
+
 // Entries until the backward pass, and for a moment.
 struct Held {
   double kept = 0;
@@ -132,7 +136,8 @@ class GpuPass {
              ? 4.0 * static_cast<double>(width_) + 4.0 * body_.heads * length
              : 4 * operand_ * static_cast<double>(width_) +
                    (block.reach > 0 ? length : 0));
-    return {Wide(Inputs(3) + (first_only ? 0 : operand_ + 1.25)) + padded +
+    return {Wide(Inputs(3) + (first_only ? 0 : operand_ + kAroundNorm)) +
+                padded +
                 Each(operand_ * Sum({ranks.query, ranks.key, ranks.value,
                                      ranks.attention_output})),
             Wide(3 + 3 * operand_) + padded};
@@ -142,7 +147,7 @@ class GpuPass {
                           const BlockRanks& ranks) const {
     const double hidden =
         Each(operand_ * static_cast<double>(block.up.columns));
-    return {Wide(Inputs(block.gate ? 2 : 1) + 1.25) +
+    return {Wide(Inputs(block.gate ? 2 : 1) + kAroundNorm) +
                 (block.gate ? 4 : 2) * hidden +
                 Each(operand_ * Sum({ranks.gate, ranks.up, ranks.down})),
             Wide(3) + (block.gate ? 3 : 2) * hidden};

@@ -29,13 +29,9 @@ std::vector<float*> ZeroGradients(std::span<Input> inputs) {
   return addresses;
 }
 
-// FP32, and aligned to 16 bytes, which a view of a flat buffer may not be. Nor
-// is its gradient then, as that has the same place in its own buffer.
-Tensor Aligned(const Tensor& parameter) {
-  const Tensor wide = Widened(parameter);
-  return reinterpret_cast<uintptr_t>(wide.const_data_ptr()) % 16 == 0
-             ? wide
-             : wide.clone();
+// A gradient buffer is aligned if its parameter is, as the two have one layout.
+Tensor AlignedFp32(const Tensor& parameter) {
+  return Aligned(Widened(parameter));
 }
 
 class LookUpOperation : public Operation {
@@ -139,17 +135,17 @@ class EmbeddingNormOperation : public Operation {
 Tensor LookUp(const Context& context, const Tensor& left, const Tensor& right,
               const Tensor& ids, int64_t rows) {
   return Run(std::make_shared<LookUpOperation>(context, ids, rows),
-             {Aligned(left), Aligned(right)})[0];
+             {AlignedFp32(left), AlignedFp32(right)})[0];
 }
 
 Tensor NormaliseEmbeddings(const Context& context, const Tensor& words,
                            const TableRows& positions, const TableRows& types,
                            const Norm& norm, const Dropout& dropout) {
-  return Run(
-      std::make_shared<EmbeddingNormOperation>(
-          context, positions.ids, types.ids, norm.epsilon, dropout),
-      {words.to(context.type()), Aligned(positions.table), Aligned(types.table),
-       Aligned(norm.weight), Aligned(norm.bias)})[0];
+  return Run(std::make_shared<EmbeddingNormOperation>(
+                 context, positions.ids, types.ids, norm.epsilon, dropout),
+             {words.to(context.type()), AlignedFp32(positions.table),
+              AlignedFp32(types.table), AlignedFp32(norm.weight),
+              AlignedFp32(norm.bias)})[0];
 }
 
 }  // namespace rankfold::fused::gpu

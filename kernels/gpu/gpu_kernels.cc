@@ -1,5 +1,7 @@
 #include "kernels/gpu/gpu_kernels.h"
 
+#include <ATen/TensorOperators.h>
+
 #include <utility>
 #include <vector>
 
@@ -38,7 +40,7 @@ class Gpu : public Library, private OptimizerKernels {
                    int64_t rows) const override {
     if (right.size(0) > 1) return gpu::LookUp(context_, left, right, ids, rows);
     // All tokens would queue up to add to the one right half.
-    return left.index_select(0, ids)
+    return left.index_select(0, ids.masked_fill(ids >= rows, -1))
         .matmul(right.squeeze(0))
         .flatten(1)
         .to(context_.type());
@@ -118,8 +120,9 @@ class Gpu : public Library, private OptimizerKernels {
                    const Tensor& norm) const override {
     std::vector<cuda::Clipping::Buffer> buffers;
     for (const Tensor& gradient : gradients) {
-      const cuda::Activations flat = gpu::ActivationsOf(gradient.view({1, -1}));
-      buffers.push_back({gpu::Input{gradient}.Numbers(), flat.columns});
+      TORCH_CHECK(gradient.is_contiguous() && gradient.storage_offset() == 0,
+                  "a gradient must be a whole buffer");
+      buffers.push_back({gpu::Input{gradient}.Numbers(), gradient.numel()});
     }
     const Tensor numbers = norm.new_zeros({3});
     auto* first = numbers.data_ptr<float>();

@@ -20,6 +20,10 @@ using torch::autograd::AutogradContext;
 // The entries of a token that share an FP8 scale, where the width allows.
 constexpr int64_t kScaledEntries = 64;
 
+bool IsAligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % 16 == 0;
+}
+
 struct Holder : torch::CustomClassHolder {
   std::shared_ptr<Operation> operation;
 };
@@ -44,7 +48,7 @@ class Node : public torch::autograd::Function<Node> {
     const auto operation = std::move(HolderOf(*context).operation);
     TORCH_CHECK(operation != nullptr, "a backward pass cannot run twice");
     const Autocast off(incoming[0].device(), false);
-    for (Tensor& gradient : incoming) gradient = gradient.contiguous();
+    for (Tensor& gradient : incoming) gradient = Aligned(gradient.contiguous());
     operation->Backward(incoming);
     Tensors gradients;
     for (const Input& input : operation->inputs_) {
@@ -123,9 +127,12 @@ Tensors Run(const std::shared_ptr<Operation>& operation,
   return Node::apply(at::TensorList(followed), holder);
 }
 
+Tensor Aligned(const Tensor& tensor) {
+  return IsAligned(tensor) ? tensor : tensor.clone();
+}
+
 cuda::Activations ActivationsOf(const Tensor& matrix) {
-  TORCH_CHECK(matrix.is_contiguous() && matrix.dim() == 2 &&
-                  reinterpret_cast<uintptr_t>(matrix.data_ptr()) % 16 == 0,
+  TORCH_CHECK(matrix.is_contiguous() && matrix.dim() == 2 && IsAligned(matrix),
               "a CUDA kernel needs a contiguous and aligned matrix");
   // With room for the tiles that overhang its end.
   TORCH_CHECK_WITH(OutOfMemoryError, matrix.numel() < int64_t{15} << 27,

@@ -74,6 +74,10 @@ class Operation {
 
 Tensors Run(const std::shared_ptr<Operation>& operation, const Tensors& inputs);
 
+// Itself, or a copy if it is a view that does not start at a multiple of 16
+// bytes.
+at::Tensor Aligned(const at::Tensor& tensor);
+
 // Of a contiguous matrix.
 cuda::Activations ActivationsOf(const at::Tensor& matrix);
 

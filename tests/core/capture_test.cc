@@ -4,6 +4,7 @@
 #include <torch/optim/adamw.h>
 
 #include "core/train/engine.h"
+#include "core/train/kernel_choice.h"
 #include "core/train/self_check.h"
 #include "core/train/training_loop.h"
 #include "gmock/gmock.h"
@@ -196,6 +197,20 @@ TEST(CaptureTest, TheFastestPathThatFitsIsChosen) {
     EXPECT_FALSE(tight.timings(0).has_step_seconds());
     EXPECT_EQ(tight.timings(2).has_step_seconds(), bytes > 1);
   }
+}
+
+TEST(CaptureTest, AFormatOfActivationsAsksForTheFusedPath) {
+  const std::string format =
+      "training { activations: ACTIVATIONS_FP8 } resources { device: "
+      "DEVICE_CUDA } ";
+  const v1::Plan plan = SmallPlan(format);
+  SimulatedGpu gpu;
+  gpu.set_kernel_seconds(1);
+  EXPECT_EQ(CheckGpu(TaskRecipe(plan), SmallCorpus(8, 0, plan), {gpu}).path(),
+            v1::GpuCheck::PATH_FUSED);
+  EXPECT_EQ(GpuOptionsOf(plan.spec()).saved, SavedAs::kFp8);
+  EXPECT_THAT(PlanOf(format + "method { dense {} }").status().message(),
+              testing::HasSubstr("on a GPU without"));
 }
 
 TEST(CaptureTest, EverySaverIsReplayedExceptWhereItDecomposesAGradient) {

@@ -37,6 +37,11 @@ TEST(CheckedKernelsTest, AnErrorOfTwoPercentIsBeyondTf32sRounding) {
   }
 }
 
+TEST(ResidualTest, ItsSumIsNeverBf16) {
+  const Tensor one = at::full({1}, 1, at::kBFloat16);
+  EXPECT_EQ(AddResidual(one / 1024, one).item<double>(), 1 + 1.0 / 1024);
+}
+
 TEST(DropoutTest, KeepsTheStatedShareAndDiffersBySiteAndToken) {
   const Tensor ones = at::full({400, 500}, 1.0F);
   // Neighbouring seeds are the hardest case for a hash.

@@ -88,11 +88,11 @@ TEST(GpuStepTest, GradientsReachTheBuffersInEveryFormat) {
 
 // The blocks are LibTorch's on both sides, so only the update differs.
 TEST(GpuStepTest, ThePapersRuleTakesTheSameCourse) {
-  const v1::Plan plan =
-      PlanWith(kEncoder,
-               "method { comera { max_rank: 8 order: 2 gate_learning_rate: 0.07 "
-               "target_ratio: 0.5 } } optimizer { max_gradient_norm: 0.1 } "
-               "training { batch_size: 4 max_steps: 30 }");
+  const v1::Plan plan = PlanWith(
+      kEncoder,
+      "method { comera { max_rank: 8 order: 2 gate_learning_rate: 0.07 "
+      "target_ratio: 0.5 } } optimizer { max_gradient_norm: 0.1 } "
+      "training { batch_size: 4 max_steps: 30 }");
   const Corpus corpus = SmallCorpus(16, 0, plan);
   const auto gpu = HostKernels(/*bf16=*/false);
   const auto train = [&](const Kernels* optimizer) {

@@ -1,6 +1,7 @@
 // The kernels outside a block.
 
 #include <ATen/ops/full.h>
+#include <ATen/ops/stack.h>
 #include <torch/csrc/autograd/function.h>
 
 #include <array>
@@ -105,6 +106,21 @@ TEST_P(FusedKernelsTest, TtmLookup) {
                   });
     }
   }
+}
+
+// Stacked, as a click model has them. A single row's gradient is then a view.
+TEST_P(FusedKernelsTest, LookupsOfOneRowAndInAPlainTable) {
+  const Tensor id = Longs({5});
+  const Tensors inputs = {random_.Normal({7, 1, 3}), random_.Normal({1, 3, 6}),
+                          random_.Normal({4, 2, 3}), random_.Normal({2, 3, 3})};
+  ExpectMatch(inputs, [&](const Kernels& kernels, const Tensors& t) {
+    return at::stack({kernels.TtmLookup(t[0], t[1], id, 6),
+                      kernels.TtmLookup(t[2], t[3], id, 6)},
+                     1);
+  });
+  // A GPU would stop at an assertion.
+  if (!id.is_cpu()) return;
+  EXPECT_THROW(Fused().TtmLookup(inputs[0], inputs[1], id, 5), c10::Error);
 }
 
 TEST_P(FusedKernelsTest, MergeCores) {

@@ -113,6 +113,9 @@ class Timings:
             faults = [*check.get("kernel_mismatches", []), check.get("graph_mismatch", "")]
             if check["cuda_graphs"] != job["plan"]["spec"]["resources"]["cuda_graphs"]:
                 faults.append("the step was not captured")
+            fused = [one for one in check.get("timings", []) if one["path"] == "fused"]
+            if self._gpu and fused and fused[0]["peak_bytes"] > result["estimated_memory_bytes"]:
+                faults.append("the fused path takes more memory than the job's estimate")
             self._report.check(
                 f"{name}: {own}, on {check['path']}", "\n".join(filter(None, faults))
             )
