@@ -198,8 +198,9 @@ int64_t GpuLossEntries(const v1::Plan& plan, int64_t targets, int64_t inputs,
   // weight.
   const int64_t weights =
       (spec.precision() == v1::PRECISION_FP32 ? 2 : 3) * inputs * outputs;
-  if (!spec.resources().custom_kernels())
+  if (!spec.resources().custom_kernels()) {
     return weights + 3 * targets * outputs;
+  }
   return weights +
          outputs * std::min(targets,
                             std::max<int64_t>(256, kMostGpuLogits / outputs));

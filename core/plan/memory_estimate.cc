@@ -269,8 +269,9 @@ int64_t CpuActivationEntries(const v1::Plan& plan, const ModelGraph& graph,
 int64_t GpuEntries(const v1::Plan& plan, const ModelGraph& graph,
                    const MiddleRanks& ranks, int64_t rows) {
   std::vector<BlockRanks> all;
-  for (const TransformerBlock& block : graph.transformer()->blocks)
+  for (const TransformerBlock& block : graph.transformer()->blocks) {
     all.push_back(RanksOf(block, ranks));
+  }
   // The stored model is evaluated, whether or not the job trains.
   const int64_t forward =
       GpuActivationEntries(plan, graph, all, rows, /*trains=*/false);
@@ -317,8 +318,9 @@ int64_t TransformerEntries(const v1::Plan& plan, const ModelGraph& graph,
                                : 0;
   const auto rank = head.output ? ranks.find(head.output->name) : ranks.end();
   const int64_t inputs = rank == ranks.end() ? width : rank->second;
-  if (OnGpu(spec))
+  if (OnGpu(spec)) {
     return entries + GpuLossEntries(plan, tokens, inputs, outputs) + gathered;
+  }
   const int64_t gradient = 2 * outputs * inputs;
   if (!spec.resources().custom_kernels() || spec.has_distillation()) {
     return entries + 2 * outputs * chunk + gradient + gathered;

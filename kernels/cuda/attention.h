@@ -168,8 +168,9 @@ struct BatchRow {
   __device__ HeadSums<kRank> Turned(HeadSums<kRank> head, int token,
                                     float direction = 1) const {
 #pragma unroll
-    for (int r = 0; r < kRankTiles / 2; ++r)
+    for (int r = 0; r < kRankTiles / 2; ++r) {
       Turn(head.at[r], head.at[r + kRankTiles / 2], r, token, direction);
+    }
     return head;
   }
 

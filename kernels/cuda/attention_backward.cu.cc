@@ -29,8 +29,9 @@ __device__ void AddOverTokens(Stretch<T, kRank>& left, Stretch<T, kRank>& right,
                   left.view().template LoadTransposed<Side::kLeft>(token, row),
                   right.view().LoadTransposed(token, column));
     }
-    AddToSums(sums, {all_sums + operand * kRank * kRank, kRank, kRank}, row,
-              column);
+    AddToSums(sums,
+              Rows<float>{all_sums, 0, kRank}.Slice(operand * kRank, kRank),
+              row, column);
   }
 }
 
@@ -105,7 +106,7 @@ __global__ __launch_bounds__(
   memory.incoming.template Fetch<kAttentionThreads<T>>(
       row.template OfQueries<const T>(gradients.incoming.data), first, 0);
   FetchStates(row, head, first, memory.states);
-  const QueryState* states = memory.states + Warp() * kTile + RowOfHalf(0);
+  const QueryState* states = &memory.states[Warp() * kTile + RowOfHalf(0)];
   HeadSums<kRank> context{};
   HeadSums<kRank> of_terms{};
   HeadSums<kRank> of_softmax{};
@@ -130,8 +131,9 @@ __global__ __launch_bounds__(
       const QueryState of[2] = {states[0], states[8]};
       Sums softmax = Dots(queries, memory.keys, at);
       Sums terms = Dots(incoming, memory.values, at);
-      if (row.HidesAny(query, loaded + at))
+      if (row.HidesAny(query, loaded + at)) {
         row.Hide(softmax, query, loaded + at);
+      }
       for (int i = 0; i < 8; ++i) {
         softmax.at[i] = ptx::Exp2(softmax.at[i] - of[RowHalf(i)].largest);
       }
@@ -166,11 +168,11 @@ __global__ __launch_bounds__(
   if (query < again.queries) {
     float means[2];
     for (int half = 0; half < 2; ++half) {
-      means[half] =
-          term_sums[2 * half] * ptx::Reciprocal(softmax_sums[2 * half]);
+      const int entry = EntryAt(half, 0);
+      means[half] = term_sums[entry] * ptx::Reciprocal(softmax_sums[entry]);
       const float mean =
-          (kIsBf16<T> ? term_sums[2 * half] : LaneSum<4>(exact_sums[half])) *
-          states[8 * half].inverse_total;
+          (kIsBf16<T> ? term_sums[entry] : LaneSum<4>(exact_sums[half])) *
+          states[half == 0 ? 0 : 8].inverse_total;
       const int own = query + RowOfHalf(half);
       if (Lane() % 4 == 0 && own < again.queries) {
         again.State(head, own).gradient_mean = mean;
@@ -277,8 +279,9 @@ __global__ __launch_bounds__(
            at += kTile) {
         Sums weights = Dots<true>(keys, memory.queries, at);
         Sums terms = Dots<true>(values, memory.incoming, at);
-        if (row.HidesAny(loaded + at, key))
+        if (row.HidesAny(loaded + at, key)) {
           row.template Hide<true>(weights, loaded + at, key);
+        }
         QueryState of[4];
         for (int k = 0; k < 4; ++k) {
           of[k] = memory.states[at + ColumnOfQuarter(k)];

@@ -125,8 +125,9 @@ __global__ __launch_bounds__((ForwardMemory<T, kRank, kGroups>::kThreads),
               Packed<T, kRank>(stage.operands[group]), tile);
         }
         const Fragment<T> values = Round<T>(Activate<T>(hidden));
-        for (int r = 0; r < kRankTiles; ++r)
+        for (int r = 0; r < kRankTiles; ++r) {
           MultiplyAdd(outputs[m][r], values, down(tile, r));
+        }
       }
     }
   };
@@ -321,7 +322,7 @@ void Forward(const Queue& queue, const ThinFeedForward& layer, float* sums) {
     const int down = Tiles(layer.thin.rows, Memory::kTokens);
     // Each share adds to the whole result, so none is very small.
     const int shares =
-        Least(Tiles(layer.hidden, 4 * kTile),
+        Least(Tiles(layer.hidden, int64_t{4} * kTile),
               std::max(1, 4 * queue.multiprocessors / std::max(down, 1)));
     Launch<FeedForwardMiddle<T, kRank, kGroups>>(
         queue, {dim3(down, shares), Memory::kThreads, sizeof(Memory)},

@@ -69,8 +69,9 @@ __global__ void ApplyGates(const __grid_constant__ List<GatedCore> cores) {
       core.gated[i] = values[k] * gate;
     }
   }
-  if (core.gate_gradient != nullptr)
+  if (core.gate_gradient != nullptr) {
     atomicAdd(core.gate_gradient + column, sum);
+  }
 }
 
 constexpr int SplitsOf(const SmallProduct& product, bool add) {
@@ -113,7 +114,7 @@ __global__ void SmallProducts(
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     if (row + RowOf(i) >= p.rows || column + ColumnOf(i) >= p.columns) continue;
-    float* to = p.c + (row + RowOf(i)) * p.columns + column + ColumnOf(i);
+    float* to = &p.c[(row + RowOf(i)) * p.columns + column + ColumnOf(i)];
     if (add) {
       atomicAdd(to, sums.at[i]);
     } else {

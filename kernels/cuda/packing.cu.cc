@@ -213,8 +213,9 @@ __device__ void UnpackNorm(const SublayerWeights& weights) {
       const Sums values = FactorTile<kRank>(operand.factor, [&](int i, int j) {
         return Entry{SourceRow<kRank>(operand, row + i), column + j};
       });
-      for (int i = 0; i < 8; ++i)
+      for (int i = 0; i < 8; ++i) {
         totals[RowHalf(i)] += sums.at[i] * values.at[i];
+      }
     }
   }
   for (int half = 0; half < 2; ++half) {
@@ -271,7 +272,8 @@ PackingWork WorkOf(Format format, const SublayerWeights& weights,
                   int64_t{operand.rows} * format.rank *
                       BytesEach(format.bf16 && !backward);
   }
-  const int blocks = Tiles(int64_t{most} * format.rank, kTile * kTile * kWarps);
+  const int blocks =
+      Tiles(int64_t{most} * format.rank, int64_t{kTile} * kTile * kWarps);
   return {{dim3(blocks, weights.count + 1), kThreads}, cost};
 }
 

@@ -63,8 +63,9 @@ template <typename T>
 __device__ Fragment<T> Swapped(const Fragment<T>& x) {
   Fragment<T> swapped;
   for (int part = 0; part < Fragment<T>::kParts; ++part) {
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < 4; ++i) {
       swapped.at[part][i] = x.at[part][i / 2 + i % 2 * 2];
+    }
   }
   return swapped;
 }

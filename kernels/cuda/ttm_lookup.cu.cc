@@ -38,8 +38,9 @@ struct Operand {
       } else {
         const int count = inside ? this->depth() - k : 0;
         for (int q = 0; q < 4; ++q) {
-          if (q < count)
+          if (q < count) {
             four.at[q] = Read(first + q * (kTransposed ? matrix.columns : 1));
+          }
         }
       }
       for (int q = 0; q < 4; ++q) tile.at[EntryAt(half, q)] = four.at[q];

@@ -99,8 +99,9 @@ __global__ __launch_bounds__(
         const int count = Least(Memory::kColumns, padded - left);
         FetchAll<kThreads>(stage.factors, b + left * kRank, count * kRank);
         FetchAll<kThreads>(stage.weights, layer.norm + left, count);
-        FetchAll<kThreads>(
-            stage.kept, layer.kept + 2 * (BlockX() * padded + left), 2 * count);
+        FetchAll<kThreads>(stage.kept,
+                           layer.kept + int64_t{2} * (BlockX() * padded + left),
+                           2 * count);
       },
       [&](int panel, typename Memory::Stage& stage) {
 #pragma unroll
@@ -195,8 +196,9 @@ __global__ void RoundSums(WideLayer layer, Rows<const T> thin,
     const Sums tile = ReadSums({sums, thin.rows, thin.columns}, first, column);
     if (scaled) {
       const Sums values = ReadTile(thin, first, column);
-      for (int i = 0; i < 8; ++i)
+      for (int i = 0; i < 8; ++i) {
         along[RowHalf(i)] += tile.at[i] * values.at[i];
+      }
     }
     WriteTile(Scaled(tile, inverse[0], inverse[1]), gradient, first, column);
   }
@@ -369,7 +371,7 @@ __global__ __launch_bounds__((ColumnMemory<T, kRank, kGroups>::kThreads),
   }
   if constexpr (kLayerNorm) {
     AddColumnSums(weight_sums, gradients.norm_sums + column);
-    AddColumnSums(bias_sums, gradients.norm_sums + tiles * kTile + column);
+    AddColumnSums(bias_sums, &gradients.norm_sums[tiles * kTile + column]);
   }
 }
 
@@ -415,8 +417,9 @@ void RoundThinGradient(const Queue& queue, const WideLayer& layer,
                        Activations gradient) {
   const Cost cost{0, (4 + BytesEach(layer.format.bf16)) * Entries(thin)};
   WithType(layer.format.bf16, [&]<typename T>() {
-    Launch<RoundSums<T>>(queue, {dim3(Tiles(thin.rows, 2 * kTile)), 2 * kWarp},
-                         cost, layer, As<const T>(thin), sums, As<T>(gradient));
+    Launch<RoundSums<T>>(
+        queue, {dim3(Tiles(thin.rows, int64_t{2} * kTile)), 2 * kWarp}, cost,
+        layer, As<const T>(thin), sums, As<T>(gradient));
   });
 }
 

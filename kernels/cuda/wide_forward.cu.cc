@@ -65,7 +65,7 @@ struct alignas(16) RowSums {
 // The block's shared memory: those, 16 rows, and dropout's mask.
 template <typename T>
 struct RowsMemory {
-  static constexpr size_t Bytes(int tiles) {
+  static constexpr size_t Bytes(size_t tiles) {
     return sizeof(RowSums) + kTile * (tiles * kTile + kSkew) * sizeof(T) +
            tiles * kWarp;
   }
@@ -121,7 +121,7 @@ __global__ __launch_bounds__(
   const bool normalises = layer.norm != nullptr;
   const bool hashes = normalises && after_sums != nullptr;
   const RowsMemory<T> memory(tiles);
-  uint8_t* all_kept = layer.kept + BlockX() * tiles * kWarp;
+  uint8_t* all_kept = layer.kept + int64_t{BlockX()} * tiles * kWarp;
 #pragma unroll 1
   for (int j = Lane() * kInCopy<T>; j < tiles * kTile;
        j += kWarp * kInCopy<T>) {
@@ -130,8 +130,9 @@ __global__ __launch_bounds__(
                  left + j);
     }
   }
-  if (normalises && !hashes)
+  if (normalises && !hashes) {
     FetchAll<kThreads>(memory.kept, all_kept, tiles * kWarp);
+  }
   const auto b =
       Packed<T, kRank>(layer.operands)
           .From(layer.groups * Tiles(x.columns, kTile) + left / kTile);
@@ -166,8 +167,9 @@ __global__ __launch_bounds__(
     if (hashes) {
       uint32_t kept = 0;
       for (int i = 0; i < 8; ++i) {
-        if (!mask.Keeps(seeds[RowHalf(i)], tile * kTile + ColumnOf(i)))
+        if (!mask.Keeps(seeds[RowHalf(i)], tile * kTile + ColumnOf(i))) {
           continue;
+        }
         kept |= 1U << i;
         sum.at[i] += added.at[i] * mask.scale();
       }
@@ -202,11 +204,13 @@ __global__ __launch_bounds__(
   for (int half = 0; half < 2; ++half) {
     for (int k = 0; k < 2; ++k) {
       const float sum = LaneSum<4>(sums[half][k]);
-      if (Lane() % 4 == 0)
+      if (Lane() % 4 == 0) {
         memory.sums.of_warp[Warp()][RowOfHalf(half)][k] = sum;
+      }
     }
-    if (Warp() == 0 && Lane() % 4 == 0)
+    if (Warp() == 0 && Lane() % 4 == 0) {
       memory.sums.pivots[RowOfHalf(half)] = pivots[half];
+    }
   }
   // A thread keeps to eight columns, and so to their weights.
   const int across = width / 8;
@@ -215,11 +219,12 @@ __global__ __launch_bounds__(
   Eight bias{};
   if (normalises) {
     weight = ReadVector<8>(layer.norm + column);
-    bias = ReadVector<8>(layer.norm + tiles * kTile + column);
+    bias = ReadVector<8>(&layer.norm[tiles * kTile + column]);
   }
   __syncthreads();
-  if (normalises && Thread() < kTile)
+  if (normalises && Thread() < kTile) {
     FinishStatistics(layer, first, memory.sums);
+  }
   __syncthreads();
   const int stride = kThreads / across;
   if (Thread() / across >= stride) return;
@@ -229,9 +234,10 @@ __global__ __launch_bounds__(
     Eight values = ReadVector<8>(memory.rows.At(i, column));
     if (normalises) {
       const auto [mean, inverse] = memory.sums.statistics[i].at;
-      for (int k = 0; k < 8; ++k)
+      for (int k = 0; k < 8; ++k) {
         values.at[k] =
             (values.at[k] - mean) * inverse * weight.at[k] + bias.at[k];
+      }
     }
     WriteVector(values, output.At(first + i, left + column));
   }

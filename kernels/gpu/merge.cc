@@ -147,6 +147,7 @@ class MergeOperation : public Operation {
   std::vector<float*> Addresses(const Tensor& inner,
                                 const Tensors& results) const {
     std::vector<float*> addresses;
+    addresses.reserve(parts_.size());
     auto result = results.begin();
     for (const Part& part : parts_) {
       addresses.push_back(part.offset >= 0

@@ -257,8 +257,9 @@ class SublayerOperation : public Operation {
     int64_t rows = 0;
     for (const cuda::Packing& operand : operands) rows += operand.rows;
     operands_ = ones.new_empty({rows, rank});
-    if (!attention_)
+    if (!attention_) {
       transposed_ = ones.new_empty({rows - FirstInnerRow(), rank});
+    }
     rows = 0;
     for (cuda::Packing& operand : operands) {
       operand.fragments = RowAt(operands_, rows);

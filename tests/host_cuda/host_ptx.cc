@@ -28,7 +28,7 @@ bool IsAligned(const void* address) {
 }  // namespace
 
 // It touches only registers, and is most of a test's time.
-__attribute__((no_sanitize("address", "alignment"), optimize("O3"))) void Mma(
+__attribute__((no_sanitize("address", "alignment"))) void Mma(
     float* sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   const host_cuda::Message* all = Exchange({a[0], a[1], a[2], a[3], b0, b1});
   const unsigned lane = Lane();
