@@ -49,8 +49,9 @@ AdamArguments::AdamArguments(const AdamBuffers& buffers,
   const bool has_low = bf16 && has(buffers.second_low);
   const at::ScalarType weight = narrow ? at::kBFloat16 : at::kFloat;
   const at::ScalarType moment = fp8 || bf16 ? first.scalar_type() : at::kFloat;
-  if (narrow)
+  if (narrow) {
     descent = settings.controls.new_zeros({kDescentSums}, at::kDouble);
+  }
   span = {
       .weight_format = !narrow     ? WeightFormat::kFp32
                        : !has_rest ? WeightFormat::kBf16
