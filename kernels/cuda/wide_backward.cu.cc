@@ -300,6 +300,7 @@ __global__ __launch_bounds__((ColumnMemory<T, kRank, kGroups>::kThreads),
                                   stage.states[row + RowOfHalf(1)]};
     const Sums x = stage.x.view().Read(row, own);
     Sums gradient = stage.incoming.view().Read(row, own);
+    __syncwarp();  // Lanes read for each other, and the tile is overwritten.
     Sums of_product = gradient;
     if constexpr (kLayerNorm) {
       Sums added{};

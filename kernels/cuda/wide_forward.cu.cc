@@ -180,6 +180,7 @@ __global__ __launch_bounds__(
         if ((kept >> i & 1) != 0) sum.at[i] += added.at[i] * mask.scale();
       }
     }
+    __syncwarp();  // Lanes read this tile for each other.
     memory.rows.Write(sum, 0, tile * kTile);
     // A last tile may be half padding.
     const bool whole = (tile + 1) * kTile <= width;

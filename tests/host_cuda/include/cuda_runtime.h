@@ -59,6 +59,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel* kernel,
 }
 
 inline void __syncthreads() { host_cuda::SyncBlock(); }
+inline void __syncwarp() { host_cuda::SyncWarp(); }
 inline void __threadfence() {}
 
 // Threads take turns, so a plain addition is atomic.
